@@ -1,0 +1,37 @@
+"""Where muhlab's own files live, and how it writes new ones."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+PACKAGE = Path(__file__).parent
+# A wheel carries data/ and notebooks/ inside the package; a checkout has them beside it.
+ROOT = PACKAGE if (PACKAGE / "data").is_dir() else PACKAGE.parent
+DATA = ROOT / "data"
+NOTEBOOKS = ROOT / "notebooks"
+
+
+def cache_folder() -> Path:
+    """The folder that holds compiled kernels."""
+    return Path(os.environ.get("MUHLAB_CACHE") or platformdirs.user_cache_dir("muhlab")).absolute()
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Yield a path to write; it becomes `target` only if the block ends without an error."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
+    try:
+        yield draft
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(target: Path, text: str) -> None:
+    with replacing(target) as draft:
+        draft.write_text(text, encoding="utf-8")

@@ -1,0 +1,1 @@
+"""Workloads, references, measuring, plots and reports: what the notebooks and commands share."""
