@@ -1,0 +1,3 @@
+from muhlab.cli import main
+
+raise SystemExit(main())
