@@ -1,0 +1,77 @@
+"""Profiles: plain facts about a card."""
+
+import os
+from dataclasses import MISSING, dataclass, field, fields
+from pathlib import Path
+
+import tomli
+
+from muhlab.checks import flag, one_of, whole_number
+from muhlab.files import DATA
+
+PROFILE_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What selectors and kernels may assume of a card. A feature that is not stated is absent."""
+
+    name: str
+    vendor: str
+    arch_version: int
+    sm_count: int
+    warp_size: int
+    max_threads_per_block: int
+    smem_per_block: int
+    l2_bytes: int
+    bandwidth_gb_s: int
+    has_float64: bool = False
+    has_sleep: bool = False
+    has_cache_hints: bool = False
+    has_bulk_copy: bool = False
+    has_indivisible_64bit: bool = False
+    sources: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        one_of("vendor", self.vendor, ("iluvatar", "nvidia", "unknown"))
+        for figure in fields(self):
+            value = getattr(self, figure.name)
+            if figure.type is int:
+                least = 0 if figure.name == "arch_version" else 1
+                object.__setattr__(self, figure.name, whole_number(figure.name, value, least))
+            elif figure.type is bool:
+                flag(figure.name, value)
+        if self.warp_size not in (32, 64):
+            raise ValueError(f"warp_size is {self.warp_size}; it must be 32 or 64")
+
+    def at_least(self, vendor: str, arch_version: int) -> bool:
+        return self.vendor == vendor and self.arch_version >= arch_version
+
+
+def profile(name: str | os.PathLike[str] | Profile = "bi-v100") -> Profile:
+    """Load a shipped profile by name, or any profile from the path of its TOML file."""
+    if isinstance(name, Profile):
+        return name
+    path = Path(name)
+    if path.suffix.lower() != ".toml":
+        shipped = sorted(file.stem for file in (DATA / "profiles").glob("*.toml"))
+        path = DATA / "profiles" / f"{one_of('profile', str(name), [*shipped, 'a .toml path'])}.toml"
+    try:
+        return _from_figures({"name": path.stem} | tomli.loads(path.read_text(encoding="utf-8-sig")))
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def _from_figures(figures: dict) -> Profile:
+    version = figures.pop("format", None)
+    if version != PROFILE_FORMAT:
+        found = "is missing" if version is None else f"is {version!r}"
+        raise ValueError(f"the format version {found}; this muhlab reads `format = {PROFILE_FORMAT}`")
+    for key in figures:
+        one_of("figure", key, (figure.name for figure in fields(Profile)))
+    required = [f.name for f in fields(Profile) if f.default is MISSING and f.default_factory is MISSING]
+    if missing := [name for name in required if name not in figures]:
+        raise ValueError(f"add the missing figures: {', '.join(missing)}")
+    return Profile(**figures)

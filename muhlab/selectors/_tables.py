@@ -1,0 +1,28 @@
+"""The tuning tables under data/tables."""
+
+import csv
+from dataclasses import fields
+from functools import cache
+from typing import Any
+
+from muhlab.checks import one_of
+from muhlab.files import DATA
+from muhlab.policy import P
+
+Row = dict[str, Any]
+
+
+@cache
+def _read(algorithm: str) -> list[Row]:
+    with (DATA / "tables" / f"{algorithm}.csv").open(encoding="utf-8", newline="") as file:
+        return [{k: int(v) if v.isdigit() else v for k, v in row.items()} for row in csv.DictReader(file)]
+
+
+def table(algorithm: str) -> list[Row]:
+    """Every row of an algorithm's tables in the header's order, reachable or not."""
+    return [dict(row) for row in _read(one_of("table", algorithm, ("merge", "rle_encode", "scan_by_key")))]
+
+
+def from_row(kind: type[P], row: Row, **others: Any) -> P:
+    values = row | others
+    return kind(**{f.name: values[f.name] for f in fields(kind) if f.name in values})
