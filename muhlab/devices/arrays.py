@@ -1,0 +1,183 @@
+"""NumPy, CuPy and PyTorch arrays behind one description. Neither CuPy nor PyTorch is imported here."""
+
+import math
+import sys
+from functools import cache
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+BYTE = np.dtype(np.uint8)
+
+
+class Array(NamedTuple):
+    """Memory that a kernel can address. `owner` keeps it alive."""
+
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in items
+    dtype: np.dtype
+    owner: Any
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def is_strided(self) -> bool:
+        return self.shape[-1] > 1 and self.strides[-1] != 1
+
+
+def dense(address: int, shape: tuple[int, ...], dtype: np.dtype, owner: Any) -> Array:
+    strides = (1,) if len(shape) == 1 else tuple(math.prod(shape[i + 1 :]) for i in range(len(shape)))
+    return Array(address, shape, strides, dtype, owner)
+
+
+def from_byte_strides(address: int, array: Any) -> Array:
+    size = array.dtype.itemsize
+    if any(offset % size for offset in (address, *array.strides)):
+        raise ValueError(f"the array's items are not aligned to their size of {size} bytes; pass a copy")
+    return Array(address, array.shape, tuple(s // size for s in array.strides), array.dtype, array)
+
+
+class Kind:
+    """NumPy's arrays. The subclasses add what kernels need to use a GPU array in place."""
+
+    name = "NumPy"
+
+    def gpu_index(self, array: Any) -> int | None:
+        return None
+
+    def dtype(self, array: Any) -> np.dtype:
+        return array.dtype
+
+    def to_numpy(self, array: Any) -> np.ndarray:
+        return array
+
+    def from_numpy(self, host: np.ndarray, like: Any) -> Any:
+        return host
+
+    def describe(self, array: Any) -> Array:
+        raise NotImplementedError
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Array:
+        raise NotImplementedError
+
+    def scratch(self, nbytes: int, like: Any) -> Array:
+        return self.empty((nbytes,), BYTE, like)
+
+    def stream(self, like: Any) -> int:
+        raise NotImplementedError
+
+    def copy(self, array: Any) -> Any:
+        return array.copy()
+
+
+class _CuPy(Kind):
+    name = "CuPy"
+
+    def __init__(self) -> None:
+        self.cupy = sys.modules["cupy"]
+        self.captured: list[Array] = []
+
+    def gpu_index(self, array: Any) -> int:
+        return array.device.id
+
+    def to_numpy(self, array: Any) -> np.ndarray:
+        return array.get()
+
+    def from_numpy(self, host: np.ndarray, like: Any) -> Any:
+        with like.device:
+            return self.cupy.asarray(host)
+
+    def describe(self, array: Any) -> Array:
+        return from_byte_strides(array.data.ptr, array)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Array:
+        array = self.cupy.ndarray(shape, dtype)
+        return dense(array.data.ptr, shape, dtype, array)
+
+    def scratch(self, nbytes: int, like: Any) -> Array:
+        scratch, stream = super().scratch(nbytes, like), self.cupy.cuda.get_current_stream()
+        if stream.ptr and stream.is_capturing():
+            # CuPy's pool knows nothing of graphs, and would lend this out again while replays still write it.
+            self.captured.append(scratch)
+        return scratch
+
+    def stream(self, like: Any) -> int:
+        return self.cupy.cuda.get_current_stream().ptr
+
+
+class _Torch(Kind):
+    name = "PyTorch"
+
+    def __init__(self) -> None:
+        self.torch = sys.modules["torch"]
+        names = [
+            "bool",
+            "float16",
+            "bfloat16",
+            "float32",
+            "float64",
+            "int8",
+            "int16",
+            "int32",
+            "int64",
+            "uint8",
+            "uint16",
+            "uint32",
+            "uint64",
+        ]
+        self.to_torch = {np.dtype(name): getattr(self.torch, name) for name in names if hasattr(self.torch, name)}
+        self.from_torch = {theirs: ours for ours, theirs in self.to_torch.items()}
+
+    def gpu_index(self, array: Any) -> int | None:
+        return array.get_device() if array.is_cuda else None
+
+    def dtype(self, array: Any) -> np.dtype:
+        if array.dtype not in self.from_torch:
+            raise TypeError(f"{array.dtype} is not supported; use one of {', '.join(map(str, self.from_torch))}")
+        return self.from_torch[array.dtype]
+
+    # PyTorch cannot hand bfloat16 to NumPy, so it crosses as int16.
+    def to_numpy(self, array: Any) -> np.ndarray:
+        host = array.detach().cpu()
+        return host.view(self.torch.int16).numpy().view(BFLOAT16) if self.dtype(host) == BFLOAT16 else host.numpy()
+
+    def from_numpy(self, host: np.ndarray, like: Any) -> Any:
+        bits = host.view(np.int16) if host.dtype == BFLOAT16 else host
+        return self.torch.from_numpy(bits).view(self.to_torch[host.dtype]).to(like.device)
+
+    def describe(self, array: Any) -> Array:
+        return Array(array.data_ptr(), tuple(array.shape), array.stride(), self.dtype(array), array)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Array:
+        array = like.new_empty(shape, dtype=self.to_torch[dtype])
+        return dense(array.data_ptr(), shape, dtype, array)
+
+    def stream(self, like: Any) -> int:
+        return self.torch.cuda.current_stream(like.get_device()).cuda_stream
+
+    def copy(self, array: Any) -> Any:
+        return array.clone()
+
+
+NUMPY = Kind()
+
+
+@cache
+def _instance(kind: type[Kind]) -> Kind:
+    return kind()
+
+
+def kind_of(array: object) -> Kind:
+    for module, name, kind in (("cupy", "ndarray", _CuPy), ("torch", "Tensor", _Torch)):
+        if isinstance(array, getattr(sys.modules.get(module), name, ())):
+            return _instance(kind)
+    return NUMPY

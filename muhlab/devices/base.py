@@ -1,0 +1,84 @@
+"""What every device can do: compile, allocate, launch."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from muhlab.devices.arrays import Array
+from muhlab.hardware import Profile
+
+
+class DeviceError(RuntimeError):
+    """A device cannot be used, a kernel did not build, or a launch went wrong."""
+
+
+class Launch(NamedTuple):
+    module: Any
+    name: str
+    blocks: int
+    threads: int
+    shared_bytes: int
+    arguments: bytes  # the kernel's one struct
+    stream: int
+    inputs: Sequence[Array]  # the emulator holds the kernel to these two
+    outputs: Sequence[Array]
+
+
+class Device(ABC):
+    """Something that runs kernels. `name` labels what it produces, and `profile` holds its facts."""
+
+    name: str
+    profile: Profile
+    gpu_index: int | None = None
+    most_items: int | None = None  # in one array, where the device has a limit of its own
+    fault_address: int  # of the flag that a spin sets at its bound, as kernels see it
+    _fault: Any  # the same flag, as the host sees it
+
+    def __init__(self) -> None:
+        self.programs: dict[Any, Any] = {}
+
+    def __repr__(self) -> str:
+        return f"<muhlab device: {self.name}>"
+
+    @abstractmethod
+    def compile(self, source: str) -> Any:
+        """Build the source, or fetch it from the disk cache, and load it."""
+
+    @abstractmethod
+    def launch(self, launch: Launch) -> None: ...
+
+    @abstractmethod
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array: ...
+
+    @abstractmethod
+    def upload(self, host: np.ndarray) -> Array: ...
+
+    @abstractmethod
+    def download(self, array: Array, stream: int | None = None) -> np.ndarray:
+        """Wait for the stream, and return a copy of a dense array."""
+
+    @abstractmethod
+    def zero(self, array: Array, stream: int) -> None: ...
+
+    def stream(self) -> int:
+        """The stream for work on memory that this device allocated."""
+        return 0
+
+    def current(self) -> AbstractContextManager[Any]:
+        """Direct this thread's calls to this card."""
+        return nullcontext()
+
+    def synchronize(self) -> None:
+        """Wait for all work, and raise if a kernel gave up waiting."""
+        self.raise_fault()
+
+    def raise_fault(self) -> None:
+        if self._fault.value:
+            self._fault.value = 0
+            raise DeviceError(
+                f"a kernel on {self.name} reached its bound while waiting, so results since the last "
+                'synchronisation are wrong. Use a policy that never waits: strategy="multi_pass", use_bulk_copy=False'
+            )

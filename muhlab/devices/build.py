@@ -1,0 +1,32 @@
+"""The disk cache of compiled code, and running a compiler."""
+
+import hashlib
+import shlex
+import subprocess
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from muhlab.devices.base import DeviceError
+from muhlab.files import cache_folder, replacing
+
+
+def cached(folder: str, suffix: str, identity: Sequence[object], build: Callable[[Path], object]) -> Path:
+    """The file that `build` writes. `identity` must hold all that shapes it: source, options, compiler."""
+    digest = hashlib.sha256("\0".join(map(str, identity)).encode()).hexdigest()[:32]
+    path = cache_folder() / folder / f"{digest}{suffix}"
+    if not path.exists():
+        with replacing(path) as draft:
+            build(draft)
+    return path
+
+
+def run_compiler(command: Sequence[object], fix: str) -> str:
+    """Returns the output. A failure names the command, its output and `fix`."""
+    words = list(map(str, command))
+    try:
+        done = subprocess.run(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
+    except OSError as error:
+        raise DeviceError(f"cannot run `{shlex.join(words)}`: {error.strerror}. {fix}") from None
+    if done.returncode:
+        raise DeviceError(f"`{shlex.join(words)}` failed with status {done.returncode}:\n{done.stdout[:6000]}\n{fix}")
+    return done.stdout

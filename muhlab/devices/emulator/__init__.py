@@ -1,0 +1,138 @@
+"""The emulator: kernels built by the host's C++ compiler and run as fibers. It checks results, never speed."""
+
+import ctypes
+import os
+import random
+import shlex
+import tempfile
+import threading
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from muhlab.checks import whole_number
+from muhlab.devices.arrays import BYTE, Array, dense, from_byte_strides
+from muhlab.devices.base import Device, DeviceError, Launch
+from muhlab.devices.build import cached, run_compiler
+from muhlab.hardware import Profile
+
+HERE = Path(__file__).parent
+FIX = "The emulator needs g++ or clang++: install one, or name yours in CXX."
+COMMON_FLAGS = ("-std=c++14", "-fPIC", "-U_FORTIFY_SOURCE", "-fno-exceptions", "-fno-strict-aliasing")
+KERNEL_FLAGS = ("-O1", "-fsanitize=thread", "-fvisibility=hidden", "-ffp-contract=off", "-w")
+GAP = 256  # bytes on both sides of an allocation, so that a stray access cannot land in its neighbour
+
+_one_at_a_time = threading.Lock()  # the runtime's state is global
+
+
+class _Request(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in ("kernel", "arguments", "regions")),
+        *((name, ctypes.c_uint64) for name in ("argument_bytes", "region_count", "blocks", "threads")),
+        *((name, ctypes.c_uint64) for name in ("shared_bytes", "warp_size", "blocks_in_flight", "seed", "slept_ns")),
+        ("error", ctypes.c_char * 256),
+    )
+
+
+@cache
+def _compiler(command: str) -> tuple[list[str], str]:
+    words = shlex.split(command)
+    return words, run_compiler([*words, "--version"], FIX)
+
+
+def _shared_library(source: str, flags: tuple[str, ...]) -> str:
+    compiler, version = _compiler(os.environ.get("CXX") or "c++")
+
+    def build(target: Path) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            text, code = Path(folder, "kernel.cpp"), Path(folder, "kernel.o")
+            text.write_text(source, encoding="utf-8")
+            # Linking apart keeps the real sanitizer's library out.
+            run_compiler([*compiler, *COMMON_FLAGS, *flags, "-c", text, "-o", code], FIX)
+            run_compiler([*compiler, "-shared", code, "-o", target], FIX)
+
+    return str(cached("emulator", ".so", (source, compiler, version, COMMON_FLAGS, flags), build))
+
+
+@cache
+def _runtime() -> ctypes.CDLL:
+    source = (HERE / "runtime.cpp").read_text(encoding="utf-8")
+    return ctypes.CDLL(_shared_library(source, ("-O2", "-fcf-protection=none")), ctypes.RTLD_GLOBAL)
+
+
+def _span(array: Array) -> tuple[int, int]:
+    """The first byte that an array touches, and the distance to just past its last."""
+    if not array.size:
+        return array.address, 0
+    reaches = [(n - 1) * stride * array.dtype.itemsize for n, stride in zip(array.shape, array.strides, strict=True)]
+    return array.address + sum(min(r, 0) for r in reaches), sum(map(abs, reaches)) + array.dtype.itemsize
+
+
+class Emulator(Device):
+    most_items = 2**26
+
+    def __init__(self, profile: Profile, seed: int, blocks_in_flight: int) -> None:
+        super().__init__()
+        self.profile = profile
+        self.name = f"CPU emulator, {profile.name} profile"
+        self.blocks_in_flight = whole_number("blocks_in_flight", blocks_in_flight, most=256)
+        self.slept_ns = 0  # what the kernels so far asked to sleep, summed over warps
+        self._seeds = random.Random(whole_number("seed", seed, 0, 2**64 - 1))
+        self._fault = ctypes.c_uint32()
+        self.fault_address = ctypes.addressof(self._fault)
+
+    def compile(self, source: str) -> ctypes.CDLL:
+        _runtime()
+        # The prelude goes after the source's opening block of settings, which say what it may offer.
+        settings, _, body = source.partition("\n\n")
+        prelude = (HERE / "prelude.h").read_text(encoding="utf-8")
+        return ctypes.CDLL(_shared_library(f"{settings}\n{prelude}\n{body}", KERNEL_FLAGS))
+
+    def launch(self, launch: Launch) -> None:
+        hw = self.profile
+        if launch.shared_bytes > hw.smem_per_block or launch.threads > hw.max_threads_per_block:
+            raise DeviceError(
+                f"{launch.name} asks for {launch.threads} threads and {launch.shared_bytes} B of shared memory; "
+                f"{hw.name} allows {hw.max_threads_per_block} and {hw.smem_per_block} B"
+            )
+        spans = [(*_span(array), 0) for array in launch.inputs] + [(*_span(array), 1) for array in launch.outputs]
+        regions = np.array([*spans, (self.fault_address, 4, 1)], np.uint64)
+        request = _Request(
+            kernel=ctypes.cast(launch.module[launch.name], ctypes.c_void_p),
+            arguments=ctypes.cast(ctypes.c_char_p(launch.arguments), ctypes.c_void_p),
+            regions=regions.ctypes.data,
+            argument_bytes=len(launch.arguments),
+            region_count=len(regions),
+            blocks=launch.blocks,
+            threads=launch.threads,
+            shared_bytes=launch.shared_bytes,
+            warp_size=hw.warp_size,
+            blocks_in_flight=self.blocks_in_flight,
+            seed=self._seeds.getrandbits(64),
+        )
+        with _one_at_a_time:
+            _runtime().emulator_launch(ctypes.byref(request))
+        self.slept_ns += request.slept_ns
+        if request.error:
+            raise DeviceError(f"{launch.name} on the emulator: {request.error.decode()}")
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        # Dirty on purpose: a kernel must not count on fresh memory being zero.
+        memory = np.full(dense(0, shape, dtype, None).nbytes + 2 * GAP, 0xFF, BYTE)
+        return dense(memory.ctypes.data + GAP, shape, dtype, memory)
+
+    def upload(self, host: np.ndarray) -> Array:
+        # In place where possible, so that kernels meet the caller's strides and offsets as on a GPU.
+        if any(offset % host.itemsize for offset in (host.ctypes.data, *host.strides)):
+            host = host.copy()
+        return from_byte_strides(host.ctypes.data, host)
+
+    def download(self, array: Array, stream: int | None = None) -> np.ndarray:
+        self.raise_fault()
+        host = np.empty(array.shape, array.dtype)
+        ctypes.memmove(host.ctypes.data, array.address, host.nbytes)
+        return host
+
+    def zero(self, array: Array, stream: int) -> None:
+        ctypes.memset(array.address, 0, array.nbytes)

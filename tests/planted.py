@@ -1,0 +1,36 @@
+"""Runs a few lines of CUDA written in a test, with the project's headers at hand."""
+
+from dataclasses import replace
+
+import numpy as np
+from inputs import MUH
+
+from muhlab import selectors
+from muhlab.kernels.call import Call
+from muhlab.kernels.program import build
+
+FRAME = """#include "include/operators.cuh"
+#include "include/prefix.cuh"
+
+struct Arguments { const u32* in; u32* out; volatile u32* fault; };
+struct Shared { u32 words[128]; };
+
+KERNEL(planted, Arguments) {
+  u32* words = shared_memory<Shared>().words;
+  const u32 t = threadIdx.x, b = blockIdx.x;
+  BODY
+}
+"""
+
+
+def run(folder, device, body, blocks=1, policy_changes=None, **constants):
+    """Blocks of 128 threads, with 1024 words counting up as input and 1024 zeroed words as output."""
+    file = folder / f"planted{len(list(folder.iterdir()))}.cu"
+    file.write_text(FRAME.replace("BODY", body))
+    policy = replace(selectors.rle_encode(MUH), threads_per_block=128, **(policy_changes or {}))
+    with Call(device, source=np.arange(1024, dtype=np.uint32)) as call:
+        program = build(device, file, policy, 512, **constants)
+        source, out = call.read("source"), call.output((1024,), np.dtype(np.uint32))
+        device.zero(out, call.stream)
+        call.launch(program, "planted", blocks, source.address, out.address, device.fault_address)
+        return out
