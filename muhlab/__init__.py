@@ -1,1 +1,27 @@
+"""muh's tuning policies, and real kernels to run them. docs/api.md describes every public name."""
+
+from muhlab import policy, selectors
+from muhlab.devices import emulator, gpu
+from muhlab.devices.base import DeviceError
+from muhlab.hardware import Profile, profile
+from muhlab.kernels.fitting import fit
+from muhlab.kernels.merge import merge
+from muhlab.kernels.rle_encode import rle_encode
+from muhlab.kernels.scan_by_key import scan_by_key
+from muhlab.kernels.topk import topk
+
 __version__ = "0.1.0"
+__all__ = [
+    "DeviceError",
+    "Profile",
+    "emulator",
+    "fit",
+    "gpu",
+    "merge",
+    "policy",
+    "profile",
+    "rle_encode",
+    "scan_by_key",
+    "selectors",
+    "topk",
+]

@@ -26,6 +26,7 @@ class Profile:
     l2_bytes: int
     bandwidth_gb_s: int
     has_float64: bool = False
+    has_subnormals: bool = False
     has_sleep: bool = False
     has_cache_hints: bool = False
     has_bulk_copy: bool = False

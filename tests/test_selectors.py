@@ -61,9 +61,7 @@ def test_the_compiled_headers_agree_on_any_size_and_limit(tmp_path):
     text = "\n".join(" ".join(map(str, q)) for q in questions)
     lines = iter(subprocess.run(program, input=text, capture_output=True, text=True).stdout.splitlines())
     for vendor, arch, smem, a, b, c, p, q in questions:
-        hw = replace(
-            HW, vendor=["nvidia", "iluvatar", "unknown"][vendor], arch_version=arch, smem_per_block=smem
-        )
+        hw = replace(HW, vendor=["nvidia", "iluvatar", "unknown"][vendor], arch_version=arch, smem_per_block=smem)
         ours = [
             list(selectors.scale_mem_bound(c, b, a, smem)),
             as_integers(selectors.rle_encode(hw, a, b)),

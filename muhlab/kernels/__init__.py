@@ -1,0 +1,1 @@
+"""One .py (checks, launch) beside one .cu for each algorithm."""

@@ -1,0 +1,120 @@
+"""Whether a policy can run on a card, how to make it legal there, and the three sources of a policy."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+from muhlab import selectors
+from muhlab.checks import one_of, whole_number
+from muhlab.hardware import Profile, profile
+from muhlab.kernels.footprint import most_rows, shared_bytes
+from muhlab.policy import MergePolicy, P, Policy, RleEncodePolicy, ScanByKeyPolicy, TopkPolicy, derived
+
+MOST_ITEMS = 64  # a thread keeps a bit for each of its items
+LARGEST_TILE = 1 << 16  # run-length encode lists positions in 16 bits
+
+
+def obstacles(policy: Policy, hw: Profile, key_size: int, value_size: int) -> list[str]:
+    """Every reason why `hw` cannot run `policy`."""
+    threads, items, found = policy.threads_per_block, policy.items_per_thread, []
+    if threads % hw.warp_size:
+        found.append(f"{threads} threads are not whole warps of {hw.warp_size}")
+    if threads > hw.max_threads_per_block:
+        found.append(f"{threads} threads exceed the limit of {hw.max_threads_per_block}")
+    if items > MOST_ITEMS:
+        found.append(f"{items} items a thread exceed the limit of {MOST_ITEMS}")
+    if policy.tile_items > LARGEST_TILE:
+        found.append(f"a tile of {policy.tile_items} items exceeds the limit of {LARGEST_TILE}")
+    if (needed := shared_bytes(policy, hw, key_size, value_size)) > hw.smem_per_block:
+        found.append(f"{needed} B of shared memory exceed the limit of {hw.smem_per_block} B")
+    if isinstance(policy, MergePolicy) and policy.use_bulk_copy and not hw.has_bulk_copy:
+        found.append("the card has no bulk copies")
+    if isinstance(policy, RleEncodePolicy | ScanByKeyPolicy) and policy.load_algorithm == "striped":
+        found.append("striped loads part a thread's items from their neighbours (transpose loads rejoin them)")
+    if isinstance(policy, TopkPolicy) and "transpose" in policy.load_algorithm:
+        found.append("top-k takes items in any order and has nothing to transpose (striped loads coalesce)")
+    return found
+
+
+def idle_fields(policy: Policy, hw: Profile) -> dict[str, Any]:
+    """The fields that have no effect on this card, each with the value that describes what happens there."""
+    neutral: dict[str, Any] = {} if hw.has_cache_hints else {"load_modifier": "default"}
+    if not hw.has_sleep:
+        neutral |= {"delay_kind": "no_delay", "delay_ns": 0, "l2_write_latency": 0}
+    return {name: value for name, value in neutral.items() if getattr(policy, name, value) != value}
+
+
+def fit(policy: P, hw: Profile, key_size: int = 4, value_size: int = 0) -> P:
+    """`policy` made legal for a card, for keys and values of these sizes. `explain()` tells what changed."""
+    hw = profile(hw)
+    key_size, value_size = whole_number("key_size", key_size), whole_number("value_size", value_size, least=0)
+    if isinstance(policy, ScanByKeyPolicy) and not value_size:
+        raise ValueError("value_size is 0, but scan-by-key has values; pass their size in bytes")
+    fitted = replace(policy, **idle_fields(policy, hw))
+    if isinstance(fitted, MergePolicy) and not hw.has_bulk_copy:
+        fitted = replace(fitted, use_bulk_copy=False)
+    warps = min(-(-policy.threads_per_block // hw.warp_size), hw.max_threads_per_block // hw.warp_size)
+    threads = max(1, warps) * hw.warp_size
+    items = max(1, min(policy.items_per_thread, MOST_ITEMS, LARGEST_TILE // threads))
+    fitted = replace(fitted, threads_per_block=threads, items_per_thread=items)
+    while shared_bytes(fitted, hw, key_size, value_size) > hw.smem_per_block and (smaller := _shrunk(fitted, hw)):
+        fitted = replace(fitted, **smaller)
+    if found := obstacles(fitted, hw, key_size, value_size):
+        raise ValueError(f"this {policy.algorithm} policy cannot be fitted to {hw.name}: {'; '.join(found)}")
+
+    changes = {
+        name: getattr(fitted, name) for name in policy.as_dict() if getattr(fitted, name) != getattr(policy, name)
+    }
+    reasons = obstacles(policy, hw, key_size, value_size)
+    if idle := idle_fields(policy, hw):
+        reasons.append(f"no effect comes of {', '.join(idle)}")
+    moves = ", ".join(f"{name} {getattr(policy, name)} to {value}" for name, value in changes.items())
+    steps = [f"On {hw.name}, {'; '.join(reasons)}. Fitting changes {moves}."] if changes else []
+    needed = shared_bytes(fitted, hw, key_size, value_size)
+    steps.append(f"It fits {hw.name}: the kernel needs {needed} B of the {hw.smem_per_block} B of shared memory.")
+    return derived(policy, steps, **changes)
+
+
+def _shrunk(policy: Policy, hw: Profile) -> dict[str, Any]:
+    """The next change that saves shared memory, if there is one."""
+    if isinstance(policy, TopkPolicy):
+        if most_rows(policy) > 1:
+            return {"max_batches_per_block": min(most_rows(policy), hw.smem_per_block // 16 + 2) - 1}
+        if policy.bits_per_pass > 1:
+            return {"bits_per_pass": policy.bits_per_pass - 1}
+    elif policy.items_per_thread > 1:
+        return {"items_per_thread": policy.items_per_thread - 1}
+    if policy.threads_per_block > hw.warp_size:
+        return {"threads_per_block": policy.threads_per_block - hw.warp_size}
+    return {}
+
+
+def select(kind: type[P], hw: Profile, key_size: int, value_size: int) -> P:
+    """muh's answer for a call on plain arrays, which are primitive and can be bulk copied."""
+    answers: dict[type, Any] = {
+        RleEncodePolicy: lambda: selectors.rle_encode(hw, key_size),
+        ScanByKeyPolicy: lambda: selectors.scan_by_key(hw, key_size, value_size),
+        MergePolicy: lambda: selectors.merge(hw, key_size, value_size, can_bulk_copy=True),
+        TopkPolicy: lambda: selectors.batched_topk(hw, key_size),
+    }
+    return answers[kind]()
+
+
+def resolve(kind: type[P], wanted: Policy | str | None, hw: Profile, key_size: int, value_size: int = 0) -> P:
+    """The policy that a call's `policy=` argument stands for, checked against the card."""
+    if wanted is None or isinstance(wanted, str):
+        source = one_of("policy", "fitted" if wanted is None else wanted, ("muh", "fitted", "tuned"))
+        if source == "tuned":
+            raise ValueError(f'no tuning covers {kind.algorithm} on {hw.name}; use policy="fitted"')
+        policy, fix = select(kind, profile("bi-v100"), key_size, value_size), 'use policy="fitted"'
+        if source == "fitted":
+            return fit(policy, hw, key_size, value_size)
+    elif isinstance(wanted, kind):
+        policy, fix = wanted, 'change it, pass it through muhlab.fit, or use policy="fitted"'
+    else:
+        raise TypeError(f'policy must be a {kind.__name__}, "muh", "fitted" or "tuned", not {type(wanted).__name__}')
+    if found := obstacles(policy, hw, key_size, value_size):
+        raise ValueError(f"{hw.name} cannot run this {kind.algorithm} policy: {'; '.join(found)}. To run, {fix}")
+    if idle := idle_fields(policy, hw):
+        warnings.warn(f"on {hw.name} no effect comes of the policy's {', '.join(idle)}", stacklevel=2)
+    return policy

@@ -1,0 +1,54 @@
+"""Each kernel's shared memory in bytes. Every build asserts that these figures are the compiler's."""
+
+from muhlab.hardware import Profile
+from muhlab.policy import MergePolicy, Policy, RleEncodePolicy, ScanByKeyPolicy, TopkPolicy
+
+CHAIN_BYTES = 16
+FEWEST_RANKS, MOST_RANKS = 512, 4096  # in top-k's buffer
+
+
+def shared_bytes(policy: Policy, hw: Profile, key_size: int = 4, value_size: int = 0) -> int:
+    """The shared memory that a block needs under `policy`. Top-k takes more where the card has it to spare."""
+    if isinstance(policy, RleEncodePolicy):
+        tile = max(_exchange(policy, hw, policy.load_algorithm) * key_size, 2 * policy.tile_items)
+        return _storage(tile) + _scan(policy, hw, 8) + CHAIN_BYTES
+    if isinstance(policy, ScanByKeyPolicy):
+        load = _exchange(policy, hw, policy.load_algorithm) * max(key_size, value_size)
+        store = _exchange(policy, hw, policy.store_algorithm) * value_size
+        return _storage(max(load, store)) + _scan(policy, hw, 2 * max(4, value_size)) + CHAIN_BYTES
+    if isinstance(policy, MergePolicy):
+        store = _exchange(policy, hw, policy.store_algorithm)
+        stages = [size and max(policy.tile_items * size + 64, store * size) for size in (key_size, value_size)]
+        return sum(map(_storage, (*stages, 8)))
+    assert isinstance(policy, TopkPolicy)
+    return select_bytes(policy, hw, most_rows(policy)) + FEWEST_RANKS * rank_bytes(key_size)
+
+
+def most_rows(policy: TopkPolicy) -> int:
+    return getattr(policy, "max_batches_per_block", 1)
+
+
+def select_bytes(policy: TopkPolicy, hw: Profile, histograms: int) -> int:
+    return _storage(histograms * (4 << policy.bits_per_pass)) + 16 * histograms + _scan(policy, hw, 8)
+
+
+def rank_bytes(key_size: int) -> int:
+    return 2 * max(4, key_size)
+
+
+def _storage(nbytes: int) -> int:
+    return max(16, (nbytes + 15) // 16 * 16)
+
+
+def _scan(policy: RleEncodePolicy | ScanByKeyPolicy | TopkPolicy, hw: Profile, item_bytes: int) -> int:
+    threads = policy.threads_per_block
+    return _storage(item_bytes * (threads // hw.warp_size if policy.scan_algorithm == "warp_scans" else threads + 1))
+
+
+def _exchange(policy: Policy, hw: Profile, algorithm: str) -> int:
+    """Items of shared memory that a load or store algorithm goes through."""
+    if algorithm in ("direct", "vectorize"):
+        return 0
+    sliced = algorithm == "warp_transpose_timesliced"
+    items = hw.warp_size * policy.items_per_thread if sliced else policy.tile_items
+    return items if policy.items_per_thread % 8 else items + items // 32

@@ -1,0 +1,131 @@
+// Everything that differs between cards. Each HAS_ capability has a portable twin.
+#pragma once
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+using i64 = long long;
+struct alignas(16) u128 { u64 low, high; };
+
+#define DEVICE __device__ __forceinline__
+
+#ifndef MUHLAB_EMULATOR
+// Every kernel takes one struct of 8-byte fields, so all devices launch it alike.
+#define KERNEL(name, Arguments) \
+  extern "C" __global__ void __launch_bounds__(THREADS_PER_BLOCK) name(const Arguments args)
+extern __shared__ u128 dynamic_shared[];
+DEVICE void* shared_base() { return dynamic_shared; }
+#endif
+
+template <class Layout> DEVICE Layout& shared_memory() {
+  static_assert(sizeof(Layout) == SHARED_BYTES, "the launcher's footprint is not the kernel's");
+  return *static_cast<Layout*>(shared_base());
+}
+
+// Untyped shared memory in whole 16-byte words.
+template <int Bytes> struct Storage {
+  u128 words[Bytes > 0 ? (Bytes + 15) / 16 : 1];
+  template <class T> DEVICE T* as() { return reinterpret_cast<T*>(words); }
+};
+
+template <bool Test, class Then, class Else> struct Conditional { using Type = Then; };
+template <class Then, class Else> struct Conditional<false, Then, Else> { using Type = Else; };
+template <bool Test, class Then, class Else> using If = typename Conditional<Test, Then, Else>::Type;
+template <int Bytes>
+using Word = If<Bytes == 1, u8, If<Bytes == 2, u16, If<Bytes == 4, u32, If<Bytes == 8, u64, u128>>>>;
+
+template <class T, int N> struct Array { T at[N]; };
+template <class T> DEVICE constexpr T lesser(T a, T b) { return b < a ? b : a; }
+template <class T> DEVICE constexpr T greater(T a, T b) { return a < b ? b : a; }
+
+template <class To, class From> DEVICE To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From), "bit_cast keeps every bit");
+  union { From from; To to; } both = {from};
+  return both.to;
+}
+
+DEVICE int lowest_bit(u32 bits) { return __ffs(bits) - 1; }
+DEVICE int lowest_bit(u64 bits) { return __ffsll(bits) - 1; }
+DEVICE int count_bits(u32 bits) { return __popc(bits); }
+DEVICE int count_bits(u64 bits) { return __popcll(bits); }
+
+// --- Loads
+
+enum class CacheLoadModifier { DEFAULT, CA, CG, CS, CV, LDG };
+
+#if HAS_CACHE_HINTS
+template <class T> DEVICE T load_word(const T* from) {
+  switch (LOAD_MODIFIER) {
+    case CacheLoadModifier::CA: return __ldca(from);
+    case CacheLoadModifier::CG: return __ldcg(from);
+    case CacheLoadModifier::CS: return __ldcs(from);
+    case CacheLoadModifier::CV: return __ldcv(from);
+    case CacheLoadModifier::LDG: return __ldg(from);
+    default: return *from;
+  }
+}
+DEVICE u128 load_word(const u128* from) {
+  return bit_cast<u128>(load_word(reinterpret_cast<const uint4*>(from)));
+}
+#else
+template <class T> DEVICE T load_word(const T* from) { return *from; }
+#endif
+
+// --- Waiting
+
+#if HAS_SLEEP
+DEVICE void pause_for(u32 nanoseconds) { __nanosleep(nanoseconds); }
+#else
+DEVICE void pause_for(u32) { __threadfence_block(); }
+#endif
+
+// A hung kernel can block a card until it is reset, so every wait draws on one of these.
+struct SpinBudget {
+  volatile u32* fault;  // the device's sticky flag
+  u32 spent;
+
+  // A poll costs one unit, and one more for each 256 ns slept before it.
+  DEVICE bool allows(u32 slept) {
+    spent += 1 + slept / 256;
+    if (spent <= SPIN_LIMIT) return true;
+    *fault = 1;
+    return false;
+  }
+};
+
+// --- Bulk copies from global to shared memory. One thread starts them and waits; all sizes are in 16-byte words.
+
+#if HAS_BULK_COPY && !defined(MUHLAB_EMULATOR)
+DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
+
+DEVICE void bulk_open(u64* ticket) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(ticket)) : "memory");
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+DEVICE void bulk_copy(u64* ticket, void* to, const void* from, int words) {
+  const u32 barrier = shared_address(ticket), bytes = 16 * words;
+  asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+               ::"r"(shared_address(to)), "l"(from), "r"(bytes), "r"(barrier) : "memory");
+}
+
+DEVICE void bulk_wait(u64* ticket, SpinBudget budget) {
+  const u32 barrier = shared_address(ticket);
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+  for (u32 landed = 0; !landed && budget.allows(0);) {
+    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(landed) : "r"(barrier) : "memory");
+  }
+}
+#endif
+
+// --- Lanes
+
+// Where a warp has 64 lanes, this mask is reported to cover all of them and a ballot has 64 bits.
+constexpr u32 ALL_LANES = 0xffffffffu;
+using LaneMask = Word<WARP_SIZE / 8>;
+
+DEVICE LaneMask ballot(bool vote) { return LaneMask(__ballot_sync(ALL_LANES, vote)); }
+DEVICE u32 word_from_lane(u32 word, int lane) { return __shfl_sync(ALL_LANES, word, lane, WARP_SIZE); }

@@ -1,0 +1,70 @@
+// How a tile learns the total of the tiles before it: by look-back, or from two earlier launches.
+#pragma once
+#include "block.cuh"
+#include "lookback.cuh"
+
+enum class Strategy { LOOKBACK, MULTI_PASS };
+
+struct TileChain {
+  u8* scratch;  // look-back: a tile counter in 16 bytes, then a TileState a tile. Multi-pass: a total a tile
+  i64 tiles;
+  volatile u32* fault;
+
+  template <class T> DEVICE T* totals() const { return reinterpret_cast<T*>(scratch); }
+  template <class T> DEVICE TileState<T>* states() const { return reinterpret_cast<TileState<T>*>(scratch + 16); }
+};
+
+struct alignas(16) ChainStorage { u64 prefix; u32 tile; };
+
+// Blocks may start in any order. Numbering tiles as they start means a tile waits only for running ones.
+DEVICE int claim_tile(const TileChain& chain, ChainStorage& storage) {
+  if (STRATEGY == Strategy::MULTI_PASS) return blockIdx.x;
+  if (threadIdx.x == 0) storage.tile = atomicAdd(reinterpret_cast<u32*>(chain.scratch), 1u);
+  __syncthreads();
+  return storage.tile;
+}
+
+// Publishes this tile's total, looks back, and gives every thread the prefix. The first warp's arguments count.
+// `restarts`: the running total after this tile does not depend on earlier ones, so successors need not wait.
+// `needs_prefix` may be false only where it does restart.
+template <class Op, class T>
+DEVICE T chain_prefix(const TileChain& chain, int tile, T total, bool restarts, bool needs_prefix, ChainStorage& storage) {
+  static_assert(sizeof(T) <= sizeof(storage.prefix), "the prefix must fit its slot");
+  T& slot = *reinterpret_cast<T*>(&storage.prefix);
+  if (warp_index() == 0) {
+    TileState<T>* states = chain.states<T>();
+    if (lane_index() == 0) states[tile].publish(restarts ? RUNNING_TOTAL : OWN_TOTAL, total);
+    const T prefix = needs_prefix ? look_back<Op>(states, tile, {chain.fault, 0}) : Op::identity();
+    if (lane_index() == 0) {
+      if (!restarts) states[tile].publish(RUNNING_TOTAL, Op::combine(prefix, total));
+      slot = prefix;
+    }
+  }
+  __syncthreads();
+  return slot;
+}
+
+// The middle launch of multi-pass: one block turns the tiles' totals into their prefixes.
+template <class Op, int Bytes> DEVICE void totals_to_prefixes(const TileChain& chain, Storage<Bytes>& storage) {
+  using T = typename Op::T;
+  constexpr int STRIP = 8;
+  T* totals = chain.totals<T>();
+  T carried = Op::identity();
+  for (i64 round = 0; round < chain.tiles; round += THREADS * STRIP) {
+    const i64 first = round + threadIdx.x * STRIP;
+    T strip[STRIP], running = Op::identity();
+#pragma unroll
+    for (int i = 0; i < STRIP; ++i) strip[i] = first + i < chain.tiles ? totals[first + i] : Op::identity();
+#pragma unroll
+    for (int i = 0; i < STRIP; ++i) running = Op::combine(running, strip[i]);
+    const Scanned<T> scanned = block_scan<Op>(running, storage);
+    running = Op::combine(carried, scanned.before);
+#pragma unroll
+    for (int i = 0; i < STRIP; ++i) {
+      if (first + i < chain.tiles) totals[first + i] = running;
+      running = Op::combine(running, strip[i]);
+    }
+    carried = Op::combine(carried, scanned.total);
+    __syncthreads();
+  }
+}

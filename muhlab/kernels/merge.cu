@@ -1,0 +1,145 @@
+// Merge path (Odeh, Green and others, 2012): cut the output into equal tiles, find how much of each comes
+// from `a`, and do the same again for each thread. Unsorted input gives some order and stays in bounds.
+#include "include/tile.cuh"
+#include "include/types.cuh"
+
+using Key = KEY_TYPE;
+using KeyBits = Key::Bits;
+using ValueBits = Word<VALUE_BYTES>;
+
+struct Arguments {
+  Input<KeyBits> a, b;
+  Input<ValueBits> a_values, b_values;
+  KeyBits* keys;
+  ValueBits* values;
+  i64 a_size, b_size;
+  int* splits;  // for each tile boundary, the items of `a` before it
+  i64 tiles;
+  i64 search_lanes;  // a power of two, from 1 to WARP_SIZE
+  volatile u32* fault;
+};
+
+// The slack lets each of the two ranges keep its alignment, and lets a merge step read one item past the end.
+template <int ItemBytes>
+using Stage = Storage<ItemBytes ? greater(TILE * ItemBytes + 64, exchange_bytes(STORE_PATTERN, ItemBytes)) : 0>;
+
+struct Shared {
+  Stage<sizeof(KeyBits)> keys;
+  Stage<VALUE_BYTES> values;
+  Storage<sizeof(u64)> ticket;
+};
+
+// Ties go to `a`, which makes the merge stable.
+DEVICE bool b_goes_first(KeyBits a, KeyBits b) { return DESCENDING ? Key::less(a, b) : Key::less(b, a); }
+
+// Each probe waits for memory, so when boundaries are few, several lanes share one and probe at once.
+KERNEL(find_splits, Arguments) {
+  const int lanes = args.search_lanes, lane = threadIdx.x % lanes;
+  const i64 boundary = (i64(blockIdx.x) * THREADS + threadIdx.x) / lanes;
+  const i64 diagonal = lesser(boundary * TILE, args.a_size + args.b_size);
+  const LaneMask my_group = ~LaneMask(0) >> (WARP_SIZE - lanes) << (lane_index() - lane);
+  u32 low = greater<i64>(diagonal - args.b_size, 0), high = lesser(diagonal, args.a_size);
+  while (ballot(low < high)) {
+    const u32 gap = (high - low) / (lanes + 1) + 1, probe = low + (lane + 1) * gap - 1;
+    const bool taken = probe < high && !b_goes_first(args.a[probe], args.b[diagonal - 1 - probe]);
+    low += count_bits(ballot(taken) & my_group) * gap;
+    high = lesser(high, low + gap - 1);
+  }
+  if (lane == 0 && boundary <= args.tiles) args.splits[boundary] = low;
+}
+
+// A tile's range of `a` and its range of `b`, as they lie in shared memory.
+template <class T> struct Staged {
+  T* items;
+  int a_first, b_first;
+
+  DEVICE Staged(Input<T> a, int a_count, Input<T> b, int b_count, T* items, u64* ticket) : items(items) {
+#if USE_BULK_COPY && !STRIDED_INPUT
+    a_first = place(a, a_count, 0, ticket);
+    b_first = place(b, b_count, (a_first + a_count + WORD - 1) / WORD * WORD, ticket);
+#else
+    a_first = 0, b_first = a_count;
+    T fetched[ITEMS];
+#pragma unroll
+    for (int i = 0; i < ITEMS; ++i) {
+      const int at = position<Pattern::BLOCK_STRIPED>(i);
+      fetched[i] = at < a_count + b_count ? (at < a_count ? a.from(at) : b.from(at - a_count))[0] : T{};
+    }
+#pragma unroll
+    for (int i = 0; i < ITEMS; ++i) items[position<Pattern::BLOCK_STRIPED>(i)] = fetched[i];
+#endif
+  }
+
+#if USE_BULK_COPY
+  static constexpr int WORD = 16 / sizeof(T);
+
+  // Whole 16-byte words go by bulk copy, and the ragged ends an item to a thread. Returns where the range starts.
+  DEVICE int place(Input<T> range, int count, int free, u64* ticket) {
+    const int skew = reinterpret_cast<u64>(range.data) % 16 / sizeof(T);
+    const int head = lesser((WORD - skew) % WORD, count), words = (count - head) / WORD;
+    T* to = items + free + skew;
+    if (threadIdx.x == 0 && words) bulk_copy(ticket, to + head, range.data + head, words);
+    // The last warp takes the ends, so that the first can go straight on to the next bulk copy.
+    const int helper = THREADS - 1 - threadIdx.x, ragged = helper < head ? helper : helper + words * WORD;
+    if (ragged < count) to[ragged] = range[ragged];
+    return free + skew;
+  }
+#endif
+};
+
+// How many of the tile's first `diagonal` results come from `a`.
+DEVICE int split_at(int diagonal, const KeyBits* a, int a_count, const KeyBits* b, int b_count) {
+  int low = greater(diagonal - b_count, 0), high = lesser(diagonal, a_count);
+  while (low < high) {
+    const int middle = (low + high) >> 1;
+    if (b_goes_first(a[middle], b[diagonal - 1 - middle])) high = middle;
+    else low = middle + 1;
+  }
+  return low;
+}
+
+KERNEL(merge_tiles, Arguments) {
+  Shared& shared = shared_memory<Shared>();
+  const i64 first = i64(blockIdx.x) * TILE;
+  const int count = lesser<i64>(args.a_size + args.b_size - first, TILE);
+  const int a_start = args.splits[blockIdx.x], b_start = first - a_start;
+  const int a_count = lesser(greater(args.splits[blockIdx.x + 1] - a_start, 0), count), b_count = count - a_count;
+
+  u64* ticket = shared.ticket.as<u64>();
+#if USE_BULK_COPY
+  if (threadIdx.x == 0) bulk_open(ticket);
+#endif
+  const Staged<KeyBits> keys(args.a.from(a_start), a_count, args.b.from(b_start), b_count, shared.keys.as<KeyBits>(), ticket);
+#if VALUE_BYTES
+  const Staged<ValueBits> values(args.a_values.from(a_start), a_count, args.b_values.from(b_start), b_count,
+                                 shared.values.as<ValueBits>(), ticket);
+  ValueBits merged_values[ITEMS];
+#endif
+#if USE_BULK_COPY
+  if (threadIdx.x == 0) bulk_wait(ticket, {args.fault, 0});
+#endif
+  __syncthreads();
+
+  // Past the end of a last, short tile, threads merge leftovers that are never stored.
+  const int diagonal = lesser<int>(threadIdx.x * ITEMS, count);
+  const int from_a = split_at(diagonal, keys.items + keys.a_first, a_count, keys.items + keys.b_first, b_count);
+  const int a_end = keys.a_first + a_count, b_end = keys.b_first + b_count;
+  int a_next = keys.a_first + from_a, b_next = keys.b_first + diagonal - from_a;
+  KeyBits a = keys.items[a_next], b = keys.items[b_next], merged[ITEMS];
+#pragma unroll
+  for (int i = 0; i < ITEMS; ++i) {
+    const bool take_b = (b_next < b_end) & ((a_next >= a_end) | b_goes_first(a, b));
+    merged[i] = take_b ? b : a;
+#if VALUE_BYTES
+    merged_values[i] = values.items[take_b ? b_next - keys.b_first + values.b_first : a_next - keys.a_first + values.a_first];
+#endif
+    if (take_b) b = keys.items[++b_next];
+    else a = keys.items[++a_next];
+  }
+  __syncthreads();
+
+  store_tile(args.keys + first, count, merged, keys.items);
+#if VALUE_BYTES
+  store_tile(args.values + first, count, merged_values, values.items);
+#endif
+}

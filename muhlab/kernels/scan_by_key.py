@@ -1,0 +1,107 @@
+"""Scan-by-key: checks and launch."""
+
+import numbers
+from dataclasses import replace
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from muhlab.checks import flag, one_of
+from muhlab.devices.base import Device
+from muhlab.kernels.call import Call, input_words
+from muhlab.kernels.elements import FLOATS, bits_of, equality_type, extreme, number_type
+from muhlab.kernels.fitting import resolve
+from muhlab.kernels.footprint import shared_bytes
+from muhlab.kernels.prefix import launch_chain
+from muhlab.kernels.program import Program, build, per_device
+from muhlab.policy import ScanByKeyPolicy, Strategy
+
+
+def scan_by_key(
+    keys: Any,
+    values: Any,
+    *,
+    op: str = "sum",
+    exclusive: bool = False,
+    init: float | None = None,
+    deterministic: bool = False,
+    policy: ScanByKeyPolicy | str | None = None,
+    device: Device | None = None,
+) -> Any:
+    """The running "sum", "min" or "max" of `values`, started afresh wherever `keys` changes.
+
+    An exclusive scan starts each run at `init`, by default the operator's identity.
+    `deterministic` takes the policy's multi-pass form, whose float sums repeat bit for bit.
+    """
+    with Call(device, keys=keys, values=values) as call:
+        size, types = call.same_length("keys", "values"), (call.dtype("keys"), call.dtype("values"))
+        chosen = _policy(call.device, policy, *types, op, flag("deterministic", deterministic))
+        if not flag("exclusive", exclusive) and init is not None:
+            raise ValueError(f"init is {init!r}, but only an exclusive scan has one; pass exclusive=True")
+        start = _init_bits(init, op, types[1]) if exclusive else 0
+        out = call.output((size,), types[1])
+        if size:
+            keys, values = call.read("keys"), call.read("values")
+            program = _program(call.device, chosen, *types, op, bool(exclusive), keys.is_strided or values.is_strided)
+            words = (*input_words(keys), *input_words(values), out.address, size, start)
+            launch_chain(call, program, size, max(4, types[1].itemsize), *words)
+        return call.result(out)
+
+
+def _init_bits(init: Any, op: str, dtype: np.dtype) -> int:
+    if init is None:
+        return 0 if op == "sum" else bits_of(extreme(dtype, highest=op == "min"), dtype)
+    if isinstance(init, np.generic):
+        init = init.item()
+    if not isinstance(init, numbers.Real):
+        raise TypeError(f"init must be a number, not {init!r}")
+    value: Any = init
+    if dtype in FLOATS:
+        most = float(ml_dtypes.finfo(dtype).max)
+        least, fits = -most, not most < abs(value) < np.inf
+    else:
+        least, most = extreme(dtype, highest=False), extreme(dtype, highest=True)
+        fits = least <= value <= most and value == int(value)
+    if not fits:
+        raise ValueError(f"init is {init!r}, which {dtype} values cannot hold; they run from {least} to {most}")
+    return bits_of(float(value) if dtype in FLOATS else int(value), dtype)
+
+
+@per_device
+def _policy(
+    device: Device, wanted: Any, keys: np.dtype, values: np.dtype, op: str, deterministic: bool
+) -> ScanByKeyPolicy:
+    equality_type("keys", keys)
+    number_type("values", values)
+    if one_of("op", op, ("sum", "min", "max")) == "sum":
+        if values.kind == "b":
+            raise TypeError('values has type bool, which has no sum; convert it to an integer type, or use op="max"')
+        if values == np.float64 and not device.profile.has_float64:
+            raise TypeError(f"values has type float64, which {device.profile.name} cannot add; convert it to float32")
+    policy = resolve(ScanByKeyPolicy, wanted, device.profile, keys.itemsize, values.itemsize)
+    return replace(policy, strategy=Strategy.MULTI_PASS) if deterministic else policy
+
+
+@per_device
+def _program(
+    device: Device,
+    policy: ScanByKeyPolicy,
+    keys: np.dtype,
+    values: np.dtype,
+    op: str,
+    exclusive: bool,
+    strided: bool,
+) -> Program:
+    return build(
+        device,
+        "scan_by_key.cu",
+        policy,
+        shared_bytes(policy, device.profile, keys.itemsize, values.itemsize),
+        key_type=equality_type("keys", keys),
+        value_type=number_type("values", values),
+        operator=op.title(),
+        exclusive=exclusive,
+        strided_input=strided,
+        is_multi_pass=policy.strategy == "multi_pass",
+    )

@@ -1,0 +1,133 @@
+"""Plain NumPy answers to compare the kernels with. They share no code with them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+
+def _is_float(array: np.ndarray) -> bool:
+    return array.dtype.kind == "f" or array.dtype.name == "bfloat16"
+
+
+def _comparable(array: np.ndarray) -> np.ndarray:
+    """NumPy sorts and compares its own floats as muhlab promises, so half types are widened."""
+    return array.astype(np.float32) if _is_float(array) and array.itemsize == 2 else array
+
+
+def _order(array: np.ndarray, descending: bool) -> np.ndarray:
+    """The stable order, in which NaN is the highest value."""
+    if descending:
+        return len(array) - 1 - np.argsort(_comparable(array[::-1]), kind="stable")[::-1]
+    return np.argsort(_comparable(array), kind="stable")
+
+
+def run_starts(keys: np.ndarray) -> np.ndarray:
+    keys = _comparable(keys)
+    return np.flatnonzero(np.concatenate([np.ones(min(len(keys), 1), bool), keys[1:] != keys[:-1]]))
+
+
+def rle_encode(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    starts = run_starts(keys)
+    counts = np.diff(starts, append=len(keys))
+    return keys[starts + counts - 1], counts.astype(np.int32)
+
+
+def worst(dtype: np.dtype, largest: bool) -> Any:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min if largest else np.iinfo(dtype).max
+    return (not largest) if dtype.kind == "b" else -np.inf if largest else np.inf
+
+
+def scan_by_key(
+    keys: np.ndarray, values: np.ndarray, *, op: str = "sum", exclusive: bool = False, init: Any = None
+) -> np.ndarray:
+    """Float sums come back in float64, so that a kernel's rounding can be judged against them."""
+    ufunc = {"sum": np.add, "min": np.minimum, "max": np.maximum}[op]
+    with np.errstate(invalid="ignore"):
+        out = values.astype(np.float64 if _is_float(values) else values.dtype)
+    starts = run_starts(keys)
+    if exclusive:
+        out[1:] = out[:-1].copy()
+        identity = 0 if op == "sum" else worst(values.dtype, largest=op == "max")
+        out[starts] = np.array(identity if init is None else init, values.dtype)
+    with np.errstate(invalid="ignore", over="ignore"):
+        for start, end in zip(starts.tolist(), [*starts[1:].tolist(), len(out)], strict=False):
+            ufunc.accumulate(out[start:end], out=out[start:end], dtype=out.dtype)
+    return out if op == "sum" and _is_float(values) else out.astype(values.dtype)
+
+
+def merge(a: np.ndarray, b: np.ndarray, a_values: Any = None, b_values: Any = None, *, descending: bool = False) -> Any:
+    keys = np.concatenate([a, b])
+    order = _order(keys, descending)
+    return keys[order] if a_values is None else (keys[order], np.concatenate([a_values, b_values])[order])
+
+
+def topk(x: np.ndarray, k: int, *, largest: bool = True, lengths: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    values = np.full((*x.shape[:-1], k), worst(x.dtype, largest), x.dtype)
+    indices = np.full(values.shape, -1, np.int64)
+    for at in np.ndindex(x.shape[:-1]):
+        row = x[at] if lengths is None else x[at][: max(0, int(np.asarray(lengths)[at]))]
+        contenders = _contenders(_comparable(row), k, largest)
+        best = contenders[_order(row[contenders], descending=largest)[:k]]
+        values[at][: len(best)], indices[at][: len(best)] = row[best], best
+    return values, indices
+
+
+def _contenders(row: np.ndarray, k: int, largest: bool) -> np.ndarray:
+    """All but the items that clearly lose to the k-th best, so that a long row need not be sorted."""
+    if not 0 < k < len(row):
+        return np.arange(len(row))
+    place = len(row) - k if largest else k - 1
+    kth = np.partition(row, place)[place]
+    return np.flatnonzero(~(row < kth if largest else row > kth))
+
+
+def assert_same(got: Any, expected: Any) -> None:
+    """Equal in type, shape and every bit. Takes arrays, or tuples of them."""
+    if isinstance(expected, tuple):
+        for one, other in zip(got, expected, strict=True):
+            assert_same(one, other)
+        return
+    _require_layout(got, expected)
+    bits = f"u{got.itemsize}" if got.itemsize <= 8 else "V16"
+    _require(got.view(bits) == expected.view(bits), got, expected)
+
+
+def scan_check(keys: np.ndarray, values: np.ndarray, **options: Any) -> Callable[[np.ndarray], None]:
+    """A check of a scan's result: exact, but for a float sum's rounding and the sign of a float's zero."""
+    expected = scan_by_key(keys, values, **options)
+    if not _is_float(values):
+        return lambda got: assert_same(got, expected)
+    with np.errstate(invalid="ignore", over="ignore"):
+        least = most = _comparable(expected)
+        if options.get("op", "sum") == "sum":
+            slack = _rounding(keys, values, expected, options)
+            slack[~np.isfinite(slack)] = 0
+            least, most = (_comparable(edge.astype(values.dtype)) for edge in (expected - slack, expected + slack))
+
+    def check(got: np.ndarray) -> None:
+        _require_layout(got, values)
+        got = _comparable(got)
+        _require(((least <= got) & (got <= most)) | (np.isnan(got) & np.isnan(least)), got, expected)
+
+    return check
+
+
+def _rounding(keys: np.ndarray, values: np.ndarray, expected: np.ndarray, options: dict) -> np.ndarray:
+    """64 roundings of the type that adds, each on the sum of the magnitudes."""
+    one_sign = not options.get("init") and ((values <= 0).all() or (values >= 0).all())
+    sizes: dict = options | {"init": abs(options.get("init") or 0)}
+    magnitudes = np.abs(expected) if one_sign else scan_by_key(keys, np.abs(values), **sizes)
+    return magnitudes * (64 * 2.0 ** (-53 if values.itemsize == 8 else -24))
+
+
+def _require_layout(got: np.ndarray, expected: np.ndarray) -> None:
+    if (got.dtype, got.shape) != (expected.dtype, expected.shape):
+        raise AssertionError(f"got {got.dtype} {got.shape}, expected {expected.dtype} {expected.shape}")
+
+
+def _require(right: np.ndarray, got: np.ndarray, expected: np.ndarray) -> None:
+    if not right.all():
+        at = tuple(np.argwhere(~right)[0].tolist())
+        raise AssertionError(f"{(~right).sum()} wrong items, the first at {at}: got {got[at]}, expected {expected[at]}")

@@ -1,0 +1,108 @@
+"""Seeded inputs and policies that aim at a kernel's edges."""
+
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+
+import muhlab
+from muhlab import policy as policies
+from muhlab import selectors
+from muhlab.kernels.elements import FLOATS, NUMBERS
+
+TYPES = list(NUMBERS)
+KEY_TYPES = [*TYPES, np.dtype("V16")]
+MUH = muhlab.profile("bi-v100")
+NAN, INF = np.nan, np.inf
+
+
+def pick(rng, choices):
+    choices = list(choices)
+    return choices[rng.integers(len(choices))]
+
+
+def any_bits(rng, size, dtype):
+    """Uniform bit patterns, with the type's special values mixed in."""
+    if dtype.kind == "b":
+        return rng.random(size) < 0.5
+    items = np.frombuffer(rng.bytes(size * dtype.itemsize), dtype).copy()
+    if dtype.itemsize == 16:
+        items.view(np.uint64)[:] &= np.uint64(1 << 63)  # so that keys often differ in one half alone
+        return items
+    if dtype in FLOATS:
+        tiny = float(ml_dtypes.finfo(dtype).smallest_subnormal)
+        special = np.array([NAN, -NAN, INF, -INF, 0.0, -0.0, tiny, -tiny, 2 * tiny], dtype)
+    else:
+        special = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max, 0, 1], dtype)
+    chosen = rng.random(size) < 0.2
+    items[chosen] = special[rng.integers(len(special), size=chosen.sum())]
+    return items
+
+
+def runs(rng, size, dtype):
+    ids = np.cumsum(rng.random(size) < pick(rng, [1, 0.3, 0.01, 0.0005, 0]))
+    return any_bits(rng, size + 1, dtype)[ids]
+
+
+def some_size(rng, tile):
+    return int(pick(rng, [1, tile - 1, tile, tile + 1, 2 * tile, rng.integers(1, 6 * tile), 5 * tile + 3]))
+
+
+def as_view(rng, array, device):
+    """The same items at an odd offset, and sometimes with a stride, in the memory that the device reads in place."""
+    step, offset = pick(rng, [1, 1, 1, 1, 3, -1]), int(rng.integers(5))
+    room = np.zeros((*array.shape[:-1], offset + array.shape[-1] * abs(step)), array.dtype)
+    room[..., offset:][..., ::step] = array
+    view = room[..., offset:][..., ::step]
+    if device.gpu_index is None or not array.size:
+        return device.upload(view)
+    whole = device.upload(room)
+    strides = tuple(stride // array.itemsize for stride in view.strides)
+    return whole._replace(
+        address=whole.address + view.ctypes.data - room.ctypes.data, shape=view.shape, strides=strides
+    )
+
+
+def fetch(result, device):
+    return device.download(result) if hasattr(result, "address") else tuple(map(device.download, result))
+
+
+def any_policy(rng, base, device, key_size, value_size=0):
+    """Every field drawn at random, then fitted to the device."""
+    loads = list(policies.BlockLoadAlgorithm)
+    unordered = isinstance(base, policies.TopkPolicy)
+    choices = {
+        "threads_per_block": [32, 64, 96, 128, 224, 320],
+        "items_per_thread": [1, 2, 3, 4, 7, 8, 13, 16, 33, 64],
+        "load_algorithm": [a for a in loads if ("transpose" not in a if unordered else a != "striped")],
+        "load_modifier": policies.CacheLoadModifier,
+        "store_algorithm": policies.BlockStoreAlgorithm,
+        "scan_algorithm": policies.BlockScanAlgorithm,
+        "delay_kind": policies.LookbackDelayAlgorithm,
+        "delay_ns": [0, 100, 700],
+        "l2_write_latency": [0, 300],
+        "strategy": policies.Strategy,
+        "use_bulk_copy": [False, True],
+        "bits_per_pass": [1, 3, 4, 8, 11, 12],
+        "max_batches_per_block": [1, 3, 8, 32],
+    }
+    drawn = replace(base, **{name: pick(rng, values) for name, values in choices.items() if hasattr(base, name)})
+    return muhlab.fit(drawn, device.profile, key_size, value_size)
+
+
+# muh's policy, a small tile, and the other code path.
+VARIANTS = {
+    "rle_encode": [{}, {"threads_per_block": 64, "items_per_thread": 3}, {"strategy": "multi_pass"}],
+    "scan_by_key": [{}, {"threads_per_block": 64, "items_per_thread": 3}, {"strategy": "multi_pass"}],
+    "merge": [{}, {"threads_per_block": 64, "items_per_thread": 3}, {"use_bulk_copy": True}],
+    "batched_topk": [
+        {},
+        {"threads_per_block": 64, "bits_per_pass": 5},
+        {"bits_per_pass": 11, "load_algorithm": "striped"},
+    ],
+}
+
+
+def several_policies(name, device, key_size=4, value_size=0):
+    base = getattr(selectors, name)(MUH, key_size, *[value_size] * bool(value_size))
+    return [muhlab.fit(replace(base, **changes), device.profile, key_size, value_size) for changes in VARIANTS[name]]

@@ -1,0 +1,174 @@
+"""What only a real card shows: other libraries' arrays, streams, graphs and full sizes."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from inputs import MUH, several_policies
+
+import muhlab
+from muhlab import selectors
+from muhlab.lab import references
+from muhlab.lab.references import assert_same
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
+
+
+def batch(seed, size=300_000):
+    rng = np.random.default_rng(seed)
+    return np.cumsum(rng.random(size) < 1e-4).astype(np.int32), rng.integers(-999, 999, size, np.int32)
+
+
+def unwaiting_calls(library, keys, values, **how):
+    """One result of each call that never synchronises."""
+    return (
+        library.scan_by_key(keys, values, **how),
+        library.merge(keys[1:], keys[::2], values[1:], values[::2], **how)[1],
+        library.merge(keys[1:], keys[3:], **how),
+        library.topk(values, 50, **how)[1],
+        library.topk(values[:9000], 3000, **how)[1],
+    )
+
+
+def test_cupy_arrays_come_back_as_cupy(cupy, gpu):
+    host = batch(0)
+    keys, values = map(cupy.asarray, host)
+    got = (*unwaiting_calls(muhlab, keys, values, device=gpu), *muhlab.rle_encode(keys[::-1], device=gpu))
+    expected = (*unwaiting_calls(references, *host), *references.rle_encode(host[0][::-1]))
+    assert_same(tuple(array.get() for array in got), expected)
+    assert muhlab.topk(values.reshape(2, -1), 2, lengths=[1, 0])[1].get().tolist() == [[0, -1], [-1, -1]]
+    assert muhlab.rle_encode(keys[:0])[1].get().tolist() == []
+    assert_same(muhlab.scan_by_key(keys[:99], values[:99], device=muhlab.emulator()).get(), expected[0][:99])
+
+
+@pytest.mark.parametrize("place", ["cuda", "cpu"])
+def test_tensors_come_back_as_tensors(torch, gpu, place):
+    host = batch(0)
+    keys, values = (torch.from_numpy(array).to(place) for array in host)
+    got = (*unwaiting_calls(muhlab, keys, values, device=gpu), *muhlab.rle_encode(keys, device=gpu))
+    assert {array.device.type for array in got} == {place}
+    expected = (*unwaiting_calls(references, *host), *references.rle_encode(host[0]))
+    assert_same(tuple(array.cpu().numpy() for array in got), expected)
+
+    x = torch.randn(6, 5, 3001, device=place).bfloat16()[:, 1:, 1:].requires_grad_()
+    best, indices = muhlab.topk(x, 7, lengths=torch.full((6, 4), 2000, device=place))
+    assert torch.equal(best, x[..., :2000].topk(7).values) and torch.equal(best, x.gather(-1, indices))
+    assert muhlab.rle_encode(keys > 3)[0].tolist() == [False, True]
+
+
+def test_work_goes_on_the_caller_s_stream(torch, gpu):
+    host = batch(1)
+    keys, values = (torch.from_numpy(array).cuda() for array in host)
+    unwaiting_calls(muhlab, keys, values, device=gpu)
+    late = torch.zeros_like(values)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        torch.cuda._sleep(1_000_000_000)
+        late.copy_(values)
+        got = unwaiting_calls(muhlab, keys, late, device=gpu)
+        assert not stream.query()
+        assert_same(tuple(array.cpu().numpy() for array in got), unwaiting_calls(references, *host))
+
+
+def test_a_torch_graph_replays(torch, gpu):
+    keys, values = (torch.from_numpy(array).cuda() for array in batch(0))
+    unwaiting_calls(muhlab, keys, values, device=gpu)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        got = unwaiting_calls(muhlab, keys, values, device=gpu)
+    for seed in (1, 2, 3):
+        host = batch(seed)
+        keys.copy_(torch.from_numpy(host[0])), values.copy_(torch.from_numpy(host[1]))
+        graph.replay()
+        assert_same(tuple(array.cpu().numpy() for array in got), unwaiting_calls(references, *host))
+
+
+def test_a_cupy_graph_replays_and_keeps_its_scratch(cupy, gpu):
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        keys, values = map(cupy.asarray, batch(0))
+        unwaiting_calls(muhlab, keys, values, device=gpu)
+        stream.begin_capture()
+        got = unwaiting_calls(muhlab, keys, values, device=gpu)
+        graph = stream.end_capture()
+        bystanders = [cupy.full(128, 7, np.int32) for _ in range(300)]
+        for seed in (1, 2):
+            host = batch(seed)
+            keys.set(host[0]), values.set(host[1])
+            graph.launch(stream)
+            assert_same(tuple(array.get() for array in got), unwaiting_calls(references, *host))
+        assert all((array.get() == 7).all() for array in bystanders)
+
+
+@pytest.mark.full_size
+def test_many_tiles_beside_a_busy_stream(torch, gpu):
+    policy = several_policies("scan_by_key", gpu, 4, 4)[1]
+    ones = torch.ones(100_000 * policy.tile_items, dtype=torch.int32, device="cuda")
+    expected = ones.cumsum(0, dtype=torch.int32)
+    torch.cuda.synchronize()
+    results = []
+    for stream in [torch.cuda.Stream(), torch.cuda.Stream()] * 4:
+        with torch.cuda.stream(stream):
+            results.append(muhlab.scan_by_key(ones, ones, policy=policy, device=gpu))
+            ones.float().sort()
+    rle = several_policies("rle_encode", gpu)[1]
+    assert (muhlab.rle_encode((expected - 1) // 3, policy=rle, device=gpu)[1] == 3).all()
+    gpu.synchronize()
+    assert all(torch.equal(result, expected) for result in results)
+
+
+@pytest.mark.full_size
+def test_no_state_is_left_by_the_last_call(torch, gpu):
+    dirt = [torch.full((size,), 0xFF, dtype=torch.uint8, device="cuda") for size in [1 << 16] * 64 + [1 << 26]]
+    del dirt  # back to the allocator, which lends it out as scratch
+    steps = torch.arange(500_000, dtype=torch.int32, device="cuda")
+    for call in range(1000):
+        keys = steps[: 500_000 if call % 2 else 7000] // (call + 1)
+        within = steps[: len(keys)] % (call + 1) + 1
+        assert torch.equal(muhlab.scan_by_key(keys, torch.ones_like(keys), device=gpu), within)
+        assert torch.equal(muhlab.rle_encode(keys, device=gpu)[1].long(), keys.bincount())
+        assert muhlab.topk(keys, 1, device=gpu)[1].item() == keys[-1].item() * (call + 1)
+
+
+@pytest.mark.full_size
+def test_the_largest_size_works_and_one_more_is_refused(torch):
+    most = 2**31 - 1
+    x = torch.zeros(most + 9, dtype=torch.uint8, device="cuda")
+    for call in (muhlab.rle_encode, lambda x: muhlab.scan_by_key(x, x), lambda x: muhlab.topk(x, 1)):
+        with pytest.raises(ValueError, match=str(most)):
+            call(x)
+    x = x[:most]
+    x[-3:] = 1
+    for strategy in ("lookback", "multi_pass"):
+        policy = replace(selectors.rle_encode(MUH, 1), strategy=strategy)
+        assert muhlab.rle_encode(x, policy=policy)[1].tolist() == [most - 3, 3]
+    assert muhlab.scan_by_key(x, x)[-4:].tolist() == [0, 1, 2, 3]
+    assert muhlab.topk(x, 4)[1].tolist() == [most - 3, most - 2, most - 1, 0]
+    assert muhlab.topk(x, 2049)[1].tolist() == [most - 3, most - 2, most - 1, *range(2046)]
+    assert torch.equal(muhlab.merge(x[: 2**30], x[2**30 :]), x)
+
+
+@pytest.mark.full_size
+def test_peak_memory_beyond_the_outputs(torch):
+    keys = torch.arange(2**28, dtype=torch.int32, device="cuda") // 100
+    rows = keys[: 64 * 151936].view(64, -1)
+    for name, call, inputs, outputs in (
+        ("scan", lambda: muhlab.scan_by_key(keys, keys), 2 * keys.nbytes, keys.nbytes),
+        ("rle", lambda: muhlab.rle_encode(keys), keys.nbytes, 2 * keys.nbytes),
+        ("merge", lambda: muhlab.merge(keys[::2], keys[1::2]), keys.nbytes, keys.nbytes),
+        ("topk", lambda: muhlab.topk(rows, 2048), rows.nbytes, 64 * 2048 * 12),
+    ):
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        call()
+        scratch = torch.cuda.max_memory_allocated() - before - outputs
+        print(f"{name}: {scratch} B beyond the outputs, for {inputs} B of input")
+        assert scratch < 0.05 * inputs + 2**24
