@@ -142,14 +142,8 @@ class Policy:
 
     def as_dict(self) -> dict[str, int | str]:
         """The fields, flat. One that muh lacks appears only when it departs from muh's behaviour."""
-        values = {
-            f.name: getattr(self, f.name)
-            for f in fields(self)
-            if f.init and getattr(self, f.name) != f.default
-        }
-        return {
-            name: str(value) if isinstance(value, Choice) else int(value) for name, value in values.items()
-        }
+        values = {f.name: getattr(self, f.name) for f in fields(self) if f.init and getattr(self, f.name) != f.default}
+        return {name: str(value) if isinstance(value, Choice) else int(value) for name, value in values.items()}
 
     def explain(self) -> str:
         """Which table and row this policy came from, and what each cap changed."""

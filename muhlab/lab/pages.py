@@ -96,9 +96,7 @@ def write_pages(out: Path, runs: Sequence[Run]) -> None:
         home = INDEX if run.folder == out else f"../{INDEX}"
         article = _relink(_render("cells.html", run=run), runs)
         marker = _CURRENT.format(home=home)
-        page = _render(
-            "page.html", run=run, before=before, after=after, home=home, marker=marker, article=article
-        )
+        page = _render("page.html", run=run, before=before, after=after, home=home, marker=marker, article=article)
         files.write_text(run.page, page)
 
 
@@ -148,9 +146,7 @@ def _markdown(source: str, run: Run, attachments: Mapping[str, Mapping[str, str]
         source = source.replace(f"attachment:{name}", _image_url(formats) or "")
     # What is left names no attachment, and the renderer would stop the whole report over it.
     source = source.replace("](attachment:", "](")
-    renderer = IPythonRenderer(
-        escape=False, exclude_anchor_links=True, embed_images=True, path=str(run.source.parent)
-    )
+    renderer = IPythonRenderer(escape=False, exclude_anchor_links=True, embed_images=True, path=str(run.source.parent))
     return MarkdownWithMath(renderer).render(source)
 
 

@@ -221,8 +221,7 @@ def _items(text: Any) -> list[Any]:
         return text if isinstance(text, list) else [text]
     if re.fullmatch(r"\d{1,3}(,\d{3})+", text):
         raise ValueError(
-            f"could be one number or several in {text!r}; "
-            f"write {text.replace(',', '')} or [{text.replace(',', ', ')}]"
+            f"could be one number or several in {text!r}; write {text.replace(',', '')} or [{text.replace(',', ', ')}]"
         )
     if text[0] + text[-1] in ("[]", "()"):
         text = text[1:-1]

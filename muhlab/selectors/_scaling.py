@@ -4,9 +4,7 @@ from muhlab.checks import whole_number
 from muhlab.policy import P, derived
 
 
-def scale_mem_bound(
-    nominal_threads: int, nominal_items: int, type_size: int, max_smem: int = 49152
-) -> tuple[int, int]:
+def scale_mem_bound(nominal_threads: int, nominal_items: int, type_size: int, max_smem: int = 49152) -> tuple[int, int]:
     """Scale a 4-byte tuning to another type; returns (items, threads).
 
     As in muh, the thread cap rounds up to a multiple of 32, so the tile can exceed `max_smem`.

@@ -48,9 +48,7 @@ def scan_by_key(
         f"{found}: {row['threads_per_block']} threads x {row['items_per_thread']} items.",
         f"Delay v2: no_delay, with the row's L2 write latency of {row['l2_write_latency']} ns.",
     ]
-    return _cap(
-        derived(from_row(ScanByKeyPolicy, row, scan_algorithm="warp_scans"), steps), key_size + value_size
-    )
+    return _cap(derived(from_row(ScanByKeyPolicy, row, scan_algorithm="warp_scans"), steps), key_size + value_size)
 
 
 def _cap(policy: ScanByKeyPolicy, pair_bytes: int) -> ScanByKeyPolicy:

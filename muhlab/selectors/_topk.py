@@ -14,9 +14,7 @@ def topk(hw: Profile, key_size: int = 4) -> TopkPolicy:
     """The single-row top-k policy. muh's header for it is missing, so this follows CUB's rule."""
     key_size = whole_number("key_size", key_size)
     items = max(1, 16 // key_size)
-    steps = [
-        f"CUB's rule, not a table: {THREADS} threads load 16 bytes each, max(1, 16 / {key_size}) = {items} items."
-    ]
+    steps = [f"CUB's rule, not a table: {THREADS} threads load 16 bytes each, max(1, 16 / {key_size}) = {items} items."]
     if items > 4 and not profile(hw).at_least("iluvatar", 100):
         steps.append(f"The card is no Iluvatar of arch 100 or later, so items go from {items} to 4.")
         items = 4
@@ -33,9 +31,7 @@ def batched_topk(hw: Profile, key_size: int = 4, max_k: int = 50) -> BatchedTopk
     tile, histogram = base.tile_items * int(key_size), 4 << BATCHED_BITS
     room = max(0, limit - tile) // histogram
     batches = min(max(room, 1), MOST_BATCHES)
-    policy = from_row(
-        BatchedTopkPolicy, base.as_dict(), bits_per_pass=BATCHED_BITS, max_batches_per_block=batches
-    )
+    policy = from_row(BatchedTopkPolicy, base.as_dict(), bits_per_pass=BATCHED_BITS, max_batches_per_block=batches)
     steps = [
         *base._steps,
         f"Batching forces {BATCHED_BITS} bits a pass, so one row's histogram takes {histogram} B.",

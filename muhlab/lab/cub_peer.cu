@@ -1,0 +1,74 @@
+// One CUB algorithm behind a C function. As in CUB, a call with no scratch reports how much it needs.
+// Built with -DPEER_<algorithm>, and KEY_T and VALUE_T as types. `arrays` lists the inputs, then the outputs.
+#include <cuda_fp16.h>
+#ifdef NEEDS_BFLOAT16
+#include <cuda_bf16.h>
+#endif
+#include <cstdint>
+#include <cub/version.cuh>
+
+extern "C" int cub_version() { return CUB_VERSION; }
+
+#define PEER extern "C" int run(void* scratch, size_t* bytes, void** arrays, const int* sizes, cudaStream_t stream)
+#define ARRAY(type, i) static_cast<type*>(arrays[i])
+
+#if defined(PEER_scan_by_key)
+#include <cub/device/device_scan.cuh>
+
+struct Equal {
+  __host__ __device__ bool operator()(const KEY_T& a, const KEY_T& b) const { return a == b; }
+};
+
+PEER {
+  return cub::DeviceScan::InclusiveSumByKey(scratch, *bytes, ARRAY(KEY_T, 0), ARRAY(VALUE_T, 1), ARRAY(VALUE_T, 2),
+                                            uint32_t(sizes[0]), Equal{}, stream);
+}
+
+#elif defined(PEER_rle_encode)
+#include <cub/device/device_run_length_encode.cuh>
+
+PEER {
+  return cub::DeviceRunLengthEncode::Encode(scratch, *bytes, ARRAY(KEY_T, 0), ARRAY(KEY_T, 1), ARRAY(int, 2),
+                                            ARRAY(int, 3), sizes[0], stream);
+}
+
+#elif defined(PEER_merge)
+#include <cub/device/device_merge.cuh>
+
+struct Descending {
+  __host__ __device__ bool operator()(const KEY_T& a, const KEY_T& b) const { return a > b; }
+};
+
+PEER {
+#ifdef VALUE_T
+  return cub::DeviceMerge::MergePairs(scratch, *bytes, ARRAY(KEY_T, 0), ARRAY(VALUE_T, 2), sizes[0], ARRAY(KEY_T, 1),
+                                      ARRAY(VALUE_T, 3), sizes[1], ARRAY(KEY_T, 4), ARRAY(VALUE_T, 5), Descending{}, stream);
+#else
+  return cub::DeviceMerge::MergeKeys(scratch, *bytes, ARRAY(KEY_T, 0), sizes[0], ARRAY(KEY_T, 1), sizes[1],
+                                     ARRAY(KEY_T, 2), Descending{}, stream);
+#endif
+}
+
+#elif defined(PEER_topk)
+// CUB's test of the architecture rejects sm_90 under nvcc 13.0. Results are checked at run time instead.
+#define CUB_DISABLE_TOPK_UNSUPPORTED_ARCH_ASSERT
+#include <cub/device/device_batched_topk.cuh>
+#include <cuda/iterator>
+#include <cuda/stream>
+
+template <class T> auto rows_of(T* first, int64_t width) {
+  return cuda::make_strided_iterator(cuda::make_counting_iterator(first), width);
+}
+
+// The same promise as ours, sorted with ties to the lower index, and the tightest bounds: ROW_LENGTH and K themselves.
+PEER {
+  using namespace cuda::execution;
+  const auto promise = require(determinism::gpu_to_gpu, tie_break::prefer_smaller_index, output_ordering::sorted);
+  const auto positions = cuda::make_constant_iterator(cuda::make_counting_iterator(0));
+  const auto length = cuda::args::immediate{ROW_LENGTH, cuda::args::bounds<1, ROW_LENGTH>()};
+  const auto k = cuda::args::immediate{TOP_K, cuda::args::bounds<1, TOP_K>()};
+  return cub::DeviceBatchedTopK::MaxPairs(scratch, *bytes, rows_of(ARRAY(KEY_T, 0), ROW_LENGTH), rows_of(ARRAY(KEY_T, 1), TOP_K),
+                                          positions, rows_of(ARRAY(int, 2), TOP_K), length, k, int64_t(sizes[0]),
+                                          cuda::std::execution::env{cuda::stream_ref{stream}, promise});
+}
+#endif

@@ -1,0 +1,124 @@
+"""What gets measured: a problem's description, its inputs, our call and the check of any result."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import muhlab
+from muhlab.checks import one_of, whole_number
+from muhlab.devices.arrays import Array
+from muhlab.devices.base import Device
+from muhlab.hardware import Profile
+from muhlab.kernels import fitting
+from muhlab.kernels.call import Call
+from muhlab.kernels.elements import NUMBERS
+from muhlab.kernels.rle_encode import enqueue
+from muhlab.lab import references, workloads
+from muhlab.policy import MergePolicy, Policy, RleEncodePolicy, ScanByKeyPolicy, TopkPolicy
+
+POLICY_KINDS: dict[str, type[Policy]] = {
+    "scan_by_key": ScanByKeyPolicy,
+    "rle_encode": RleEncodePolicy,
+    "merge": MergePolicy,
+    "topk": TopkPolicy,
+}
+WORKLOADS = {
+    "scan_by_key": ("packed_batch",),
+    "rle_encode": ("causal_mask", "sequence_ids", "random_runs_4"),
+    "merge": ("beam_candidates",),
+    "topk": ("logits",),
+}
+
+
+def element_type(name: str, value: Any, wide: bool = False) -> np.dtype:
+    return np.dtype(one_of(name, value, [*map(str, NUMBERS), *["V16"] * wide]))
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`size` counts items: for top-k those of one row, for merge both sides together."""
+
+    algorithm: str
+    size: int
+    key_type: str
+    value_type: str | None = None
+    workload: str = ""
+    seed: int = 0
+    rows: int = 1
+    k: int = 0
+
+    def __post_init__(self) -> None:
+        choices = WORKLOADS[one_of("algorithm", self.algorithm, WORKLOADS)]
+        object.__setattr__(self, "workload", one_of("workload", self.workload or choices[0], choices))
+        whole_number("rows x size", whole_number("rows", self.rows) * whole_number("size", self.size))
+        whole_number("seed", self.seed, least=0)
+        if self.algorithm == "topk":
+            whole_number("k", self.k, most=self.size)
+        element_type("key_type", self.key_type, wide=self.algorithm in ("scan_by_key", "rle_encode"))
+        if self.value_type is not None or self.algorithm == "scan_by_key":
+            element_type("value_type", self.value_type)
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """Bytes of a key and of a value."""
+        return np.dtype(self.key_type).itemsize, np.dtype(self.value_type).itemsize if self.value_type else 0
+
+    def policy(self, source: str, hw: Profile) -> Policy:
+        return fitting.resolve(POLICY_KINDS[self.algorithm], source, hw, *self.sizes)
+
+    def inputs(self) -> tuple[np.ndarray, ...]:
+        size, keys, seed = self.size, self.key_type, self.seed
+        match self.workload:
+            case "packed_batch":
+                return workloads.packed_batch(size, keys, str(self.value_type), seed)
+            case "sequence_ids":
+                return workloads.packed_batch(size, keys, "uint8", seed)[:1]
+            case "causal_mask":
+                return (workloads.causal_mask(size, keys, seed),)
+            case "random_runs_4":
+                return (workloads.random_runs(size, 4, keys, seed),)
+            case "logits":
+                return (workloads.logits(self.rows, size, keys, seed),)
+        a, b, *tokens = workloads.beam_candidates(size, keys, seed)
+        return (a, b, *(side.astype(self.value_type, copy=False) for side in tokens if self.value_type))
+
+    def run(self, device: Device, inputs: tuple[Array, ...], policy: Policy) -> tuple[Array, ...]:
+        """Enqueue our kernels on arrays that the device holds. Nothing waits, so this can be timed."""
+        how: dict[str, Any] = {"policy": policy, "device": device}
+        match self.algorithm:
+            case "scan_by_key":
+                return (muhlab.scan_by_key(*inputs, **how),)
+            case "merge":
+                merged = muhlab.merge(*inputs, descending=True, **how)
+                return merged if self.value_type else (merged,)
+            case "topk":
+                return muhlab.topk(inputs[0], self.k, **how)
+        with Call(device, keys=inputs[0]) as call:
+            return enqueue(call, how["policy"])
+
+    def download(self, device: Device, outputs: tuple[Array, ...]) -> tuple[np.ndarray, ...]:
+        if self.algorithm == "rle_encode":
+            runs = int(device.download(outputs[2])[0])
+            outputs = tuple(array._replace(shape=(runs,)) for array in outputs[:2])
+        return tuple(map(device.download, outputs))
+
+    def expectation(self, inputs: tuple[np.ndarray, ...]) -> tuple[Callable[[tuple], None], int]:
+        """A check of downloaded results, and the bytes to move: each input and output once, for top-k the input."""
+        read = sum(array.nbytes for array in inputs)
+        match self.algorithm:
+            case "scan_by_key":
+                check = references.scan_check(*inputs)
+                return lambda got: check(*got), read + inputs[1].nbytes
+            case "topk":
+                best = references.topk(inputs[0], self.k)
+                # A peer that promises no order among ties hands in its values alone.
+                return lambda got: references.assert_same(got, best[: len(got)]), read
+            case "merge":
+                merged = references.merge(*inputs, descending=True)
+                expected = merged if self.value_type else (merged,)
+            case _:
+                expected = references.rle_encode(*inputs)
+        return partial(references.assert_same, expected=expected), read + sum(array.nbytes for array in expected)
