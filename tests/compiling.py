@@ -1,7 +1,6 @@
 """Devices that run nothing: they see what a call would compile, launch and allocate."""
 
 import ctypes
-from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +8,7 @@ import muhlab
 from muhlab.devices.arrays import dense
 from muhlab.devices.base import Device
 
-HOPPER = replace(muhlab.profile("bi-v100"), name="Hopper", vendor="nvidia", sm_count=132, smem_per_block=232448)
+HOPPER = muhlab.profile("h100")
 
 
 class DryDevice(Device):
@@ -38,7 +37,7 @@ class DryDevice(Device):
     def download(self, array, stream=None):
         return np.zeros(array.shape, array.dtype)
 
-    def zero(self, array, stream):
+    def fill(self, array, byte, stream):
         pass
 
 

@@ -31,6 +31,6 @@ def run(folder, device, body, blocks=1, policy_changes=None, **constants):
     with Call(device, source=np.arange(1024, dtype=np.uint32)) as call:
         program = build(device, file, policy, 512, **constants)
         source, out = call.read("source"), call.output((1024,), np.dtype(np.uint32))
-        device.zero(out, call.stream)
+        device.fill(out, 0, call.stream)
         call.launch(program, "planted", blocks, source.address, out.address, device.fault_address)
         return out

@@ -92,7 +92,7 @@ def test_a_torch_graph_replays(torch, gpu):
         assert_same(tuple(array.cpu().numpy() for array in got), unwaiting_calls(references, *host))
 
 
-def test_a_cupy_graph_replays_and_keeps_its_scratch(cupy, gpu):
+def test_a_cupy_graph_replays_and_keeps_its_scratch_and_dropped_outputs(cupy, gpu):
     with cupy.cuda.Stream(non_blocking=True) as stream:
         keys, values = map(cupy.asarray, batch(0))
         unwaiting_calls(muhlab, keys, values, device=gpu)

@@ -1,4 +1,4 @@
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import pytest
 
@@ -42,3 +42,11 @@ def test_a_faulty_profile_is_named(tmp_path, old, new, message):
 def test_an_unknown_name_lists_the_known():
     with pytest.raises(ValueError, match="did you mean 'bi-v100'"):
         muhlab.profile("biv100")
+
+
+@pytest.mark.gpu
+def test_the_h100_profile_is_what_that_card_answers():
+    live = muhlab.gpu().profile
+    if live.name != "NVIDIA H100 80GB HBM3":
+        pytest.skip("another card")
+    assert replace(live, name="h100") == muhlab.profile("h100")

@@ -69,9 +69,6 @@ class Kind:
     def empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Array:
         raise NotImplementedError
 
-    def scratch(self, nbytes: int, like: Any) -> Array:
-        return self.empty((nbytes,), BYTE, like)
-
     def stream(self, like: Any) -> int:
         raise NotImplementedError
 
@@ -84,7 +81,7 @@ class _CuPy(Kind):
 
     def __init__(self) -> None:
         self.cupy = sys.modules["cupy"]
-        self.captured: list[Array] = []
+        self.captured: list[Any] = []
 
     def gpu_index(self, array: Any) -> int:
         return array.device.id
@@ -100,15 +97,11 @@ class _CuPy(Kind):
         return from_byte_strides(array.data.ptr, array)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Array:
-        array = self.cupy.ndarray(shape, dtype)
-        return dense(array.data.ptr, shape, dtype, array)
-
-    def scratch(self, nbytes: int, like: Any) -> Array:
-        scratch, stream = super().scratch(nbytes, like), self.cupy.cuda.get_current_stream()
+        array, stream = self.cupy.ndarray(shape, dtype), self.cupy.cuda.get_current_stream()
         if stream.ptr and stream.is_capturing():
             # CuPy's pool knows nothing of graphs, and would lend this out again while replays still write it.
-            self.captured.append(scratch)
-        return scratch
+            self.captured.append(array)
+        return dense(array.data.ptr, shape, dtype, array)
 
     def stream(self, like: Any) -> int:
         return self.cupy.cuda.get_current_stream().ptr

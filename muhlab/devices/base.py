@@ -61,7 +61,7 @@ class Device(ABC):
         """Wait for the stream, and return a copy of a dense array."""
 
     @abstractmethod
-    def zero(self, array: Array, stream: int) -> None: ...
+    def fill(self, array: Array, byte: int, stream: int) -> None: ...
 
     def stream(self) -> int:
         """The stream for work on memory that this device allocated."""

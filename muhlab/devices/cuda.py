@@ -114,8 +114,8 @@ class CudaDevice(Device):
         self.runtime.streamSynchronize(stream)
         self.raise_fault()
 
-    def zero(self, array: Array, stream: int) -> None:
-        self.runtime.memsetAsync(array.address, 0, array.nbytes, stream)
+    def fill(self, array: Array, byte: int, stream: int) -> None:
+        self.runtime.memsetAsync(array.address, byte, array.nbytes, stream)
 
     def synchronize(self) -> None:
         with self.current():

@@ -100,9 +100,7 @@ class Call:
         return array
 
     def scratch(self, nbytes: int) -> Array:
-        array = self.kind.scratch(nbytes, self.like) if self.in_place else self.device.empty((nbytes,), BYTE)
-        self.outputs.append(array)
-        return array
+        return self.output((nbytes,), BYTE)
 
     def launch(self, program: Program, name: str, blocks: int, *words: int) -> None:
         """`words` are the 8-byte fields of the kernel's Arguments struct, in order."""

@@ -67,7 +67,7 @@ def fit(policy: P, hw: Profile, key_size: int = 4, value_size: int = 0) -> P:
     }
     reasons = obstacles(policy, hw, key_size, value_size)
     if idle := idle_fields(policy, hw):
-        reasons.append(f"no effect comes of {', '.join(idle)}")
+        reasons.append(f"the card ignores {', '.join(idle)}")
     moves = ", ".join(f"{name} {getattr(policy, name)} to {value}" for name, value in changes.items())
     steps = [f"On {hw.name}, {'; '.join(reasons)}. Fitting changes {moves}."] if changes else []
     needed = shared_bytes(fitted, hw, key_size, value_size)
@@ -116,5 +116,5 @@ def resolve(kind: type[P], wanted: Policy | str | None, hw: Profile, key_size: i
     if found := obstacles(policy, hw, key_size, value_size):
         raise ValueError(f"{hw.name} cannot run this {kind.algorithm} policy: {'; '.join(found)}. To run, {fix}")
     if idle := idle_fields(policy, hw):
-        warnings.warn(f"on {hw.name} no effect comes of the policy's {', '.join(idle)}", stacklevel=2)
+        warnings.warn(f"{hw.name} ignores the policy's {', '.join(idle)}", stacklevel=2)
     return policy

@@ -16,5 +16,5 @@ def launch_chain(call: Call, program: Program, size: int, prefix_bytes: int, *wo
         call.launch(program, "total_tiles", tiles, *words)
         call.launch(program, "scan_totals", 1, *words)
     else:
-        call.device.zero(scratch, call.stream)
+        call.device.fill(scratch, 0, call.stream)
     call.launch(program, "scan_tiles", tiles, *words)

@@ -37,7 +37,7 @@ def enqueue(call: Call, wanted: RleEncodePolicy | str | None) -> tuple[Array, Ar
         program = _program(call.device, policy, dtype, keys.is_strided)
         launch_chain(call, program, size, 8, *input_words(keys), *(array.address for array in outputs), size)
     else:
-        call.device.zero(outputs[2], call.stream)
+        call.device.fill(outputs[2], 0, call.stream)
     return outputs
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 import muhlab
 from muhlab.devices.arrays import BYTE, Array
+from muhlab.devices.base import DeviceError
 from muhlab.devices.cuda import CudaDevice
 from muhlab.kernels.stream import stream
 from muhlab.lab import peers, references, results
@@ -61,7 +62,10 @@ def measure(problem: Problem, stopwatch: Stopwatch, say: Callable[[str], object]
     for name, policy in policies(problem, device).items():
         run, download = partial(problem.run, device, inputs, policy), partial(problem.download, device)
         _poison(device, run())
-        check(download(run()))
+        try:
+            check(download(run()))
+        except AssertionError as error:
+            raise DeviceError(f"on {device.name} the {name} policy's {problem} is wrong: {error}") from None
         contenders.append(Contender(name, muhlab.__version__, run, download, json.dumps(policy.as_dict())))
     for label, make in (
         ("CUB", lambda: peers.cub(problem, device, inputs)),
@@ -87,7 +91,7 @@ def measure(problem: Problem, stopwatch: Stopwatch, say: Callable[[str], object]
 def _poison(device: CudaDevice, outputs: tuple[Array, ...]) -> None:
     """The next run reuses this memory, where an earlier, right result would hide items that it fails to write."""
     for array in outputs:
-        device.runtime.memsetAsync(array.address, 0xA5, array.nbytes, device.stream())
+        device.fill(array, 0xA5, device.stream())
 
 
 def _copies(stopwatch: Stopwatch, nbytes: int) -> Iterator[Callable[[], None]]:

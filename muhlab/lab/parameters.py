@@ -128,7 +128,7 @@ def resolve(settings: Mapping[str, Setting], defaults: Mapping[str, Any], folder
     for name, setting in settings.items():
         if name in defaults:
             try:
-                values[name] = _relocate(_convert(setting.text, defaults[name]), setting.base, folder)
+                values[name] = _relocate(convert(setting.text, defaults[name]), setting.base, folder)
             except ValueError as error:
                 raise ValueError(f"{setting.origin}: {name} {error}") from None
     return values
@@ -176,7 +176,8 @@ def _number(text: str) -> int | float | None:
         return None
 
 
-def _convert(text: Any, default: Any) -> Any:
+def convert(text: Any, default: Any) -> Any:
+    """`text` as a value of the type of `default`."""
     if isinstance(text, str):
         text = text.strip()
     if text in ("", []):
@@ -185,7 +186,7 @@ def _convert(text: Any, default: Any) -> Any:
     listed = isinstance(text, list) or (isinstance(text, str) and text.startswith("["))
     if isinstance(default, list) or (untyped and listed):
         example = default[0] if isinstance(default, list) and default else None
-        return [_convert(item, example) for item in _items(text)]
+        return [convert(item, example) for item in _items(text)]
     if not isinstance(text, str) or (listed and text.endswith("]")):
         raise ValueError(f"takes a single value such as {default!r}, not {text!r}")
 

@@ -103,7 +103,7 @@ def torch(problem: Problem, device: CudaDevice, inputs: tuple[np.ndarray, ...]) 
     import torch
 
     if not torch.cuda.is_available():
-        raise DeviceError("this PyTorch was built without CUDA")
+        raise DeviceError("this PyTorch cannot use the card")
     like = torch.empty(0, device=f"cuda:{device.gpu_index}")
     kind = kind_of(like)
     x = kind.from_numpy(inputs[0], like)

@@ -1,6 +1,6 @@
 """What gets measured: a problem's description, its inputs, our call and the check of any result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,6 +19,8 @@ from muhlab.kernels.rle_encode import enqueue
 from muhlab.lab import references, workloads
 from muhlab.policy import MergePolicy, Policy, RleEncodePolicy, ScanByKeyPolicy, TopkPolicy
 
+SIZES = (2**16, 2**20, 2**22, 2**24, 2**26, 2**28)
+ROWS = (1, 8, 64, 256, 1024)
 POLICY_KINDS: dict[str, type[Policy]] = {
     "scan_by_key": ScanByKeyPolicy,
     "rle_encode": RleEncodePolicy,
@@ -65,6 +67,11 @@ class Problem:
     def sizes(self) -> tuple[int, int]:
         """Bytes of a key and of a value."""
         return np.dtype(self.key_type).itemsize, np.dtype(self.value_type).itemsize if self.value_type else 0
+
+    def __str__(self) -> str:
+        shape = f"{self.rows} x {self.size}, k={self.k}" if self.algorithm == "topk" else f"{self.size} items"
+        types = "/".join(filter(None, (self.key_type, self.value_type)))
+        return f"{self.algorithm} of {self.workload}, {types}, {shape}"
 
     def policy(self, source: str, hw: Profile) -> Policy:
         return fitting.resolve(POLICY_KINDS[self.algorithm], source, hw, *self.sizes)
@@ -122,3 +129,30 @@ class Problem:
             case _:
                 expected = references.rle_encode(*inputs)
         return partial(references.assert_same, expected=expected), read + sum(array.nbytes for array in expected)
+
+
+def scan_by_key(
+    sizes: Sequence[int] = SIZES, key_type: str = "int32", value_type: str = "float32", seed: int = 0
+) -> list[Problem]:
+    return [Problem("scan_by_key", size, key_type, value_type, seed=seed) for size in sizes]
+
+
+def rle_encode(
+    sizes: Sequence[int] = SIZES, key_type: str = "int32", workload: str | None = None, seed: int = 0
+) -> list[Problem]:
+    names = [workload] if workload else WORKLOADS["rle_encode"]
+    return [Problem("rle_encode", size, key_type, workload=name, seed=seed) for name in names for size in sizes]
+
+
+def merge(
+    sizes: Sequence[int] = SIZES, key_type: str = "float32", value_type: str | None = "int32", seed: int = 0
+) -> list[Problem]:
+    """Keys alone, and with a value type pairs too."""
+    carried = [None, value_type] if value_type else [None]
+    return [Problem("merge", size, key_type, values, seed=seed) for values in carried for size in sizes]
+
+
+def topk(
+    rows: Sequence[int] = ROWS, length: int = 151936, k: int = 50, key_type: str = "float32", seed: int = 0
+) -> list[Problem]:
+    return [Problem("topk", length, key_type, seed=seed, rows=count, k=k) for count in rows]

@@ -134,5 +134,5 @@ class Emulator(Device):
         ctypes.memmove(host.ctypes.data, array.address, host.nbytes)
         return host
 
-    def zero(self, array: Array, stream: int) -> None:
-        ctypes.memset(array.address, 0, array.nbytes)
+    def fill(self, array: Array, byte: int, stream: int) -> None:
+        ctypes.memset(array.address, byte, array.nbytes)

@@ -1,0 +1,37 @@
+"""The words with which plots and tables describe measurements."""
+
+import pandas as pd
+
+SERIES = ["algorithm", "workload", "key_type", "value_type"]  # rows that agree in these differ in size alone
+PROBLEM = [*SERIES, "rows", "size"]
+IMPLEMENTATIONS = {
+    "muh": "muhlab, muh's policy",
+    "fitted": "muhlab, fitted policy",
+    "multi_pass": "muhlab, multi-pass",
+    "cub": "CUB {version}",
+    "torch": "PyTorch {version}",
+    "copy": "copy of as many bytes",
+}
+
+
+def cards(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The rows of each card, under a label that names it and says how they came about."""
+    return {
+        f"{device}{'' if build == 'default' else f', {build} build'} ({origin})": group
+        for (device, build, origin), group in rows.groupby(["device", "build", "origin"], sort=False)
+    }
+
+
+def series(row: pd.Series) -> str:
+    return f"{row['workload'].replace('_', ' ')}, {'/'.join(filter(None, (row['key_type'], row['value_type'])))}"
+
+
+def size(row: pd.Series) -> str:
+    if row["algorithm"] == "topk":
+        return f"{row['rows']} x {row['size']}, k={row['k']}"
+    power = int(row["size"]).bit_length() - 1
+    return f"2^{power}" if row["size"] == 1 << power else str(row["size"])
+
+
+def implementation(row: pd.Series) -> str:
+    return IMPLEMENTATIONS.get(row["implementation"], "{implementation}").format(**row)

@@ -1,0 +1,55 @@
+"""Tables for notebooks. Their text does not depend on the version of pandas, so strict nbval holds everywhere."""
+
+import html
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pandas as pd
+
+from muhlab.lab import labels
+
+
+class Table:
+    def __init__(self, rows: Iterable[Mapping[str, Any]], caption: str = "") -> None:
+        rows = list(rows)
+        self.caption, self.columns = caption, list(dict.fromkeys(name for row in rows for name in row))
+        self.cells = [[str(row.get(name, "")) for name in self.columns] for row in rows]
+
+    def __repr__(self) -> str:
+        lines = [self.columns, *self.cells]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        return "\n".join([self.caption, *("  ".join(map(str.rjust, line, widths)) for line in lines)]).strip("\n")
+
+    def _repr_html_(self) -> str:
+        def line(cells: list[str], tag: str) -> str:
+            return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+        body = "".join(line(cells, "td") for cells in self.cells)
+        head = f"<caption>{html.escape(self.caption)}</caption><thead>{line(self.columns, 'th')}</thead>"
+        return f"<table>{head}<tbody>{body}</tbody></table>"
+
+
+def speedup(ours: pd.Series, other: pd.Series) -> str:
+    """The other's median time over ours, marked ~ where the middle halves of the two sets of samples overlap."""
+    overlap = ours["low_us"] <= other["high_us"] and other["low_us"] <= ours["high_us"]
+    return f"{'~' * bool(overlap)}{other['median_us'] / ours['median_us']:.2f}x"
+
+
+def comparison(rows: pd.DataFrame) -> Table:
+    """Our default policy beside each peer, a line for each problem."""
+    lines = []
+    cards = labels.cards(rows)
+    for card, on_card in cards.items():
+        for _, group in on_card.groupby(labels.PROBLEM, sort=False):
+            by_name = {row["implementation"]: row for _, row in group.iterrows()}
+            ours = group.iloc[0]  # the default policy is measured first
+            line = {"device": card} if len(cards) > 1 else {}
+            line |= {"input": labels.series(ours), "size": labels.size(ours)}
+            line |= {"muhlab, µs": f"{ours['median_us']:.1f} ± {(ours['high_us'] - ours['low_us']) / 2:.1f}"}
+            line |= {"GB/s": f"{ours['gb_s']:.0f}"}
+            for name, heading in (("copy", "vs copy"), ("cub", "vs CUB"), ("torch", "vs PyTorch")):
+                if name in by_name:
+                    line[heading] = speedup(ours, by_name[name])
+            lines.append(line)
+    note = "Above 1x, muhlab is faster; ~ marks a difference within the noise; ± is half the interquartile range."
+    return Table(lines, f"{'; '.join(cards)}. {note}" if lines else "No measurements.")

@@ -1,0 +1,153 @@
+"""Measuring and storing. Without a card the emulator runs the kernels, under a clock that only counts."""
+
+import csv
+import json
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from inputs import MUH
+
+import muhlab
+from muhlab.cli import main
+from muhlab.devices.emulator import Emulator
+from muhlab.kernels import program
+from muhlab.lab import measure, peers, problems, references, results, tables
+from muhlab.lab.bench import bench, chosen_problems
+from muhlab.lab.rig import Rig
+
+SMALL = chosen_problems([], {"sizes": [3000], "rows": [2], "length": 900})
+
+
+class CountingClock(Emulator):
+    portable, driver, ticks = False, "none", 0
+
+    def __init__(self):
+        super().__init__(replace(MUH, l2_bytes=64), seed=0, blocks_in_flight=4)
+
+    def time(self, work):
+        work()
+        self.ticks += 1
+        return float(self.ticks)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    def absent(*_):
+        raise muhlab.DeviceError("no card")
+
+    for name, value in {"WARM_UPS": 1, "SAMPLES": 3, "FLUSH_US": 0}.items():
+        monkeypatch.setattr(measure, name, value)
+    monkeypatch.setattr(peers, "cub", absent)
+    monkeypatch.setattr(peers, "torch", lambda *_: None)
+    return CountingClock()
+
+
+@pytest.fixture
+def stored(tmp_path):
+    results.append(path := tmp_path / "rows.csv", results.recorded()[:4])
+    return path
+
+
+def test_every_algorithm_is_checked_timed_in_turns_and_stored(clock, tmp_path, capsys):
+    rows = bench(SMALL, clock, tmp_path / "rows.csv")
+    assert results.read(tmp_path / "rows.csv") == [
+        row | {name: str(row[name]) for name in row.keys() - results.NUMBERS.keys()} for row in rows
+    ]
+    assert {row["algorithm"] for row in rows} == set(problems.WORKLOADS)
+    assert [(row["implementation"], row["samples_us"], row["bytes"]) for row in rows[:3]] == [
+        ("muh", "8.00 15.00 22.00", 36000),
+        ("multi_pass", "9.00 16.00 23.00", 36000),
+        ("copy", "10.00 17.00 24.00", 36000),
+    ]
+    assert json.loads(rows[0]["policy"]) == muhlab.selectors.scan_by_key(MUH).as_dict()
+    assert capsys.readouterr().out.count("CUB is left out: no card") == 1
+
+
+def test_a_wrong_result_is_never_timed(clock, tmp_path, monkeypatch):
+    flattened = program._flattened
+    monkeypatch.setattr(program, "_flattened", lambda file: flattened(file).replace("heads >> i & 1", "false"))
+    with pytest.raises(muhlab.DeviceError, match=r"scan_by_key.*is wrong"):
+        bench(SMALL, clock, tmp_path / "rows.csv")
+    assert (clock.ticks, results.read(tmp_path / "rows.csv")) == (0, [])
+
+
+@pytest.mark.parametrize("wrong", [np.nan, np.inf, 3.001])
+def test_the_check_of_a_float_sum_can_fail(wrong):
+    check = references.scan_check(np.zeros(3), np.ones(3, np.float32))
+    check(np.float32([1, 2, 3]))
+    with pytest.raises(AssertionError, match="1 wrong items"):
+        check(np.float32([1, 2, wrong]))
+
+
+def test_another_kind_of_file_is_left_alone(clock, tmp_path):
+    (path := tmp_path / "notes.csv").write_text("mine,too\n1,2\n")
+    with pytest.raises(ValueError, match="not a comma-separated file of muhlab measurements"):
+        bench(SMALL, clock, path)
+    assert (path.read_text(), clock.ticks) == ("mine,too\n1,2\n", 0)
+
+
+def test_writers_take_turns(stored):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda row: results.append(stored, [row]), results.recorded()[:12]))
+    assert len(results.read(stored)) == 16
+
+
+def test_a_file_that_a_spreadsheet_saved_reads_the_same_and_keeps_its_notes(stored):
+    clean = results.read(stored)
+    with stored.open("w", encoding="utf-8-sig", newline="") as file:
+        lines = [[*clean[0], "note"], *([*row.values(), "mine"] for row in clean), [""] * 5]
+        csv.writer(file, quoting=csv.QUOTE_ALL).writerows(lines)
+    results.append(stored, clean[:1])
+    assert results.read(stored) == [row | {"note": "mine"} for row in clean] + [clean[0] | {"note": ""}]
+
+
+def test_a_later_format_and_a_cut_line_are_named(stored):
+    text = stored.read_text()
+    for damaged, message in ((text.replace("\n1,", "\n2,"), "line 2 has format 2"), (text[:-150], "line 5")):
+        stored.write_text(damaged)
+        with pytest.raises(ValueError, match=message):
+            results.read(stored)
+
+
+def test_a_difference_within_the_noise_is_marked():
+    ours = {"low_us": 9, "median_us": 10, "high_us": 11}
+    assert tables.speedup(ours, {"low_us": 10.5, "median_us": 12, "high_us": 13}) == "~1.20x"
+    assert tables.speedup(ours, {"low_us": 11.5, "median_us": 12, "high_us": 13}) == "1.20x"
+
+
+def test_names_stay_text_in_a_table():
+    assert "<i>" not in tables.Table([{"<i>": "<i>"}], "<i>")._repr_html_()
+
+
+def test_every_default_problem_is_recorded_beside_cub_on_a_named_card(capsys):
+    rig = Rig("recorded", MUH, 0)
+    for problem in chosen_problems([], {}):
+        rows = rig.measurements([problem]).query("build == 'default'")
+        assert {"muh", "cub", "copy"} <= set(rows["implementation"])
+        assert set(rows["device"]) == {"NVIDIA H100 80GB HBM3"}
+    assert rig.measurements(problems.topk([3])).empty
+    assert "Nothing is recorded for 1 of these 1 problems" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["sort"], "unknown algorithm 'sort'"),
+        (["merge", "--k", "5"], "--k does not apply to merge"),
+        (["--key-type", "float"], "unknown key_type 'float'"),
+        (["merge", "--sizes", "2^31"], "size is 2147483648"),
+    ],
+)
+def test_bench_names_a_wrong_option(capsys, words, message):
+    assert main(["bench", *words]) == 1
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.gpu
+def test_bench_on_a_card(tmp_path):
+    assert main(["bench", "--sizes", "70001", "--rows", "2", "--out", str(tmp_path / "rows.csv")]) == 0
+    rows = results.read(tmp_path / "rows.csv")
+    assert {row["device"] for row in rows} == {muhlab.gpu().name}
+    assert sum(row["implementation"] == "copy" and row["median_us"] > 0 for row in rows) == len(SMALL)

@@ -1,0 +1,67 @@
+"""Strict nbval on the committed notebooks, always in recorded mode."""
+
+import os
+import subprocess
+import sys
+
+import matplotlib.pyplot as plt
+import pytest
+
+from muhlab.cli import main
+from muhlab.files import NOTEBOOKS
+from muhlab.lab import plots, problems, results
+
+nbformat = pytest.importorskip("nbformat")
+ALL = sorted(NOTEBOOKS.glob("*.ipynb"))
+
+
+def nbval(path):
+    environment = {name: value for name, value in os.environ.items() if name != "MPLBACKEND"}
+    command = [sys.executable, "-m", "pytest", "-q", "--nbval", "--nbval-current-env", "-p", "no:cacheprovider", path]
+    return subprocess.run(command, env=environment | {"MUHLAB_DEVICE": "emulator"}, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("path", ALL, ids=lambda path: path.stem)
+def test_strict_nbval_passes(path):
+    cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    # nbval would also pass a notebook that was never run.
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    assert cells[0].metadata.tags == ["parameters"]
+    assert any("image/png" in output.get("data", {}) for cell in cells for output in cell.outputs)
+    done = nbval(path)
+    assert f"{len(cells)} passed" in done.stdout, done.stdout
+
+
+def test_a_changed_derived_value_fails_nbval(tmp_path):
+    text = (NOTEBOOKS / "01_scan_by_key.ipynb").read_text(encoding="utf-8")
+    (changed := tmp_path / "changed.ipynb").write_text(text.replace("from 20 to 13", "from 20 to 14"), encoding="utf-8")
+    assert "1 failed" in nbval(changed).stdout
+
+
+def test_a_plot_shows_its_rows_and_names_their_card(monkeypatch):
+    """nbval does not look at pictures."""
+    monkeypatch.setattr(plt, "show", lambda: None)
+    wanted = {"algorithm": "topk", "key_type": "float32", "build": "default"}
+    rows = results.frame([row for row in results.recorded() if wanted.items() <= row.items()])
+    plots.throughput(rows.assign(origin="recorded"))
+    figure = plt.gcf()
+    assert figure.get_suptitle() == "topk on NVIDIA H100 80GB HBM3 (recorded)"
+    drawn = {series.get_label(): series[0] for series in figure.axes[0].containers}
+    cub = rows.query("implementation == 'cub'").sort_values("rows")
+    assert list(drawn["CUB 3.6.0"].get_xdata()) == list(problems.ROWS)
+    assert list(drawn["CUB 3.6.0"].get_ydata()) == pytest.approx(list(cub["rows"] * 151936 * 4e-3 / cub["median_us"]))
+    plt.close(figure)
+
+
+def test_the_notebooks_take_other_parameters(tmp_path):
+    settings = [
+        "mode=recorded",
+        "profile=bi-v100-reported",
+        "key_type=int64",
+        "value_type=int16",
+        "length=9000",
+        "seed=3",
+    ]
+    assert main(["report", "--out", str(tmp_path), *(f"--set={setting}" for setting in settings)]) == 0
+    page = (tmp_path / "01_scan_by_key.html").read_text(encoding="utf-8")
+    assert "8-byte keys and 2-byte values" in page and "Nothing is recorded" in page
