@@ -14,6 +14,17 @@ DEVICES = {
 }
 
 
+def pytest_addoption(parser):
+    parser.addoption("--no-pool", action="store_true", help="give each array its own allocation, for memcheck")
+
+
+def pytest_configure(config):
+    if config.getoption("--no-pool"):
+        import cupy
+
+        cupy.cuda.set_allocator(None)
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("gpu") and not wants_gpu():
