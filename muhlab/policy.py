@@ -148,7 +148,7 @@ class Policy:
     def explain(self) -> str:
         """Which table and row this policy came from, and what each cap changed."""
         steps = self._steps or ("Set by hand: no selector derived these values.",)
-        return _Text("\n".join(f"{number}. {step}" for number, step in enumerate(steps, 1)))
+        return _Steps("\n".join(f"{number}. {step}" for number, step in enumerate(steps, 1)))
 
     def __str__(self) -> str:
         lines = [f"  {name:<22} {value}" for name, value in self.as_dict().items()]
@@ -160,12 +160,15 @@ class Policy:
     def _repr_html_(self) -> str:
         rows = "".join(f"<tr><td>{name}</td><td>{value}</td></tr>" for name, value in self.as_dict().items())
         table = f'<table><thead><tr><th colspan="2">{self.algorithm} policy</th></tr></thead>{rows}</table>'
-        steps = "".join(f"<li>{html.escape(step)}</li>" for step in self._steps)
-        return table + (f"<ol>{steps}</ol>" if steps else "")
+        return table + _Steps(self.explain())._repr_html_()
 
 
-class _Text(str):
-    """A string that Jupyter shows as lines, without quotes."""
+class _Steps(str):
+    """Numbered lines, which Jupyter shows as a list."""
+
+    def _repr_html_(self) -> str:
+        items = "".join(f"<li>{html.escape(line.partition('. ')[2])}</li>" for line in self.splitlines())
+        return f"<ol>{items}</ol>"
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))

@@ -111,6 +111,10 @@ def test_a_later_format_and_a_cut_line_are_named(stored):
             results.read(stored)
 
 
+def test_cub_may_list_ties_in_any_order():
+    assert peers._ties_by_index(np.float32([[9, 5, 5, 1]]), np.int32([[7, 6, 2, 0]])).tolist() == [[7, 2, 6, 0]]
+
+
 def test_a_difference_within_the_noise_is_marked():
     ours = {"low_us": 9, "median_us": 10, "high_us": 11}
     assert tables.speedup(ours, {"low_us": 10.5, "median_us": 12, "high_us": 13}) == "~1.20x"

@@ -26,7 +26,7 @@ def _strips(keys: np.ndarray, strips: Mapping[str, Sequence[Any]], tile: int, no
     for number, (x, note) in enumerate(zip(left[::tile], notes, strict=True)):
         axes.text(x + tile / 2, -0.15, f"tile {number}", ha="center", color=GREY)
         axes.text(x + tile / 2, len(strips) + 0.1, note, ha="center", va="top", fontsize=9)
-        if number:
+        if "looks back" in note:
             y = len(strips) + 0.6
             axes.annotate("", (x - 0.7, y), (x + 0.2, y), arrowprops={"arrowstyle": "->", "color": ORANGE, "lw": 2})
     axes.set(xlim=(-1.8, left[-1] + 1.1), ylim=(len(strips) + 1.7, -0.7), title=title)

@@ -83,7 +83,7 @@ def cub(problem: Problem, device: CudaDevice, inputs: tuple[Array, ...]) -> Cont
 
     def results(outputs: tuple[Array, ...]) -> tuple[np.ndarray, ...]:
         got = problem.download(device, outputs)
-        return (got[0], got[1].astype(np.int64)) if problem.algorithm == "topk" else got
+        return (got[0], _ties_by_index(*got)) if problem.algorithm == "topk" else got
 
     call(None)
     scratch = device.empty((max(1, nbytes.value),), BYTE)
@@ -94,6 +94,12 @@ def cub(problem: Problem, device: CudaDevice, inputs: tuple[Array, ...]) -> Cont
         lambda: call(scratch.address),
         results,
     )
+
+
+def _ties_by_index(values: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """CUB chooses the lower indices among ties, but lists equal values in any order."""
+    ties = np.cumsum(values != np.roll(values, 1, axis=1), axis=1)
+    return np.take_along_axis(indices, np.lexsort((indices, ties)), axis=1).astype(np.int64)
 
 
 def torch(problem: Problem, device: CudaDevice, inputs: tuple[np.ndarray, ...]) -> Contender | None:

@@ -1,7 +1,7 @@
 """Tables for notebooks. Their text does not depend on the version of pandas, so strict nbval holds everywhere."""
 
 import html
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -10,10 +10,11 @@ from muhlab.lab import labels
 
 
 class Table:
-    def __init__(self, rows: Iterable[Mapping[str, Any]], caption: str = "") -> None:
+    def __init__(self, rows: Iterable[Mapping[str, Any]], caption: str = "", columns: Sequence[str] = ()) -> None:
         rows = list(rows)
-        self.caption, self.columns = caption, list(dict.fromkeys(name for row in rows for name in row))
-        self.cells = [[str(row.get(name, "")) for name in self.columns] for row in rows]
+        columns = columns or list(dict.fromkeys(name for row in rows for name in row))
+        self.caption, self.columns = caption, [name.replace("_", " ") for name in columns]
+        self.cells = [[str(row.get(name, "")) for name in columns] for row in rows]
 
     def __repr__(self) -> str:
         lines = [self.columns, *self.cells]

@@ -1,0 +1,41 @@
+"""`muhlab report`."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+
+def add(commands: argparse._SubParsersAction) -> None:
+    def run(args: argparse.Namespace) -> int:
+        from muhlab.lab.report import write_report
+
+        runs = write_report(args.notebooks, args.out.expanduser(), args.set, args.parameters)
+        if failed := sum(run.status == "failed" for run in runs):
+            raise RuntimeError(f"{failed} of {len(runs)} notebooks failed; the index shows why")
+        return 0
+
+    parser = commands.add_parser("report", help="run the notebooks and write them as linked HTML pages")
+    parser.set_defaults(run=run)
+    parser.add_argument(
+        "notebooks",
+        nargs="*",
+        metavar="NOTEBOOK",
+        help="a name such as merge or 03_merge, or the path of an .ipynb file (default: all of muhlab's)",
+    )
+    parser.add_argument(
+        "--out", type=Path, default="report", metavar="DIR", help="where to write (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a notebook parameter, such as k=100 or sizes=2^16,2^20; repeat it for more",
+    )
+    parser.add_argument(
+        "--parameters",
+        type=Path,
+        metavar="FILE.yaml",
+        help="named sets of parameters; the notebooks run once for each set",
+    )
