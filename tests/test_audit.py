@@ -1,0 +1,154 @@
+import json
+import os
+import shlex
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from compiling import DryDevice
+from matplotlib.colors import to_rgb
+
+import muhlab
+from muhlab.cli import main
+from muhlab.files import PACKAGE
+from muhlab.kernels.fitting import obstacles
+from muhlab.lab.audit import audit, maps
+from muhlab.lab.audit.cases import estimate
+
+MUH, REPORTED = muhlab.profile("bi-v100"), muhlab.profile("bi-v100-reported")
+SMALL = replace(MUH, smem_per_block=32768)
+
+
+def entry_for(found, algorithm, *sizes):
+    return next(e for e in found.entries if (e.case.algorithm, e.case.sizes) == (algorithm, sizes))
+
+
+def test_muh_s_own_card_passes_with_needless_cuts():
+    found = audit(MUH)
+    hot = entry_for(found, "scan_by_key", 4, 4)
+    assert found.passed and not found.differences()
+    assert (hot.estimate_bytes, hot.kernel_bytes, hot.room_for_items) == (224 * 13 * 8 * 2 + 1024, 11728, 20)
+    assert list(hot.flags) == ["needless_cut"] and hot.fitted == hot.policy
+    assert entry_for(found, "scan_by_key", 8, 8).room_for_items == 23
+    assert not entry_for(found, "scan_by_key", 1, 1).flags
+
+
+def test_the_reported_card_fails_on_warps_and_bulk_copies():
+    found = audit(REPORTED)
+    partial = [e for e in found.flagged("partial_warp") if e.case.algorithm == "scan_by_key" and max(e.case.sizes) < 16]
+    assert len(partial) == 13 and all(e.kernel_bytes is None and e.fitted_bytes for e in partial)
+    assert found.flagged("missing_feature") == [e for e in found.entries if e.case.arguments.get("can_bulk_copy")]
+    assert not found.passed and not found.flagged("overflow")
+
+
+def test_the_kernel_decides_overflow_where_there_is_one():
+    found = audit(SMALL)
+    hot, wide = entry_for(found, "scan_by_key", 4, 4), entry_for(found, "scan_by_key", 4, 16)
+    assert hot.legal and "estimate_over" in hot.flags
+    assert list(wide.flags) == ["overflow", "no_kernel"] and wide.kernel_bytes is wide.fitted_bytes is None
+    assert wide.fitted.items_per_thread == (32768 - 1024) // (128 * 20 * 2)
+    topk = entry_for(found, "batched_topk", 8, 0)
+    assert topk.estimate_bytes <= 32768 < topk.kernel_bytes and not topk.legal
+
+
+def test_other_limits_are_illegal_too():
+    entry = entry_for(audit(replace(MUH, max_threads_per_block=256)), "topk", 4, 0)
+    assert entry.flags == {"over_limit": "512 threads exceed the limit of 256"} and not entry.legal
+
+
+@pytest.mark.parametrize("hw", [MUH, SMALL, REPORTED, replace(REPORTED, smem_per_block=12000)])
+def test_every_policy_gets_a_legal_fitted_one(hw):
+    for entry in audit(hw).entries:
+        if entry.case.has_kernel:
+            assert not obstacles(entry.fitted, hw, *entry.case.sizes)
+        else:
+            assert estimate(entry.fitted, *entry.case.sizes) <= hw.smem_per_block
+            assert entry.fitted.threads_per_block % hw.warp_size == 0
+
+
+def test_unreachable_rows():
+    rows = [tuple(row.values()) for row in audit(MUH).unreachable]
+    assert len(rows) == 9 + 16 + 25
+    assert ("rle_encode", "SM90 table", "8 B") in rows and ("rle_encode", "SM90 table", "16 B") not in rows
+    assert audit("h100").unreachable[-1]["algorithm"] == "merge"
+
+
+def source_of(entry, policy, nbytes, hw):
+    """The kernel that a call would build on a card with just `nbytes` of shared memory."""
+    device = DryDevice(replace(hw, smem_per_block=nbytes))
+    keys, values = (np.zeros(64, {0: "u1", 16: "V16"}.get(size, f"u{size}")) for size in entry.case.sizes)
+    how = {"policy": policy, "device": device}
+    if entry.case.algorithm == "rle_encode":
+        muhlab.rle_encode(keys, **how)
+    elif entry.case.algorithm == "scan_by_key":
+        muhlab.scan_by_key(keys, values, **how)
+    elif entry.case.algorithm == "merge":
+        muhlab.merge(keys, keys, *[values] * (2 * bool(entry.case.sizes[1])), **how)
+    else:
+        muhlab.topk(np.tile(keys, (1024, 1)), 1, **how)  # many short rows, so that a block takes several
+    assert {launch.shared_bytes for launch in device.launches} == {nbytes}
+    return device.built[0]
+
+
+def compiler_errors(source):
+    settings, _, body = source.partition("\n\n")
+    prelude = (PACKAGE / "devices/emulator/prelude.h").read_text(encoding="utf-8")
+    command = [*shlex.split(os.environ.get("CXX") or "c++"), "-std=c++14", "-w", "-fsyntax-only", "-x", "c++", "-"]
+    return subprocess.run(command, input=f"{settings}\n{prelude}\n{body}", capture_output=True, text=True).stderr
+
+
+@pytest.mark.parametrize("hw", [MUH, REPORTED], ids=lambda hw: hw.name)
+def test_every_audited_figure_is_the_compiler_s(hw):
+    """A kernel asserts that its shared struct has the size that it is launched with."""
+    sources = list({source_of(e, e.fitted, e.fitted_bytes, hw) for e in audit(hw).entries if e.case.has_kernel})
+    assert len(sources) > 80 and all(e.kernel_bytes in (None, e.fitted_bytes) for e in audit(hw).entries)
+    with ThreadPoolExecutor(2) as pool:
+        assert not any(pool.map(compiler_errors, sources))
+    assert "footprint" in compiler_errors(sources[0].replace("#define SHARED_BYTES ", "#define SHARED_BYTES 16 + "))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        ([], 0, "needless_cut(20)"),
+        (["h100"], 0, "are illegal on h100"),
+        (["bi-v100-reported"], 1, "partial_warp"),
+        (["--smem-per-block", "16"], 1, "none fits"),
+        (["--extra-size", "32", "--extra-size", "128"], 1, "overflow no_kernel"),
+    ],
+)
+def test_the_table_and_the_exit_status(capsys, arguments, status, words):
+    assert main(["audit", *arguments]) == status
+    assert words in capsys.readouterr().out
+
+
+def test_json(capsys):
+    assert main(["audit", "bi-v100-reported", "--json"]) == 1
+    found = json.loads(capsys.readouterr().out)
+    assert (found["format"], found["passed"], found["profile"]["warp_size"]) == (1, False, 64)
+    hot = next(p for p in found["policies"] if p["algorithm"] == "scan_by_key" and p["estimate_bytes"] == 47616)
+    assert hot["flags"]["partial_warp"] == "224 threads are not whole warps of 64"
+    assert (hot["legal"], hot["kernel_bytes"], hot["fitted"]["threads_per_block"]) == (False, None, 256)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [(["bi-v10"], "did you mean 'bi-v100'"), (["--extra-size", "0"], "from 1 to 1024"), (["--headers", "?"], "root")],
+)
+def test_bad_input_is_one_line(capsys, arguments, words):
+    assert main(["audit", *arguments]) == 1
+    error = capsys.readouterr().err
+    assert words in error and error.count("\n") == 1
+
+
+def test_a_map_puts_each_entry_in_its_cell(monkeypatch):
+    monkeypatch.setattr(plt, "show", lambda: None)
+    maps.sizes([audit(MUH)], "scan_by_key")
+    axes = plt.gcf().axes[0]
+    texts = {text.get_position(): text.get_text() for text in axes.texts}
+    assert (texts[2.5, 2.5], texts[4.5, 0.5]) == ("46.5\n11.5", "47.8\n-")
+    assert tuple(np.reshape(axes.collections[0].get_array(), (5, 5, 3))[2, 2]) == to_rgb(maps.BLUE)
+    plt.close()
