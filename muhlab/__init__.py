@@ -1,6 +1,7 @@
 """muh's tuning policies, and real kernels to run them. docs/api.md describes every public name."""
 
 from muhlab import policy, selectors
+from muhlab._version import __version__
 from muhlab.devices import emulator, gpu
 from muhlab.devices.base import DeviceError
 from muhlab.hardware import Profile, profile
@@ -10,10 +11,10 @@ from muhlab.kernels.rle_encode import rle_encode
 from muhlab.kernels.scan_by_key import scan_by_key
 from muhlab.kernels.topk import topk
 
-__version__ = "0.1.0"
 __all__ = [
     "DeviceError",
     "Profile",
+    "__version__",
     "emulator",
     "fit",
     "gpu",

@@ -1,10 +1,11 @@
 """Profiles: plain facts about a card."""
 
 import os
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, asdict, dataclass, field, fields
 from pathlib import Path
 
 import tomli
+import tomli_w
 
 from muhlab.checks import flag, one_of, whole_number
 from muhlab.files import DATA
@@ -31,6 +32,7 @@ class Profile:
     has_cache_hints: bool = False
     has_bulk_copy: bool = False
     has_indivisible_64bit: bool = False
+    probed: dict[str, float] = field(default_factory=dict, compare=False, repr=False)
     sources: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -42,6 +44,8 @@ class Profile:
                 object.__setattr__(self, figure.name, whole_number(figure.name, value, least))
             elif figure.type is bool:
                 flag(figure.name, value)
+            elif not isinstance(value, str if figure.type is str else dict):
+                raise TypeError(f"{figure.name} must be {'text' if figure.type is str else 'a table'}, not {value!r}")
         if self.warp_size not in (32, 64):
             raise ValueError(f"warp_size is {self.warp_size}; it must be 32 or 64")
 
@@ -57,12 +61,20 @@ def profile(name: str | os.PathLike[str] | Profile = "bi-v100") -> Profile:
     if path.suffix.lower() != ".toml":
         shipped = sorted(file.stem for file in (DATA / "profiles").glob("*.toml"))
         path = DATA / "profiles" / f"{one_of('profile', str(name), [*shipped, 'a .toml path'])}.toml"
+    return parse(path.read_bytes(), path)
+
+
+def parse(content: bytes, path: Path) -> Profile:
     try:
-        return _from_figures({"name": path.stem} | tomli.loads(path.read_text(encoding="utf-8-sig")))
+        return _from_figures({"name": path.stem} | tomli.loads(content.decode("utf-8-sig")))
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (TypeError, ValueError) as error:
         raise ValueError(f"{path}: {error}") from None
+
+
+def as_toml(hw: Profile) -> str:
+    return tomli_w.dumps({"format": PROFILE_FORMAT} | asdict(hw))
 
 
 def _from_figures(figures: dict) -> Profile:

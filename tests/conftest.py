@@ -19,7 +19,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    if config.getoption("--no-pool"):
+    if config.getoption("--no-pool") and muhlab.gpu().backend == "cupy":
         import cupy
 
         cupy.cuda.set_allocator(None)

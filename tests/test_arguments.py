@@ -119,5 +119,8 @@ def test_a_gpu_that_cannot_be_used_is_an_error(monkeypatch):
     monkeypatch.setattr(devices, "_card_is_present", lambda: True)
     monkeypatch.setattr(devices, "_open_gpu", devices._open_gpu.__wrapped__)
     monkeypatch.setitem(sys.modules, "muhlab.devices.cupy_device", None)
-    with pytest.raises(muhlab.DeviceError, match=r"(?s)a GPU is present.*cuda13"):
+    monkeypatch.setenv("MUHLAB_COMPILER", "no-such-compiler")
+    with pytest.raises(
+        muhlab.DeviceError, match=r"(?s)a GPU is present.*cupy: .*toolchain: .*no-such-compiler.*cuda13"
+    ):
         rle(I4)

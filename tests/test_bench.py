@@ -13,7 +13,7 @@ import muhlab
 from muhlab.cli import main
 from muhlab.devices.emulator import Emulator
 from muhlab.kernels import program
-from muhlab.lab import measure, peers, problems, references, results, tables
+from muhlab.lab import cub, measure, peers, problems, references, results, tables
 from muhlab.lab.bench import bench, chosen_problems
 from muhlab.lab.rig import Rig
 
@@ -21,7 +21,7 @@ SMALL = chosen_problems([], {"sizes": [3000], "rows": [2], "length": 900})
 
 
 class CountingClock(Emulator):
-    portable, driver, ticks = False, "none", 0
+    portable, driver, backend, ticks = False, "none", "none", 0
 
     def __init__(self):
         super().__init__(replace(MUH, l2_bytes=64), seed=0, blocks_in_flight=4)
@@ -39,8 +39,8 @@ def clock(monkeypatch):
 
     for name, value in {"WARM_UPS": 1, "SAMPLES": 3, "FLUSH_US": 0}.items():
         monkeypatch.setattr(measure, name, value)
-    monkeypatch.setattr(peers, "cub", absent)
-    monkeypatch.setattr(peers, "torch", lambda *_: None)
+    monkeypatch.setattr(cub, "default", absent)
+    monkeypatch.setattr(peers, "torch", lambda *_: [])
     return CountingClock()
 
 
@@ -57,20 +57,20 @@ def test_every_algorithm_is_checked_timed_in_turns_and_stored(clock, tmp_path, c
     ]
     assert {row["algorithm"] for row in rows} == set(problems.WORKLOADS)
     assert [(row["implementation"], row["samples_us"], row["bytes"]) for row in rows[:3]] == [
-        ("muh", "8.00 15.00 22.00", 36000),
-        ("multi_pass", "9.00 16.00 23.00", 36000),
-        ("copy", "10.00 17.00 24.00", 36000),
+        ("muh", "13.00 20.00 27.00", 36000),
+        ("multi_pass", "14.00 21.00 28.00", 36000),
+        ("copy", "15.00 22.00 29.00", 36000),
     ]
     assert json.loads(rows[0]["policy"]) == muhlab.selectors.scan_by_key(MUH).as_dict()
     assert capsys.readouterr().out.count("CUB is left out: no card") == 1
 
 
-def test_a_wrong_result_is_never_timed(clock, tmp_path, monkeypatch):
+def test_a_wrong_result_is_never_stored(clock, tmp_path, monkeypatch):
     flattened = program._flattened
     monkeypatch.setattr(program, "_flattened", lambda file: flattened(file).replace("heads >> i & 1", "false"))
     with pytest.raises(muhlab.DeviceError, match=r"scan_by_key.*is wrong"):
         bench(SMALL, clock, tmp_path / "rows.csv")
-    assert (clock.ticks, results.read(tmp_path / "rows.csv")) == (0, [])
+    assert results.read(tmp_path / "rows.csv") == []
 
 
 @pytest.mark.parametrize("wrong", [np.nan, np.inf, 3.001])
@@ -112,7 +112,7 @@ def test_a_later_format_and_a_cut_line_are_named(stored):
 
 
 def test_cub_may_list_ties_in_any_order():
-    assert peers._ties_by_index(np.float32([[9, 5, 5, 1]]), np.int32([[7, 6, 2, 0]])).tolist() == [[7, 2, 6, 0]]
+    assert cub._ties_by_index(np.float32([[9, 5, 5, 1]]), np.int32([[7, 6, 2, 0]])).tolist() == [[7, 2, 6, 0]]
 
 
 def test_a_difference_within_the_noise_is_marked():

@@ -1,7 +1,14 @@
-"""Every kernel through NVRTC, which needs no GPU."""
+"""Every kernel through real GPU compilers, none of which needs a GPU."""
 
+import ctypes
+import re
+import shutil
+import subprocess
+import sys
 from dataclasses import fields, replace
 from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,10 +17,15 @@ from inputs import KEY_TYPES, MUH, TYPES, any_policy
 
 import muhlab
 from muhlab import selectors
+from muhlab.devices.toolchain import Toolchain
+from muhlab.devices.toolchain_device import ToolchainDevice
 from muhlab.kernels import program
 from muhlab.kernels.stream import stream
+from muhlab.lab import tracing
+from muhlab.lab.firstrun import checks
 from muhlab.policy import Choice
 
+FIXTURES = Path(__file__).parent / "fixtures"
 PORTABLE = replace(muhlab.profile("bi-v100-reported"), warp_size=32, max_threads_per_block=1024)
 ROWS = np.zeros((9000, 64), np.float32)
 CALLS = {
@@ -24,26 +36,62 @@ CALLS = {
 }
 
 
-@pytest.mark.parametrize(("profile", "arch"), [(HOPPER, 90), (PORTABLE, 75)], ids=["sm_90", "portable sm_75"])
-def test_every_kernel_compiles_with_nvrtc(profile, arch):
-    device = DryDevice(profile, partial(nvrtc_cubin, arch=arch))
+def build_every_kernel(device):
+    """Returns the names of all the kernels in the source files."""
     for call in CALLS.values():
         call(device=device)
     muhlab.scan_by_key(ROWS[0], ROWS[:64, 0], exclusive=True, deterministic=True, device=device)
-    muhlab.rle_encode(
-        ROWS[0],
-        policy=muhlab.fit(replace(selectors.rle_encode(MUH), strategy="multi_pass"), profile),
-        device=device,
-    )
+    multi_pass = muhlab.fit(replace(selectors.rle_encode(MUH), strategy="multi_pass"), device)
+    muhlab.rle_encode(ROWS[0], policy=multi_pass, device=device)
     muhlab.merge(*ROWS[:4], device=device)
     for k in (50, 5000):
         muhlab.topk(ROWS.ravel(), k, device=device)
     stream(device, "copy_words", *[device.upload(ROWS)] * 2)
-    logs = "".join(log for _, log in device.built)
-    for file in program.HERE.glob("*.cu"):
-        for line in file.read_text().splitlines():
-            if line.startswith("KERNEL("):
-                assert f"entry function '{line[7 : line.index(',')]}'" in logs
+    for check in ("nothing", "warp", "shared", "sum", "publication", *["sleep"] * device.profile.has_sleep):
+        checks._program(device, check, real="float")
+    return re.findall(r"^KERNEL\((\w+)", "".join(file.read_text() for file in program.HERE.glob("*.cu")), re.MULTILINE)
+
+
+@pytest.mark.parametrize(("profile", "arch"), [(HOPPER, 90), (PORTABLE, 75)], ids=["sm_90", "portable sm_75"])
+def test_every_kernel_compiles_with_nvrtc(profile, arch):
+    device = DryDevice(profile, partial(nvrtc_cubin, arch=arch))
+    for name in build_every_kernel(device):
+        assert any(f"entry function '{name}'" in log for _, log in device.built)
+
+
+def test_the_portable_source_compiles_as_cxx14_for_a_real_64_lane_target(tmp_path):
+    def assembly(source):
+        (file := tmp_path / "kernel.hip").write_text(source)
+        target = ["-x", "hip", "--offload-arch=gfx90a", "--cuda-device-only", "-nogpulib", "-nogpuinc"]
+        options = ["-std=c++14", "-pedantic-errors", "-O2", "-S", "-o", "-", "-include", FIXTURES / "wave64.h"]
+        done = subprocess.run([sys.executable, "-m", "ziglang", "clang", *target, *options, file], capture_output=True)
+        assert done.returncode == 0, done.stderr.decode()
+        return done.stdout.decode()
+
+    device = DryDevice(muhlab.profile("bi-v100-reported"), assembly)
+    for name in build_every_kernel(device):
+        assert any(f".symbol:         {name}.kd" in text for text in device.built)
+    for text in device.built:
+        assert set(re.findall(r"\.wavefront_size: (\d+)", text)) == {"64"}
+        assert not re.search(r"atomic_\w+_x2|_f64\b", text), "the card has no 64-bit atomics and no float64"
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_nvcc_builds_every_kernel_with_its_launcher():
+    def library(source):
+        return ToolchainDevice.compile(SimpleNamespace(toolchain=Toolchain.find(), profile=HOPPER), source)
+
+    device = DryDevice(HOPPER, library)
+    ctypes.CDLL(Toolchain.find().cudart)
+    for name in build_every_kernel(device):
+        assert any(hasattr(built, f"launch_{name}") for built in device.built)
+
+
+def test_instrumentation_is_compiled_out_unless_asked_for():
+    device = DryDevice(HOPPER, nvrtc_cubin)
+    for twin in (device, tracing.instrumented(device)):
+        CALLS["rle_encode"](device=twin)
+    assert len(device.built[0][0]) < len(device.built[1][0])
 
 
 @pytest.mark.parametrize("seed", range(len(KEY_TYPES)))

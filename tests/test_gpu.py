@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import planted
 import pytest
 from inputs import MUH, several_policies
 
@@ -172,3 +173,23 @@ def test_peak_memory_beyond_the_outputs(torch):
         scratch = torch.cuda.max_memory_allocated() - before - outputs
         print(f"{name}: {scratch} B beyond the outputs, for {inputs} B of input")
         assert scratch < 0.05 * inputs + 2**24
+
+
+@pytest.fixture
+def slice_of_16():
+    if muhlab.gpu().profile.vendor != "nvidia" or muhlab.gpu().profile.arch_version < 90:
+        pytest.skip("needs green contexts")
+    return muhlab.gpu(sms=16)
+
+
+def test_a_slice_s_kernels_run_on_16_sms(slice_of_16, tmp_path):
+    mark_my_sm = 'u32 sm; asm("mov.u32 %0, %%smid;" : "=r"(sm)); args.out[sm] = 1; __nanosleep(20000);'
+    for device in (slice_of_16, muhlab.gpu()):
+        assert device.download(planted.run(tmp_path, device, mark_my_sm, 20_000)).sum() == device.profile.sm_count
+    assert slice_of_16.name == f"16-SM slice of {muhlab.gpu().name}"
+    with pytest.raises(ValueError, match="nearest slice"):
+        muhlab.gpu(sms=13)
+
+
+def test_a_slice_keeps_its_place_in_the_caller_s_stream(torch, slice_of_16):
+    test_work_goes_on_the_caller_s_stream(torch, slice_of_16)

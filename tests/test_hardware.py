@@ -12,7 +12,7 @@ TEXT = (DATA / "profiles" / "bi-v100.toml").read_text()
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
 def test_every_shipped_figure_has_a_source(path):
     hw = muhlab.profile(path.stem)
-    assert set(hw.sources) == {field.name for field in fields(hw)} - {"name", "sources"}
+    assert set(hw.sources) == {field.name for field in fields(hw)} - {"name", "probed", "sources"}
 
 
 def test_a_profile_saved_on_windows_reads_the_same(tmp_path):
@@ -46,7 +46,7 @@ def test_an_unknown_name_lists_the_known():
 
 @pytest.mark.gpu
 def test_the_h100_profile_is_what_that_card_answers():
-    live = muhlab.gpu().profile
+    live = muhlab.gpu().queried
     if live.name != "NVIDIA H100 80GB HBM3":
         pytest.skip("another card")
     assert replace(live, name="h100") == muhlab.profile("h100")

@@ -70,8 +70,8 @@ def test_every_kind_is_right_over_many_tiles(device, kind):
 
 @pytest.mark.parametrize("noticed_by", ["synchronize", "next call"])
 def test_a_spin_that_reaches_its_bound_raises(tmp_path, device, noticed_by):
-    never_published = """if (warp_index() == 0)
-      look_back<Sum<Unsigned<4>>>(reinterpret_cast<TileState<u32>*>(args.out), 5, {args.fault, 0});"""
+    never_published = """Walk walk = {}; if (warp_index() == 0)
+      look_back<Sum<Unsigned<4>>>(reinterpret_cast<TileState<u32>*>(args.out), 5, {args.fault, 0}, walk);"""
     out = planted.run(tmp_path, device, never_published, spin_limit=1000)
     with pytest.raises(muhlab.DeviceError, match=r"reached its bound.*multi_pass"):
         if noticed_by == "synchronize":

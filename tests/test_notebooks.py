@@ -42,8 +42,8 @@ def test_a_plot_shows_its_rows_and_names_their_card(monkeypatch):
     """nbval does not look at pictures."""
     monkeypatch.setattr(plt, "show", lambda: None)
     wanted = {"algorithm": "topk", "key_type": "float32", "build": "default"}
-    rows = results.frame([row for row in results.recorded() if wanted.items() <= row.items()])
-    plots.throughput(rows.assign(origin="recorded"))
+    rows = results.frame([row for row in results.recorded() if wanted.items() <= row.items()], "recorded")
+    plots.throughput(rows)
     figure = plt.gcf()
     assert figure.get_suptitle() == "topk on NVIDIA H100 80GB HBM3 (recorded)"
     drawn = {series.get_label(): series[0] for series in figure.axes[0].containers}

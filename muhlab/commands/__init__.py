@@ -1,17 +1,9 @@
 """One module for each subcommand. Each imports its heavy libraries when it runs, so `--help` is quick."""
 
-from __future__ import annotations
-
 import argparse
-import inspect
-import json
 from collections.abc import Callable
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-import muhlab
-from muhlab import selectors
 from muhlab.lab.parameters import convert
 
 

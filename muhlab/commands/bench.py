@@ -12,10 +12,12 @@ from muhlab.commands import typed_like
 def add(commands: argparse._SubParsersAction) -> None:
     def run(args: argparse.Namespace) -> int:
         from muhlab.lab.bench import bench, chosen_problems
+        from muhlab.lab.cub import include_folder
 
         names = ("sizes", "key_type", "value_type", "workload", "rows", "length", "k", "seed")
         problems = chosen_problems(args.algorithms, {name: getattr(args, name) for name in names if name in args})
-        bench(problems, muhlab.gpu(portable=args.portable), args.out.expanduser())
+        cub = include_folder(args.cub_include.expanduser()) if args.cub_include else True
+        bench(problems, muhlab.gpu(portable=args.portable or None, sms=args.sms), args.out.expanduser(), cub=cub)
         return 0
 
     parser = commands.add_parser("bench", help="time the kernels beside CUB, PyTorch and a copy, and store the rows")
@@ -25,6 +27,8 @@ def add(commands: argparse._SubParsersAction) -> None:
     )
     parser.add_argument("--out", type=Path, default="measurements.csv", help="to append to (default: %(default)s)")
     parser.add_argument("--portable", action="store_true", help="use no feature that only some cards have")
+    parser.add_argument("--sms", type=int, metavar="N", help="confine the kernels to a slice of this many SMs")
+    parser.add_argument("--cub-include", type=Path, metavar="DIR", help="time this CUB, built by the card's compiler")
     problem = parser.add_argument_group("the problems, by default the notebooks'", argument_default=argparse.SUPPRESS)
     problem.add_argument("--sizes", type=typed_like([1]), help="numbers of items, such as 2^20,2^24; not for topk")
     problem.add_argument("--key-type", help="a NumPy name, such as int32 or bfloat16")

@@ -10,7 +10,9 @@ def add(commands: argparse._SubParsersAction) -> None:
     def run(args: argparse.Namespace) -> int:
         from muhlab.lab.report import write_report
 
-        runs = write_report(args.notebooks, args.out.expanduser(), args.set, args.parameters)
+        archives = [Path(name).expanduser() for name in args.notebooks if name.lower().endswith(".zip")]
+        notebooks = [name for name in args.notebooks if not name.lower().endswith(".zip")]
+        runs = write_report(notebooks, args.out.expanduser(), args.set, args.parameters, archives)
         if failed := sum(run.status == "failed" for run in runs):
             raise RuntimeError(f"{failed} of {len(runs)} notebooks failed; the index shows why")
         return 0
@@ -21,7 +23,8 @@ def add(commands: argparse._SubParsersAction) -> None:
         "notebooks",
         nargs="*",
         metavar="NOTEBOOK",
-        help="a name such as merge or 03_merge, or the path of an .ipynb file (default: all of muhlab's)",
+        help="a name such as merge or 03_merge, or the path of an .ipynb file (default: all of muhlab's); "
+        "a .zip from `muhlab selftest` adds that card to the plots",
     )
     parser.add_argument(
         "--out", type=Path, default="report", metavar="DIR", help="where to write (default: %(default)s)"

@@ -10,39 +10,56 @@ from muhlab.checks import one_of, whole_number
 from muhlab.devices.base import Device, DeviceError
 from muhlab.devices.cuda import CudaDevice
 from muhlab.devices.emulator import Emulator
+from muhlab.devices.toolchain import corex_home
+from muhlab.devices.toolchain_device import ToolchainDevice
 
 DEVICE_FILES = ("/dev/nvidia[0-9]*", "/dev/iluvatar[0-9]*", "/usr/lib/wsl/lib/libcuda.so*")
+BACKENDS = ("cupy", "toolchain")
 
 
 def emulator(
-    profile: str | os.PathLike[str] | hardware.Profile = "bi-v100",
-    *,
-    seed: int = 0,
-    blocks_in_flight: int = 8,
+    profile: str | os.PathLike[str] | hardware.Profile = "bi-v100", *, seed: int = 0, blocks_in_flight: int = 8
 ) -> Emulator:
     """A device that runs kernels on the CPU under a profile's limits. `seed` orders threads and blocks."""
     return Emulator(hardware.profile(profile), seed, blocks_in_flight)
 
 
-def gpu(index: int = 0, *, portable: bool = False) -> CudaDevice:
-    """A real card. With `portable`, kernels use none of the features that only some cards have."""
-    return _open_gpu(whole_number("index", index, least=0), bool(portable))
+def gpu(
+    index: int = 0, *, backend: str | None = None, portable: bool | None = None, sms: int | None = None
+) -> CudaDevice:
+    """A real card, driven by "cupy" or a "toolchain": by default as MUHLAB_DEVICE says, or else the first that works.
+
+    With `portable` (or MUHLAB_PORTABLE=1), kernels use none of the features that only some cards have.
+    `sms` confines them to that many SMs.
+    """
+    if backend is None and _choice() in BACKENDS:
+        backend = _choice()
+    if portable is None:
+        portable = one_of("MUHLAB_PORTABLE", os.environ.get("MUHLAB_PORTABLE") or "0", "01") == "1"
+    backend = backend and one_of("backend", backend, BACKENDS)
+    return _open_gpu(whole_number("index", index, least=0), backend, bool(portable), sms)
 
 
 @cache
-def _open_gpu(index: int, portable: bool) -> CudaDevice:
-    try:
-        from muhlab.devices.cupy_device import CupyDevice
+def _open_gpu(index: int, backend: str | None, portable: bool, sms: int | None) -> CudaDevice:
+    # CoreX's compiler is known to work on its cards; nobody has reported that CuPy's run-time compiling does.
+    candidates = [backend] if backend else BACKENDS[::-1] if corex_home() else BACKENDS
+    failures = []
+    for name in candidates:
+        try:
+            if name == "toolchain":
+                return ToolchainDevice(index, portable, sms)
+            from muhlab.devices.cupy_device import CupyDevice
 
-        return CupyDevice(index, portable)
-    except (ImportError, RuntimeError) as error:
-        if not _card_is_present():
-            raise DeviceError("no GPU was found; use muhlab.emulator(), or the recorded measurements") from error
-        raise DeviceError(
-            f"a GPU is present, but CuPy cannot use number {index}: {error}\n"
-            'Install the extra for the CUDA version that nvidia-smi shows (pip install ".[cuda12]" or ".[cuda13]") '
-            "or your vendor's CuPy. To work without the card, set MUHLAB_DEVICE=emulator."
-        ) from error
+            return CupyDevice(index, portable, sms)
+        except (ImportError, RuntimeError) as error:
+            failures.append(f"- {name}: {error}")
+    found = _card_is_present()
+    summary = f"a GPU is present, but muhlab cannot use number {index}" if found else "no GPU was found"
+    fix = 'For CuPy, install the extra for your CUDA version (pip install ".[cuda12]" or ".[cuda13]"). ' * found
+    raise DeviceError(
+        "\n".join([f"{summary}:", *failures, f"{fix}To work without a card, set MUHLAB_DEVICE=emulator."])
+    )
 
 
 @cache
@@ -50,17 +67,19 @@ def _card_is_present() -> bool:
     return os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1") and any(map(glob.glob, DEVICE_FILES))
 
 
+def _choice() -> str:
+    return one_of("MUHLAB_DEVICE", os.environ.get("MUHLAB_DEVICE") or "auto", ("auto", *BACKENDS, "emulator"))
+
+
 def wants_gpu() -> bool:
     """Whether work that names no device goes to a GPU."""
-    choice = one_of("MUHLAB_DEVICE", os.environ.get("MUHLAB_DEVICE") or "auto", ("auto", "cupy", "emulator"))
-    return _card_is_present() if choice == "auto" else choice != "emulator"
+    return _card_is_present() if _choice() == "auto" else _choice() != "emulator"
 
 
 def default_device(gpu_index: int | None = None) -> Device:
     """For a call that names no device. `gpu_index` is the card that holds its arrays, if one does."""
-    if wants_gpu() or (gpu_index is not None and os.environ.get("MUHLAB_DEVICE") != "emulator"):
-        return _open_gpu(gpu_index or 0, False)
-    return _fallback()
+    on_gpu = wants_gpu() if gpu_index is None else _choice() != "emulator"
+    return gpu(gpu_index or 0) if on_gpu else _fallback()
 
 
 @cache

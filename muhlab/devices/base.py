@@ -35,6 +35,7 @@ class Device(ABC):
     gpu_index: int | None = None
     most_items: int | None = None  # in one array, where the device has a limit of its own
     fault_address: int  # of the flag that a spin sets at its bound, as kernels see it
+    trace: Array | None = None  # where instrumented builds write; lab/tracing.py sets it on a copy of the device
     _fault: Any  # the same flag, as the host sees it
 
     def __init__(self) -> None:
@@ -42,6 +43,14 @@ class Device(ABC):
 
     def __repr__(self) -> str:
         return f"<muhlab device: {self.name}>"
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def trusts_lookback(self) -> bool:
+        """Whether policies may by default let one block wait for another."""
+        return True
 
     @abstractmethod
     def compile(self, source: str) -> Any:
@@ -67,6 +76,13 @@ class Device(ABC):
         """The stream for work on memory that this device allocated."""
         return 0
 
+    def fork(self, caller: int) -> int:
+        """The stream for work on a caller's arrays. Where it is not theirs, it follows theirs until `join`."""
+        return caller
+
+    def join(self, caller: int) -> None:
+        return None
+
     def current(self) -> AbstractContextManager[Any]:
         """Direct this thread's calls to this card."""
         return nullcontext()
@@ -74,6 +90,10 @@ class Device(ABC):
     def synchronize(self) -> None:
         """Wait for all work, and raise if a kernel gave up waiting."""
         self.raise_fault()
+
+    @property
+    def trace_address(self) -> int:
+        return self.trace.address if self.trace else 0
 
     def raise_fault(self) -> None:
         if self._fault.value:

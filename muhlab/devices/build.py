@@ -10,10 +10,14 @@ from muhlab.devices.base import DeviceError
 from muhlab.files import cache_folder, replacing
 
 
+def cache_path(folder: str, suffix: str, identity: Sequence[object]) -> Path:
+    digest = hashlib.sha256("\0".join(map(str, identity)).encode()).hexdigest()[:32]
+    return cache_folder() / folder / f"{digest}{suffix}"
+
+
 def cached(folder: str, suffix: str, identity: Sequence[object], build: Callable[[Path], object]) -> Path:
     """The file that `build` writes. `identity` must hold all that shapes it: source, options, compiler."""
-    digest = hashlib.sha256("\0".join(map(str, identity)).encode()).hexdigest()[:32]
-    path = cache_folder() / folder / f"{digest}{suffix}"
+    path = cache_path(folder, suffix, identity)
     if not path.exists():
         with replacing(path) as draft:
             build(draft)

@@ -5,81 +5,100 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from muhlab import hardware
+from muhlab._version import __version__
+from muhlab.checks import whole_number
 from muhlab.devices.arrays import Array, dense
 from muhlab.devices.base import Device
-from muhlab.hardware import Profile
+from muhlab.devices.build import cache_path
+from muhlab.devices.green import slice_stream
+from muhlab.devices.query import query_profile
 
-# The runtime's own numbers for device attributes, copy directions and flags.
-ATTRIBUTES = {"threads": 1, "smem": 8, "warp": 10, "sms": 16, "memory_khz": 36, "bus_bits": 37, "l2": 38}
-MAJOR, MINOR, SMEM_OPT_IN = 75, 76, 97
-TO_DEVICE, TO_HOST, WITHIN_DEVICE = 1, 2, 3
+TO_DEVICE, TO_HOST = 1, 2
 PORTABLE_AND_MAPPED = 3
 DEFAULT_SHARED_LIMIT = 49152  # NVIDIA's cards give a kernel more only when asked
+OPTIONAL_FEATURES = ("has_subnormals", "has_sleep", "has_cache_hints", "has_bulk_copy", "has_indivisible_64bit")
 
 
 class CudaDevice(Device):
     """`runtime` offers the CUDA runtime's calls under the names that `cupy.cuda.runtime` gives them."""
 
     gpu_index: int
+    backend: str
 
-    def __init__(self, runtime: Any, index: int, portable: bool) -> None:
+    def __init__(self, runtime: Any, index: int, portable: bool, sms: int | None) -> None:
         super().__init__()
         self.runtime, self.gpu_index, self.portable = runtime, index, portable
-        self.name = runtime.getDeviceProperties(index)["name"].decode()
-        self.profile = self._query_profile()
+        self.queried = query_profile(runtime, index)
+        version = runtime.driverGetVersion()
+        self.driver = f"CUDA {version // 1000}.{version % 1000 // 10}"
+        # Where a probe has run, what it found outranks what the card says of itself.
+        self.profile = hardware.profile(self.probe_file) if self.probe_file.exists() else self.queried
         if portable:
-            self.profile = replace(
-                self.profile,
-                has_subnormals=False,
-                has_sleep=False,
-                has_cache_hints=False,
-                has_bulk_copy=False,
-                has_indivisible_64bit=False,
-            )
+            self.profile = replace(self.profile, **dict.fromkeys(OPTIONAL_FEATURES, False))  # type: ignore[arg-type]
+        self._slice = 0
         with self.current():
-            # In mapped host memory, so that a call can look at it without waiting for the card.
-            flag = runtime.hostAlloc(4, PORTABLE_AND_MAPPED)
-            self.fault_address = runtime.pointerGetAttributes(flag).devicePointer
-        self._fault = ctypes.c_uint32.from_address(flag)
-        self._fault.value = 0
+            self._make_fault_flag()
+            if sms is not None:
+                self._cut_slice(sms)
+        self.name = self.profile.name
 
-    def _query_profile(self) -> Profile:
-        def ask(attribute: int) -> int:
-            return self.runtime.deviceGetAttribute(attribute, self.gpu_index)
+    def __repr__(self) -> str:
+        return f"<muhlab device: {self}>"
 
-        facts = {name: ask(attribute) for name, attribute in ATTRIBUTES.items()}
-        name, arch = self.name.lower(), 10 * ask(MAJOR) + ask(MINOR)
-        iluvatar, nvidia = "iluvatar" in name, name.startswith(("nvidia", "tesla", "quadro", "geforce"))
-        return Profile(
-            name=self.name,
-            vendor="nvidia" if nvidia else "iluvatar" if iluvatar else "unknown",
-            arch_version=100 if iluvatar else arch,  # muh's number; CoreX reports 7.0
-            sm_count=facts["sms"],
-            warp_size=facts["warp"],
-            max_threads_per_block=facts["threads"],
-            smem_per_block=max(facts["smem"], ask(SMEM_OPT_IN) if nvidia else 0),
-            l2_bytes=max(1, facts["l2"]),
-            bandwidth_gb_s=max(1, facts["memory_khz"] * facts["bus_bits"] // 4_000_000),
-            has_float64=nvidia,
-            has_subnormals=nvidia,
-            has_sleep=nvidia and arch >= 70,
-            has_cache_hints=nvidia,
-            has_bulk_copy=nvidia and arch >= 90,
-            has_indivisible_64bit=nvidia,
-        )
+    def __str__(self) -> str:
+        return f"{self.name}, through {self.driven_by}{', portable build' * self.portable}"
 
     @property
-    def driver(self) -> str:
-        version = self.runtime.driverGetVersion()
-        return f"CUDA {version // 1000}.{version % 1000 // 10}"
+    @abstractmethod
+    def driven_by(self) -> str: ...
 
     @abstractmethod
     def allocate(self, nbytes: int) -> tuple[int, Any]:
         """An address, and an object that frees it when dropped."""
+
+    @property
+    def probe_file(self) -> Path:
+        return cache_path("cards", ".toml", (self.queried.name, self.driver, self.backend))
+
+    @property
+    def lookback_pass_file(self) -> Path:
+        """Exists once the self-test has seen look-back work with this card, driver, compiler and muhlab."""
+        return cache_path("cards", ".passed", (self.queried.name, self.driver, self.backend, __version__))
+
+    @property
+    def trusts_lookback(self) -> bool:
+        return self.profile.vendor == "nvidia" or self.lookback_pass_file.exists()
+
+    def _make_fault_flag(self) -> None:
+        try:
+            # In mapped host memory, so that a call can look at it without waiting for the card.
+            host = self.runtime.hostAlloc(4, PORTABLE_AND_MAPPED)
+            self.fault_address = self.runtime.pointerGetAttributes(host).devicePointer
+        except RuntimeError:
+            self.fault_address = 0
+        self._fault_is_mapped = bool(self.fault_address)
+        if self._fault_is_mapped:
+            self._fault = ctypes.c_uint32.from_address(host)
+            self._fault.value = 0
+        else:
+            self._fault, self.fault_address = ctypes.c_uint32(), self.runtime.malloc(4)
+            self.runtime.memsetAsync(self.fault_address, 0, 4, 0)
+
+    def _cut_slice(self, sms: int) -> None:
+        hw = self.profile
+        if hw.vendor != "nvidia":
+            raise ValueError(f"sms is {sms}, but {hw.name} has no green contexts; leave it out")
+        self._slice = slice_stream(self.gpu_index, whole_number("sms", sms, most=hw.sm_count))
+        self.profile = replace(hw, name=f"{sms}-SM slice of {hw.name}", sm_count=sms)
+
+    def stream(self) -> int:
+        return self._slice
 
     def current(self) -> AbstractContextManager[Any]:
         previous = self.runtime.getDevice()
@@ -93,6 +112,21 @@ class CudaDevice(Device):
         finally:
             self.runtime.setDevice(previous)
 
+    def fork(self, caller: int) -> int:
+        if self._slice:
+            self._order(caller, self._slice)
+        return self._slice or caller
+
+    def join(self, caller: int) -> None:
+        if self._slice:
+            self._order(self._slice, caller)
+
+    def _order(self, earlier: int, later: int) -> None:
+        event = self.runtime.eventCreate()
+        self.runtime.eventRecord(event, earlier)
+        self.runtime.streamWaitEvent(later, event)
+        self.runtime.eventDestroy(event)
+
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         address, owner = self.allocate(dense(0, shape, dtype, None).nbytes)
         return dense(address, shape, dtype, owner)
@@ -104,14 +138,21 @@ class CudaDevice(Device):
         return array
 
     def download(self, array: Array, stream: int | None = None) -> np.ndarray:
-        host = np.empty(array.shape, array.dtype)
-        self._copy(host.ctypes.data, array.address, host.nbytes, TO_HOST, self.stream() if stream is None else stream)
+        host, stream = np.empty(array.shape, array.dtype), self.stream() if stream is None else stream
+        self._copy(host.ctypes.data, array.address, host.nbytes, TO_HOST, stream)
         return host
 
     def _copy(self, to: int, source: int, nbytes: int, direction: int, stream: int) -> None:
         if nbytes:
             self.runtime.memcpyAsync(to, source, nbytes, direction, stream)
+        self._finish(stream)
+
+    def _finish(self, stream: int) -> None:
+        if not self._fault_is_mapped:
+            self.runtime.memcpyAsync(ctypes.addressof(self._fault), self.fault_address, 4, TO_HOST, stream)
         self.runtime.streamSynchronize(stream)
+        if self._fault.value and not self._fault_is_mapped:
+            self.runtime.memsetAsync(self.fault_address, 0, 4, stream)
         self.raise_fault()
 
     def fill(self, array: Array, byte: int, stream: int) -> None:
@@ -120,7 +161,7 @@ class CudaDevice(Device):
     def synchronize(self) -> None:
         with self.current():
             self.runtime.deviceSynchronize()
-        self.raise_fault()
+            self._finish(self.stream())
 
     def time(self, work: Callable[[], object]) -> float:
         """Microseconds between device events on either side of what `work` puts on this device's stream."""
@@ -131,7 +172,7 @@ class CudaDevice(Device):
             work()
             runtime.eventRecord(end, stream)
             runtime.eventSynchronize(end)
-            self.raise_fault()
+            self._finish(stream)
             return 1000 * runtime.eventElapsedTime(start, end)
         finally:
             runtime.eventDestroy(start)

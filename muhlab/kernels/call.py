@@ -39,7 +39,7 @@ class Call:
         if self.in_place and index != self.device.gpu_index:
             raise ValueError(f"the arrays are on GPU {index}, not {self.device.gpu_index}; use muhlab.gpu({index})")
         self.inputs: list[Array] = []
-        self.outputs: list[Array] = []
+        self.outputs: list[Array] = [self.device.trace] if self.device.trace else []
 
     def _require_one_home(self) -> None:
         homes = {name: (kind := kind_of(array), kind.gpu_index(array)) for name, array in self.arrays.items()}
@@ -51,10 +51,13 @@ class Call:
         self.device.raise_fault()
         self._current = self.device.current()
         self._current.__enter__()
-        self.stream = self.kind.stream(self.like) if self.in_place else self.device.stream()
+        self._caller = self.kind.stream(self.like) if self.in_place else None
+        self.stream = self.device.stream() if self._caller is None else self.device.fork(self._caller)
         return self
 
     def __exit__(self, *error: Any) -> None:
+        if self._caller is not None:
+            self.device.join(self._caller)
         self._current.__exit__(*error)
 
     def dtype(self, name: str) -> np.dtype:
@@ -91,6 +94,8 @@ class Call:
             array = kind.describe(value)
         else:
             array = self.kind.describe(self.kind.from_numpy(kind.to_numpy(value).copy(), self.like))
+        if self._caller is not None:
+            self.device.fork(self._caller)  # the caller's stream may just have made this array
         self.inputs.append(array)
         return array
 

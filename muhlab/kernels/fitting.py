@@ -6,6 +6,7 @@ from typing import Any
 
 from muhlab import selectors
 from muhlab.checks import one_of, whole_number
+from muhlab.devices.base import Device
 from muhlab.hardware import Profile, profile
 from muhlab.kernels.footprint import most_rows, shared_bytes
 from muhlab.policy import MergePolicy, P, Policy, RleEncodePolicy, ScanByKeyPolicy, TopkPolicy, derived
@@ -44,8 +45,13 @@ def idle_fields(policy: Policy, hw: Profile) -> dict[str, Any]:
     return {name: value for name, value in neutral.items() if getattr(policy, name, value) != value}
 
 
-def fit(policy: P, hw: Profile, key_size: int = 4, value_size: int = 0) -> P:
-    """`policy` made legal for a card, for keys and values of these sizes. `explain()` tells what changed."""
+def fit(policy: P, hw: Profile | Device, key_size: int = 4, value_size: int = 0) -> P:
+    """`policy` made legal for a profile or a device, for keys and values of these sizes. `explain()` tells how."""
+    if isinstance(hw, Device):
+        if getattr(policy, "strategy", None) == "lookback" and not hw.trusts_lookback:
+            step = f"`muhlab selftest` has not passed look-back on {hw.name}, so the strategy is multi_pass."
+            policy = derived(policy, [step], strategy="multi_pass")
+        hw = hw.profile
     hw = profile(hw)
     key_size, value_size = whole_number("key_size", key_size), whole_number("value_size", value_size, least=0)
     if isinstance(policy, ScanByKeyPolicy) and not value_size:
@@ -100,15 +106,18 @@ def select(kind: type[P], hw: Profile, key_size: int, value_size: int) -> P:
     return answers[kind]()
 
 
-def resolve(kind: type[P], wanted: Policy | str | None, hw: Profile, key_size: int, value_size: int = 0) -> P:
+def resolve(
+    kind: type[P], wanted: Policy | str | None, card: Profile | Device, key_size: int, value_size: int = 0
+) -> P:
     """The policy that a call's `policy=` argument stands for, checked against the card."""
+    hw = card.profile if isinstance(card, Device) else card
     if wanted is None or isinstance(wanted, str):
         source = one_of("policy", "fitted" if wanted is None else wanted, ("muh", "fitted", "tuned"))
         if source == "tuned":
             raise ValueError(f'no tuning covers {kind.algorithm} on {hw.name}; use policy="fitted"')
         policy, fix = select(kind, profile("bi-v100"), key_size, value_size), 'use policy="fitted"'
         if source == "fitted":
-            return fit(policy, hw, key_size, value_size)
+            return fit(policy, card, key_size, value_size)
     elif isinstance(wanted, kind):
         policy, fix = wanted, 'change it, pass it through muhlab.fit, or use policy="fitted"'
     else:

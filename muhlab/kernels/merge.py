@@ -72,7 +72,7 @@ def _launch(call: Call, program: Program, total: int, *words: int) -> None:
 
 @per_device
 def _policy(device: Device, wanted: Any, keys: np.dtype, value_size: int) -> MergePolicy:
-    return resolve(MergePolicy, wanted, device.profile, keys.itemsize, value_size)
+    return resolve(MergePolicy, wanted, device, keys.itemsize, value_size)
 
 
 @per_device

@@ -11,7 +11,7 @@ def launch_chain(call: Call, program: Program, size: int, prefix_bytes: int, *wo
     tiles = -(-size // program.policy.tile_items)
     # Room for the portable TileState, a flag and two payloads, which is larger than the other layouts.
     scratch = call.scratch(COUNTER_BYTES + tiles * (4 + 2 * prefix_bytes))
-    words = (scratch.address, tiles, call.device.fault_address, *words)
+    words = (scratch.address, tiles, call.device.fault_address, call.device.trace_address, *words)
     if program.policy.strategy == "multi_pass":
         call.launch(program, "total_tiles", tiles, *words)
         call.launch(program, "scan_totals", 1, *words)

@@ -28,6 +28,7 @@ DEFAULTS = {
     "scan_algorithm": BlockScanAlgorithm.WARP_SCANS,
     "max_batches_per_block": 1,
     "strided_input": False,
+    "trace": False,
     "spin_limit": 1 << 24,  # several seconds on a GPU
 }
 
@@ -70,7 +71,7 @@ def source(file: str | Path, policy: Policy, hw: Profile, **constants: object) -
 
 
 def build(device: Device, file: str | Path, policy: Policy, shared_bytes: int, **constants: object) -> Program:
-    text = source(file, policy, device.profile, shared_bytes=shared_bytes, **constants)
+    text = source(file, policy, device.profile, shared_bytes=shared_bytes, trace=bool(device.trace), **constants)
     return Program(device.compile(text), policy, shared_bytes)
 
 

@@ -44,7 +44,7 @@ def enqueue(call: Call, wanted: RleEncodePolicy | str | None) -> tuple[Array, Ar
 @per_device
 def _policy(device: Device, wanted: RleEncodePolicy | str | None, dtype: np.dtype) -> RleEncodePolicy:
     equality_type("keys", dtype)
-    return resolve(RleEncodePolicy, wanted, device.profile, dtype.itemsize)
+    return resolve(RleEncodePolicy, wanted, device, dtype.itemsize)
 
 
 @per_device

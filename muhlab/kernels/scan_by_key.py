@@ -79,7 +79,7 @@ def _policy(
             raise TypeError('values has type bool, which has no sum; convert it to an integer type, or use op="max"')
         if values == np.float64 and not device.profile.has_float64:
             raise TypeError(f"values has type float64, which {device.profile.name} cannot add; convert it to float32")
-    policy = resolve(ScanByKeyPolicy, wanted, device.profile, keys.itemsize, values.itemsize)
+    policy = resolve(ScanByKeyPolicy, wanted, device, keys.itemsize, values.itemsize)
     return replace(policy, strategy=Strategy.MULTI_PASS) if deterministic else policy
 
 

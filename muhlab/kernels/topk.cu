@@ -93,7 +93,7 @@ struct Shortlist {
   Rank bound;
 
   DEVICE Shortlist(Shared& shared, const Batch& batch, int teams)
-      : team(shared.select, teams), batch(batch), k(batch.k), capacity(BUFFER_RANKS / (PACKED_ROWS ? teams : 1)),
+      : team(shared.select, teams, batch.trace), batch(batch), k(batch.k), capacity(BUFFER_RANKS / (PACKED_ROWS ? teams : 1)),
         buffer(shared.buffer + team.number * capacity), bound{} {}
 
   // False if the rank reaches the bound but there is no room.
@@ -139,6 +139,7 @@ struct Shortlist {
 #pragma unroll
       for (int slot = 0; slot < SLOTS; ++slot) pending |= SlotMask(keys[slot] >= floor) << slot;
       pending &= filled;
+      team.record(CANDIDATES, count_bits(pending));
       for (;;) {
         // Reading a survivor again, from cache, keeps `keys` out of local memory.
         while (pending && offer(source.rank(first + Source::offset(team, lowest_bit(pending))))) pending &= pending - 1;

@@ -54,7 +54,7 @@ def topk(
                 *_leading_axes(x),
                 *(rows, length, k),
                 *((0, 0) if prefixes is None else input_words(prefixes)),
-                *(values.address, indices.address, _worst_bits(dtype, largest)),
+                *(values.address, indices.address, _worst_bits(dtype, largest), call.device.trace_address),
             )
             variant = (dtype, INDEX if prefixes is None else prefixes.dtype, largest, x.is_strided)
             _launch(call, chosen, variant, batch, rows, length, k)
@@ -138,7 +138,7 @@ def _launch_large(call: Call, program: Program, batch: tuple, rows: int, k: int)
 @per_device
 def _policy(device: Device, wanted: Any, dtype: np.dtype) -> TopkPolicy:
     number_type("x", dtype)
-    return resolve(TopkPolicy, wanted, device.profile, dtype.itemsize)
+    return resolve(TopkPolicy, wanted, device, dtype.itemsize)
 
 
 @per_device

@@ -12,7 +12,7 @@ DEVICE u32* slots_of(const Batch& batch, i64 number) { return reinterpret_cast<u
 
 KERNEL(collect_rows, Arguments) {
   const Batch& batch = args.batch;
-  const Team team(shared_memory<SelectStorage>(), 1);
+  const Team team(shared_memory<SelectStorage>(), 1, batch.trace);
   const Input<Bits> row = batch.row(blockIdx.x);
   const u32 valid = batch.valid_items(blockIdx.x);
   const Rank bound = team.select(valid, batch.k, batch.k, batch.place_bits(), [&](u32 i) { return batch.rank(row, i); });

@@ -2,14 +2,17 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import muhlab
 from muhlab.checks import one_of
 from muhlab.devices.cuda import CudaDevice
-from muhlab.lab import problems, results
-from muhlab.lab.measure import Stopwatch, measure
+from muhlab.lab import cub as cub_peer
+from muhlab.lab import peers, problems, results
+from muhlab.lab.measure import Bout, Stopwatch
 from muhlab.lab.problems import Problem
 
 
@@ -28,17 +31,38 @@ def chosen_problems(algorithms: Sequence[str], options: dict[str, Any]) -> list[
 
 
 def bench(
-    chosen: Sequence[Problem], device: CudaDevice, out: Path, progress: Callable[[str], object] = print
+    chosen: Sequence[Problem],
+    device: CudaDevice,
+    out: Path,
+    progress: Callable[[str], object] = print,
+    cub: Path | bool = True,
 ) -> list[results.Row]:
+    """`cub`: True for the wheel's, a folder for another, False for none."""
     results.append(out, [])  # a file that cannot take rows is refused before any time is spent
-    progress(f"Median times on {device.name}, in microseconds:")
+    progress(f"Median times on {device}, in microseconds:")
     rows, say_once = [], cache(print)
     with device.current():
         stopwatch = Stopwatch(device)
         for problem in chosen:
-            measured = measure(problem, stopwatch, say_once)
+            measured = _measure(problem, stopwatch, cub, say_once)
             results.append(out, measured)
             progress(f"{problem}: " + ", ".join(f"{row['implementation']} {row['median_us']:.1f}" for row in measured))
             rows += measured
     progress(f"Added {len(rows)} rows to {out}")
     return rows
+
+
+def _measure(
+    problem: Problem, stopwatch: Stopwatch, cub: Path | bool, say: Callable[[str], object]
+) -> list[results.Row]:
+    """The default policy, which is muh's where the card runs that unchanged, then multi-pass and the peers."""
+    device = stopwatch.device
+    bout, default = Bout(problem, device), problem.policy("fitted", device)
+    bout.ours("muh" if default == problem.policy("muh", muhlab.profile("bi-v100")) else "fitted", default)
+    if getattr(default, "strategy", None) == "lookback":
+        changes: dict = {"strategy": "multi_pass"}
+        bout.ours("multi_pass", replace(default, **changes))
+    if cub:
+        bout.peers("CUB", partial(cub_peer.default, problem, device, bout.inputs, None if cub is True else cub), say)
+    bout.peers("PyTorch", partial(peers.torch, problem, device, bout.host), say)
+    return bout.rows(stopwatch, roof=True)

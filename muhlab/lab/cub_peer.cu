@@ -1,18 +1,62 @@
 // One CUB algorithm behind a C function. As in CUB, a call with no scratch reports how much it needs.
-// Built with -DPEER_<algorithm>, and KEY_T and VALUE_T as types. `arrays` lists the inputs, then the outputs.
+// cub.py puts its settings in front. `arrays` lists the inputs, then the outputs.
 #include <cuda_fp16.h>
-#ifdef NEEDS_BFLOAT16
+#if NEEDS_BFLOAT16
 #include <cuda_bf16.h>
 #endif
 #include <cstdint>
+#if __has_include(<cub/version.cuh>)
 #include <cub/version.cuh>
+#else
+#define CUB_VERSION 0
+#endif
 
 extern "C" int cub_version() { return CUB_VERSION; }
 
-#define PEER extern "C" int run(void* scratch, size_t* bytes, void** arrays, const int* sizes, cudaStream_t stream)
+#define CALL void* scratch, size_t* bytes, void** arrays, const int* sizes, cudaStream_t stream
+#define PEER extern "C" int run(int which, CALL)
 #define ARRAY(type, i) static_cast<type*>(arrays[i])
 
-#if defined(PEER_scan_by_key)
+#if defined(POLICIES)
+#include <cub/device/device_run_length_encode.cuh>
+#include <cub/device/device_scan.cuh>
+
+// CUB's own kernel under one of the policies listed, through the dispatch that takes a policy selector.
+template <int Which> struct Listed {
+#ifdef PEER_scan_by_key
+  __host__ __device__ constexpr cub::ScanByKeyPolicy operator()(cuda::compute_capability) const {
+    constexpr decltype(cub::ScanByKeyPolicy::lookback) listed[] = {POLICIES};
+    return {cub::ScanByKeyAlgorithm::lookback, listed[Which]};
+  }
+
+  static int run(CALL) {
+    return cub::detail::scan_by_key::dispatch<VALUE_T>(scratch, *bytes, ARRAY(KEY_T, 0), ARRAY(VALUE_T, 1), ARRAY(VALUE_T, 2),
+                                                       cuda::std::equal_to<>{}, cuda::std::plus<>{}, cub::NullType{},
+                                                       uint32_t(sizes[0]), stream, Listed{});
+  }
+#else
+  __host__ __device__ constexpr cub::RleEncodePolicy operator()(cuda::compute_capability) const {
+    constexpr cub::RleLookbackPolicy listed[] = {POLICIES};
+    return {cub::RleAlgorithm::lookback, listed[Which], {}};
+  }
+
+  static int run(CALL) {
+    return cub::detail::rle::encode::dispatch(scratch, *bytes, ARRAY(KEY_T, 0), ARRAY(KEY_T, 1), ARRAY(int, 2),
+                                              ARRAY(int, 3), sizes[0], stream, Listed{});
+  }
+#endif
+};
+
+template <int Which = 0> int run_listed(int which, CALL) {
+  if constexpr (Which + 1 < POLICY_COUNT) {
+    if (which > Which) return run_listed<Which + 1>(which, scratch, bytes, arrays, sizes, stream);
+  }
+  return Listed<Which>::run(scratch, bytes, arrays, sizes, stream);
+}
+
+PEER { return run_listed(which, scratch, bytes, arrays, sizes, stream); }
+
+#elif defined(PEER_scan_by_key)
 #include <cub/device/device_scan.cuh>
 
 struct Equal {

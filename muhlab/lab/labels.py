@@ -17,8 +17,10 @@ IMPLEMENTATIONS = {
 def cards(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """The rows of each card, under a label that names it and says how they came about."""
     return {
-        f"{device}{'' if build == 'default' else f', {build} build'} ({origin})": group
-        for (device, build, origin), group in rows.groupby(["device", "build", "origin"], sort=False)
+        f"{device}{', portable build' * (build == 'portable')}{', toolchain' * (backend != 'cupy')} ({origin})": group
+        for (device, build, backend, origin), group in rows.groupby(
+            ["device", "build", "backend", "origin"], sort=False
+        )
     }
 
 

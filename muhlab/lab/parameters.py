@@ -230,10 +230,10 @@ def _items(text: Any) -> list[Any]:
 
 
 def _relocate(value: Any, base: Path, folder: Path) -> Any:
-    """Rewrite the path of a .toml file so that it holds from `folder`."""
+    """Rewrite the path of a profile or an archive so that it holds from `folder`."""
     if isinstance(value, list):
         return [_relocate(item, base, folder) for item in value]
-    if not isinstance(value, str) or not value.lower().endswith(".toml"):
+    if not isinstance(value, str) or not value.lower().endswith((".toml", ".zip")):
         return value
     path = base / Path(value).expanduser()
     if not path.is_file():

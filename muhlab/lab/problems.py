@@ -31,7 +31,7 @@ WORKLOADS = {
     "scan_by_key": ("packed_batch",),
     "rle_encode": ("causal_mask", "sequence_ids", "random_runs_4"),
     "merge": ("beam_candidates",),
-    "topk": ("logits",),
+    "topk": ("logits", "uniform", "narrow_range", "many_ties"),
 }
 
 
@@ -73,7 +73,7 @@ class Problem:
         types = "/".join(filter(None, (self.key_type, self.value_type)))
         return f"{self.algorithm} of {self.workload}, {types}, {shape}"
 
-    def policy(self, source: str, hw: Profile) -> Policy:
+    def policy(self, source: str, hw: Profile | Device) -> Policy:
         return fitting.resolve(POLICY_KINDS[self.algorithm], source, hw, *self.sizes)
 
     def inputs(self) -> tuple[np.ndarray, ...]:
@@ -89,6 +89,8 @@ class Problem:
                 return (workloads.random_runs(size, 4, keys, seed),)
             case "logits":
                 return (workloads.logits(self.rows, size, keys, seed),)
+            case "uniform" | "narrow_range" | "many_ties":
+                return (workloads.synthetic_rows(self.workload, self.rows, size, keys, seed),)
         a, b, *tokens = workloads.beam_candidates(size, keys, seed)
         return (a, b, *(side.astype(self.value_type, copy=False) for side in tokens if self.value_type))
 

@@ -14,15 +14,20 @@ from nbformat import NotebookNode
 
 from muhlab import files
 from muhlab.lab import pages, parameters
+from muhlab.lab.firstrun import archive
 from muhlab.lab.jupyter import kernel_options
 from muhlab.lab.pages import Run
 
 
 def write_report(
-    names: Sequence[str], out: Path, options: Sequence[str] = (), sets_file: Path | None = None
+    names: Sequence[str],
+    out: Path,
+    options: Sequence[str] = (),
+    sets_file: Path | None = None,
+    archives: Sequence[Path] = (),
 ) -> list[Run]:
     """Run the notebooks and write the report in `out`. A notebook's failure is recorded, not raised."""
-    runs = plan(names, out, options, sets_file)
+    runs = plan(names, out, options, sets_file, archives)
     pages.mark_outdated(out)
     pages.write_index(out, runs)
     for number, run in enumerate(runs, 1):
@@ -38,13 +43,19 @@ def write_report(
     return runs
 
 
-def plan(names: Sequence[str], out: Path, options: Sequence[str], sets_file: Path | None) -> list[Run]:
+def plan(
+    names: Sequence[str], out: Path, options: Sequence[str], sets_file: Path | None, archives: Sequence[Path] = ()
+) -> list[Run]:
     """Check all that can be checked without running or writing anything."""
     if out.exists() and not out.is_dir():
         raise ValueError(f"{out} is a file; --out takes a folder")
     notebooks = {path: _read(path) for path in _choose(names)}
     defaults = {path: _defaults(path, notebook) for path, notebook in notebooks.items()}
     overrides = parameters.from_options(options)
+    for path in archives:
+        archive.read(path)
+    if archives:
+        overrides["archives"] = parameters.Setting(list(map(str, archives)), "the archives")
     sets = parameters.from_file(sets_file) if sets_file else {"": {}}
 
     runs = []

@@ -2,9 +2,11 @@
 
 import csv
 import hashlib
+import io
 import json
 import os
 import subprocess
+from collections.abc import Collection
 from dataclasses import asdict, fields
 from datetime import datetime, timezone
 from functools import cache
@@ -18,16 +20,16 @@ from filelock import FileLock
 
 from muhlab import __version__
 from muhlab.devices.cuda import CudaDevice
-from muhlab.files import DATA, ROOT, cache_folder, replacing
+from muhlab.files import DATA, ROOT, cache_folder, write_text
 from muhlab.lab.problems import Problem
 
 FORMAT = 1
 RECORDED = DATA / "measurements"
 PROBLEM = [field.name for field in fields(Problem)]
-CARD = ["device", "build", "driver"]
+CARD = ["device", "build", "backend", "driver"]
 COLUMNS = ["format", "time", *CARD, "commit", *PROBLEM, "implementation", "version", "policy", "bytes"]
-COLUMNS += ["median_us", "low_us", "high_us", "samples_us"]
-NUMBERS: dict[str, type] = dict.fromkeys(("format", "size", "seed", "rows", "k", "bytes"), int)
+COLUMNS += ["median_us", "low_us", "high_us", "samples_us", "experiment", "run", "trace"]
+NUMBERS: dict[str, type] = dict.fromkeys(("format", "size", "seed", "rows", "k", "bytes", "run"), int)
 NUMBERS |= dict.fromkeys(("median_us", "low_us", "high_us"), float)
 
 Row = dict[str, Any]
@@ -45,13 +47,14 @@ def commit() -> str:
     return next((o["vcs_info"]["commit_id"][:12] for o in origins if "vcs_info" in o), f"v{__version__}")
 
 
-def row(problem: Problem, device: CudaDevice, name: str, version: str, policy: str, nbytes: int, samples: list) -> Row:
+def row(problem: Problem, device: CudaDevice, nbytes: int, name: str, version: str, policy: str, samples: list) -> Row:
     low, median, high = np.percentile(samples, [25, 50, 75]).round(2).tolist()
     return {
         "format": FORMAT,
         "time": datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
         "device": device.name,
         "build": "portable" if device.portable else "default",
+        "backend": device.backend,
         "driver": device.driver,
         "commit": commit(),
         **asdict(problem),
@@ -64,21 +67,38 @@ def row(problem: Problem, device: CudaDevice, name: str, version: str, policy: s
         "low_us": low,
         "high_us": high,
         "samples_us": " ".join(f"{sample:.2f}" for sample in samples),
+        "experiment": "",
+        "run": 1,
+        "trace": "",
     }
 
 
 def read(path: Path) -> list[Row]:
+    return parse(path.read_bytes(), path)
+
+
+def parse(content: bytes, path: Path) -> list[Row]:
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            reader = csv.DictReader(file)
-            if missing := [name for name in COLUMNS if name not in (reader.fieldnames or COLUMNS)]:
-                raise ValueError(
-                    f"{path} is not a comma-separated file of muhlab measurements: its first line lacks "
-                    f"{', '.join(missing[:3])}. Name another file"
-                )
-            return [_parsed(line, f"{path}, line {reader.line_num}") for line in reader if any(line.values())]
+        reader = csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline=""))
+        if missing := [name for name in COLUMNS if name not in (reader.fieldnames or COLUMNS)]:
+            raise ValueError(
+                f"{path} is not a comma-separated file of muhlab measurements: its first line lacks "
+                f"{', '.join(missing[:3])}. Name another file"
+            )
+        return [_parsed(line, f"{path}, line {reader.line_num}") for line in reader if any(line.values())]
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8, or name another file") from None
+    except csv.Error as error:
+        raise ValueError(f"{path}, line {reader.line_num}: {error}; mend it, or name another file") from None
+
+
+def as_csv(rows: list[Row]) -> str:
+    """In the first row's order of columns, which keeps those that a user added."""
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]) if rows else COLUMNS, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
 
 
 def _parsed(line: dict[str, Any], where: str) -> Row:
@@ -95,24 +115,21 @@ def _parsed(line: dict[str, Any], where: str) -> Row:
 
 
 def append(path: Path, rows: list[Row]) -> None:
-    """Add rows, all or none. Other writers wait their turn, and columns that a user added are kept."""
+    """Add rows, all or none. Other writers wait their turn."""
     path = path.resolve()
     locks = cache_folder() / "locks"
     locks.mkdir(parents=True, exist_ok=True)
     with FileLock(locks / hashlib.sha256(bytes(path)).hexdigest()[:32]):
-        kept = read(path) if path.exists() else []
-        with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-            writer = csv.DictWriter(file, list(kept[0]) if kept else COLUMNS, lineterminator="\n")
-            writer.writeheader()
-            writer.writerows([*kept, *rows])
+        write_text(path, as_csv([*(read(path) if path.exists() else []), *rows]))
 
 
-def recorded() -> list[Row]:
-    return [row for path in sorted(RECORDED.glob("*.csv")) for row in read(path)]
+def recorded(experiments: Collection[str] = ("",)) -> list[Row]:
+    """The shipped rows of some experiments; by default those of plain benchmarks."""
+    return [row for path in sorted(RECORDED.glob("*.csv")) for row in read(path) if row["experiment"] in experiments]
 
 
-def frame(rows: list[Row]) -> pd.DataFrame:
-    """The latest row for each card, problem and implementation, with its throughput in GB/s."""
+def frame(rows: list[Row], origin: str) -> pd.DataFrame:
+    """The latest row for each card, problem and contender, with its throughput. `origin` goes into labels."""
     table = pd.DataFrame(rows, columns=COLUMNS).sort_values("time", kind="stable")
-    table = table.drop_duplicates([*CARD, *PROBLEM, "implementation"], keep="last")
-    return table.assign(gb_s=table["bytes"] / table["median_us"] / 1000)
+    table = table.drop_duplicates([*CARD, *PROBLEM, "implementation", "policy", "experiment", "run"], keep="last")
+    return table.assign(gb_s=table["bytes"] / table["median_us"] / 1000, origin=origin)

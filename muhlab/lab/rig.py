@@ -10,35 +10,53 @@ import muhlab
 from muhlab.checks import one_of
 from muhlab.devices import wants_gpu
 from muhlab.devices.base import Device
-from muhlab.lab import results
+from muhlab.lab import results, trials
 from muhlab.lab.bench import bench
+from muhlab.lab.firstrun import archive
 from muhlab.lab.problems import Problem
 
 LIVE_FILE = Path("measurements.csv")
 
 
 class Rig:
-    """Live: the GPU runs and measures. Recorded: the emulator runs, and measurements are the stored ones."""
+    """Live: the GPU runs and measures. Recorded: the emulator runs, and measurements are the stored ones.
 
-    def __init__(self, mode: str, hw: muhlab.Profile, seed: int) -> None:
+    `archives` are files from `muhlab selftest`; their cards are shown beside the others.
+    """
+
+    def __init__(self, mode: str, hw: muhlab.Profile, seed: int, archives: Sequence[str] = ()) -> None:
         mode = one_of("mode", mode, ("auto", "live", "recorded"))
+        self.archives = [archive.read(name) for name in archives]
         self.gpu = muhlab.gpu() if mode == "live" or (mode == "auto" and wants_gpu()) else None
         self.device: Device = self.gpu or muhlab.emulator(hw, seed=seed)
 
     def __repr__(self) -> str:
-        return f"Kernels run on the {self.device.name}; measurements are {'live' if self.gpu else 'recorded'}."
+        return f"Kernels run on the {self.device}; measurements are {'live' if self.gpu else 'recorded'}."
 
     def measurements(self, problems: Sequence[Problem]) -> pd.DataFrame:
-        if self.gpu:
-            return results.frame(bench(problems, self.gpu, LIVE_FILE, lambda line: None)).assign(origin="measured live")
-        # A recording stands for every seed.
         wanted = {_identity(asdict(problem)): problem for problem in problems}
-        rows = [row for row in results.recorded() if _identity(row) in wanted]
-        if missing := [wanted[key] for key in wanted if key not in set(map(_identity, rows))]:
+        stored = [(f"from {card.name}", card.rows) for card in self.archives]
+        if self.archives or not self.gpu:
+            stored.append(("recorded", results.recorded()))
+        found = [(origin, [row for row in rows if _identity(row) in wanted]) for origin, rows in stored]
+        if self.gpu:
+            found.insert(0, ("measured live", bench(problems, self.gpu, LIVE_FILE, lambda line: None)))
+        present = {_identity(row) for _, rows in found for row in rows}
+        if missing := [problem for key, problem in wanted.items() if key not in present]:
             print(f"Nothing is recorded for {len(missing)} of these {len(wanted)} problems, such as {missing[0]}.")
             print('To measure them, run this notebook on a GPU with mode="live".')
-        return results.frame(rows).assign(origin="recorded")
+        frames = [results.frame(rows, origin) for origin, rows in found if rows]
+        return pd.concat(frames, ignore_index=True) if frames else results.frame([], "")
+
+    def experiments(self, chosen: Sequence[trials.Trial]) -> pd.DataFrame:
+        """Recorded experiments come whole, whatever sizes and delays `chosen` asks for."""
+        if self.gpu and not (obstacle := trials.obstacle(chosen, self.gpu)):
+            return results.frame(trials.run(chosen, self.gpu, LIVE_FILE), "measured live")
+        if self.gpu:
+            print(f"The recorded rows stand in for {self.gpu.name}: {obstacle}.")
+        return results.frame(results.recorded({trial.experiment for trial in chosen}), "recorded")
 
 
 def _identity(row: results.Row) -> tuple:
+    """A recording stands for every seed."""
     return tuple(row[name] or "" for name in results.PROBLEM if name != "seed")

@@ -112,6 +112,17 @@ def random_runs(size: int, mean_run: float, dtype: DTypeLike = "int32", seed: in
     return _generate(size, dtype, seed, number)
 
 
+def synthetic_rows(kind: str, rows: int, length: int, dtype: DTypeLike = "float32", seed: int = 0) -> np.ndarray:
+    """Top-k input: "uniform" on [0, 1), a "narrow_range" of [1, 1.001), or "many_ties" among 16 values."""
+    shapes = {"uniform": lambda u: u, "narrow_range": lambda u: 1 + u / 1000, "many_ties": lambda u: (16 * u // 1) / 16}
+    size, dtype = _size(_size(rows, "rows") * _size(length, "length"), "rows * length"), _type(dtype, _NUMBERS)
+
+    def draw(start: int, stop: int, rng: np.random.Generator) -> np.ndarray:
+        return _cast(shapes[kind](rng.random(stop - start, np.float32)), dtype, 0, 2)
+
+    return _generate(size, dtype, seed, draw).reshape(rows, length)
+
+
 def _generate(
     size: int, dtype: DTypeLike, seed: int, make: Callable[[int, int, np.random.Generator], np.ndarray]
 ) -> np.ndarray:

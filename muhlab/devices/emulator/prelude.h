@@ -2,6 +2,7 @@
 // and so are 64-bit atomics and __syncwarp: using any of them fails the build.
 #define MUHLAB_EMULATOR 1
 #define __device__
+#define __host__
 #define __forceinline__ inline
 
 // The kernel's argument struct is passed by address.

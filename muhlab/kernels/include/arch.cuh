@@ -9,11 +9,15 @@ using i64 = long long;
 struct alignas(16) u128 { u64 low, high; };
 
 #define DEVICE __device__ __forceinline__
+#define CONSTEXPR __host__ __device__ constexpr  // these also size structs, which a compiler's host pass sees
 
 #ifndef MUHLAB_EMULATOR
+#ifndef LAUNCHER
+#define LAUNCHER(name, Arguments)
+#endif
 // Every kernel takes one struct of 8-byte fields, so all devices launch it alike.
-#define KERNEL(name, Arguments) \
-  extern "C" __global__ void __launch_bounds__(THREADS_PER_BLOCK) name(const Arguments args)
+#define ENTRY(name, Arguments) extern "C" __global__ void __launch_bounds__(THREADS_PER_BLOCK) name(const Arguments args)
+#define KERNEL(name, Arguments) ENTRY(name, Arguments); LAUNCHER(name, Arguments) ENTRY(name, Arguments)
 extern __shared__ u128 dynamic_shared[];
 DEVICE void* shared_base() { return dynamic_shared; }
 #endif
@@ -36,8 +40,8 @@ template <int Bytes>
 using Word = If<Bytes == 1, u8, If<Bytes == 2, u16, If<Bytes == 4, u32, If<Bytes == 8, u64, u128>>>>;
 
 template <class T, int N> struct Array { T at[N]; };
-template <class T> DEVICE constexpr T lesser(T a, T b) { return b < a ? b : a; }
-template <class T> DEVICE constexpr T greater(T a, T b) { return a < b ? b : a; }
+template <class T> CONSTEXPR T lesser(T a, T b) { return b < a ? b : a; }
+template <class T> CONSTEXPR T greater(T a, T b) { return a < b ? b : a; }
 
 template <class To, class From> DEVICE To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From), "bit_cast keeps every bit");
@@ -79,6 +83,15 @@ DEVICE void pause_for(u32 nanoseconds) { __nanosleep(nanoseconds); }
 #else
 DEVICE void pause_for(u32) { __threadfence_block(); }
 #endif
+
+// The card's wall clock in nanoseconds, for instrumented builds; 0 where there is none.
+DEVICE u64 now() {
+  u64 nanoseconds = 0;
+#if TRACE && HAS_CACHE_HINTS && !defined(MUHLAB_EMULATOR)  // both need PTX
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds)::"memory");
+#endif
+  return nanoseconds;
+}
 
 // A hung kernel can block a card until it is reset, so every wait draws on one of these.
 struct SpinBudget {

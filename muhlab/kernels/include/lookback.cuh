@@ -63,9 +63,12 @@ template <class Op> struct Reversed {
   static DEVICE T combine(T nearer, T farther) { return Op::combine(farther, nearer); }
 };
 
+// What one look-back did. Only instrumented builds keep it.
+struct Walk { u32 polls, tiles; };
+
 // Called by one whole warp; every lane gets the total of the tiles before `tile`.
 // A window is WARP_SIZE tiles, one to a lane. If the budget runs out, the result is partial and the fault is flagged.
-template <class Op, class T> DEVICE T look_back(const TileState<T>* states, int tile, SpinBudget budget) {
+template <class Op, class T> DEVICE T look_back(const TileState<T>* states, int tile, SpinBudget budget, Walk& walk) {
   Delay delay(tile);
   T prefix = Op::identity();
   for (int watched = tile - 1 - lane_index();; watched -= WARP_SIZE) {
@@ -75,11 +78,13 @@ template <class Op, class T> DEVICE T look_back(const TileState<T>* states, int 
     do {
       if (!budget.allows(delay.before_poll())) return prefix;
       seen = watched < 0 ? Published<T>{RUNNING_TOTAL, Op::identity()} : states[watched].read();
+      ++walk.polls;
       complete = ballot(seen.status == RUNNING_TOTAL);
       needed = complete ^ (complete - 1);  // the lanes up to the first complete one, or all
     } while (ballot(seen.status == UNPUBLISHED) & needed);
     const T window = from_lane(warp_inclusive_scan<Reversed<Op>>(seen.value), count_bits(needed) - 1);
     prefix = Op::combine(window, prefix);
+    walk.tiles += count_bits(needed);
     if (complete) return prefix;
   }
 }

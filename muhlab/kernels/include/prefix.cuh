@@ -5,10 +5,14 @@
 
 enum class Strategy { LOOKBACK, MULTI_PASS };
 
+// An instrumented build's record of one tile: three times, and its walk.
+struct TileTrace { u64 started, published, resolved, polls, tiles_read; };
+
 struct TileChain {
   u8* scratch;  // look-back: a tile counter in 16 bytes, then a TileState a tile. Multi-pass: a total a tile
   i64 tiles;
   volatile u32* fault;
+  TileTrace* trace;
 
   template <class T> DEVICE T* totals() const { return reinterpret_cast<T*>(scratch); }
   template <class T> DEVICE TileState<T>* states() const { return reinterpret_cast<TileState<T>*>(scratch + 16); }
@@ -20,6 +24,7 @@ struct alignas(16) ChainStorage { u64 prefix; u32 tile; };
 DEVICE int claim_tile(const TileChain& chain, ChainStorage& storage) {
   if (STRATEGY == Strategy::MULTI_PASS) return blockIdx.x;
   if (threadIdx.x == 0) storage.tile = atomicAdd(reinterpret_cast<u32*>(chain.scratch), 1u);
+  if (TRACE && threadIdx.x == 0) chain.trace[storage.tile].started = now();
   __syncthreads();
   return storage.tile;
 }
@@ -34,10 +39,13 @@ DEVICE T chain_prefix(const TileChain& chain, int tile, T total, bool restarts, 
   if (warp_index() == 0) {
     TileState<T>* states = chain.states<T>();
     if (lane_index() == 0) states[tile].publish(restarts ? RUNNING_TOTAL : OWN_TOTAL, total);
-    const T prefix = needs_prefix ? look_back<Op>(states, tile, {chain.fault, 0}) : Op::identity();
+    const u64 published = now();
+    Walk walk = {};
+    const T prefix = needs_prefix ? look_back<Op>(states, tile, {chain.fault, 0}, walk) : Op::identity();
     if (lane_index() == 0) {
       if (!restarts) states[tile].publish(RUNNING_TOTAL, Op::combine(prefix, total));
       slot = prefix;
+      if (TRACE) chain.trace[tile] = {chain.trace[tile].started, published, now(), walk.polls, walk.tiles};
     }
   }
   __syncthreads();

@@ -19,10 +19,12 @@ DEVICE bool any_team(bool test) { return PACKED_ROWS ? __syncthreads_or(test) : 
 
 struct Team {
   SelectStorage& storage;
+  u32* const trace;
   const int size, number, lane;
 
-  DEVICE Team(SelectStorage& storage, int teams)
+  DEVICE Team(SelectStorage& storage, int teams, u32* trace)
       : storage(storage),
+        trace(trace),
         size(PACKED_ROWS ? THREADS / teams : THREADS),
         number(PACKED_ROWS ? threadIdx.x / size : 0),
         lane(threadIdx.x - number * size) {
@@ -33,6 +35,10 @@ struct Team {
 
   DEVICE u32* histogram() const { return storage.histograms.as<u32>() + number * BINS; }
   DEVICE Tally& tally() const { return storage.tallies[number]; }
+
+  DEVICE void record(Counter counter, u32 amount) const {
+    if (TRACE) atomicAdd(trace + counter, amount);
+  }
 
   DEVICE u32 sum_of_earlier_lanes(u32 mine) const {
     if (!PACKED_ROWS) return block_scan<Count>(mine, storage.scan).before;
@@ -77,6 +83,7 @@ struct Team {
       if (!open) continue;
       if (in_key) bound.key |= Order(tally().digit) << shift, known.key |= Order(digits) << shift;
       else bound.place |= tally().digit << shift, known.place |= digits << shift;
+      if (lane == 0) record(PASSES, 1), record(SURVIVORS, tally().inside);
       above = tally().above;
       open = above + tally().inside > most;
     }

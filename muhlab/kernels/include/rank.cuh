@@ -17,6 +17,9 @@ struct alignas(2 * sizeof(Order)) Rank {
   DEVICE bool beats(Rank other) const { return key > other.key || (key == other.key && place > other.place); }
 };
 
+// Totals over a launch: radix passes, ranks still undecided after each, and items that passed the first filter.
+enum Counter { PASSES, SURVIVORS, CANDIDATES };
+
 // The rows of an array with up to four leading axes, and their results.
 struct Batch {
   Input<Bits> items;
@@ -26,6 +29,7 @@ struct Batch {
   Bits* values;
   i64* indices;
   u64 worst;  // fills the slots that a short row cannot
+  u32* trace;  // an instrumented build's Counters
 
   DEVICE Input<Bits> row(u32 number) const {
     const Bits* start = items.data;

@@ -54,9 +54,9 @@ template <Pattern P> DEVICE int position(int i) {
 }
 
 // With a multiple of 8 items a thread, blocked accesses would crowd into a few banks.
-DEVICE constexpr int padded(int index) { return ITEMS % 8 ? index : index + index / 32; }
+CONSTEXPR int padded(int index) { return ITEMS % 8 ? index : index + index / 32; }
 
-DEVICE constexpr int exchange_bytes(Pattern pattern, int item_bytes) {
+CONSTEXPR int exchange_bytes(Pattern pattern, int item_bytes) {
   if (pattern == Pattern::BLOCKED) return 0;
   return padded(pattern == Pattern::WARP_STRIPED_IN_TURN ? WARP_SIZE * ITEMS : TILE) * item_bytes;
 }

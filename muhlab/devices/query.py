@@ -1,0 +1,40 @@
+"""A profile from a card's attributes, and from what its vendor's cards are known to have."""
+
+from typing import Any
+
+from muhlab.hardware import Profile
+
+# The runtime's own numbers for device attributes.
+THREADS, SMEM, WARP, SMS, MEMORY_KHZ, BUS_BITS, L2, MAJOR, MINOR, SMEM_OPT_IN = 1, 8, 10, 16, 36, 37, 38, 75, 76, 97
+NVIDIA_NAMES = ("nvidia", "tesla", "quadro", "geforce")
+
+
+def query_profile(runtime: Any, index: int) -> Profile:
+    def ask(attribute: int) -> int:
+        return runtime.deviceGetAttribute(attribute, index)
+
+    def if_known(attribute: int) -> int:
+        try:
+            return ask(attribute)
+        except RuntimeError:
+            return 0
+
+    name, arch = runtime.getDeviceProperties(index)["name"].decode(), 10 * ask(MAJOR) + ask(MINOR)
+    iluvatar, nvidia = "iluvatar" in name.lower(), name.lower().startswith(NVIDIA_NAMES)
+    return Profile(
+        name=name,
+        vendor="nvidia" if nvidia else "iluvatar" if iluvatar else "unknown",
+        arch_version=100 if iluvatar else arch,  # muh's number; CoreX reports 7.0
+        sm_count=ask(SMS),
+        warp_size=ask(WARP),
+        max_threads_per_block=ask(THREADS),
+        smem_per_block=max(ask(SMEM), ask(SMEM_OPT_IN) if nvidia else 0),
+        l2_bytes=max(1, if_known(L2)),
+        bandwidth_gb_s=max(1, if_known(MEMORY_KHZ) * if_known(BUS_BITS) // 4_000_000),
+        has_float64=nvidia,
+        has_subnormals=nvidia,
+        has_sleep=nvidia and arch >= 70,
+        has_cache_hints=nvidia,
+        has_bulk_copy=nvidia and arch >= 90,
+        has_indivisible_64bit=nvidia,
+    )

@@ -1,0 +1,79 @@
+"""A card without CuPy: a vendor's compiler builds each kernel into a shared library, and ctypes drives it."""
+
+import ctypes
+import threading
+import weakref
+from typing import Any
+
+from muhlab.devices.base import Launch
+from muhlab.devices.cuda import DEFAULT_SHARED_LIMIT, CudaDevice
+from muhlab.devices.cudart import OUT_OF_MEMORY, CudaError, Cudart
+from muhlab.devices.toolchain import Toolchain
+
+MOST_IDLE_BYTES = 4 << 30
+
+# Gives every kernel a C function that launches it. <<<>>> is the one way that all these compilers share.
+LAUNCHER = """#define LAUNCHER(name, Arguments) \\
+  extern "C" int launch_##name(unsigned blocks, unsigned shared, int opt_in, cudaStream_t stream, Arguments* args) { \\
+    if (opt_in) cudaFuncSetAttribute((const void*)name, cudaFuncAttributeMaxDynamicSharedMemorySize, shared); \\
+    name<<<blocks, THREADS_PER_BLOCK, shared, stream>>>(*args); \\
+    return cudaGetLastError(); \\
+  }
+"""
+
+
+class _Lease:
+    """Memory goes back to the pool when this is dropped."""
+
+
+class ToolchainDevice(CudaDevice):
+    backend = "toolchain"
+
+    def __init__(self, index: int, portable: bool, sms: int | None) -> None:
+        self.toolchain = Toolchain.find()
+        self._idle: list[tuple[int, int]] = []  # size and address, oldest first
+        self._lock = threading.Lock()
+        _ = self.toolchain.version  # a missing compiler is named before the card is touched
+        super().__init__(Cudart(self.toolchain.cudart), index, portable, sms)
+
+    @property
+    def driven_by(self) -> str:
+        return f"the {self.toolchain.name} toolchain"
+
+    def compile(self, source: str) -> ctypes.CDLL:
+        # A namespace keeps our names apart from those in an SDK's headers, such as `ballot`.
+        settings, _, body = source.partition("\n\n")
+        text = f"#include <cuda_runtime.h>\n{LAUNCHER}{settings}\n\nnamespace muhlab {{\n{body}}}\n"
+        return ctypes.CDLL(str(self.toolchain.library(text, self.profile.arch_version, ["-std=c++14", "-w"])))
+
+    def launch(self, launch: Launch) -> None:
+        opt_in = launch.shared_bytes > DEFAULT_SHARED_LIMIT and self.profile.vendor == "nvidia"
+        start = getattr(launch.module, f"launch_{launch.name}")
+        status = start(launch.blocks, launch.shared_bytes, opt_in, ctypes.c_void_p(launch.stream), launch.arguments)
+        self.runtime.check(status, f"launching {launch.name}")
+
+    def allocate(self, nbytes: int) -> tuple[int, Any]:
+        # cudaMalloc and cudaFree wait for the card. Reuse is safe because this memory serves one stream alone.
+        nbytes, lease = max(nbytes, 1), _Lease()
+        with self._lock:
+            block = next((block for block in reversed(self._idle) if block[0] == nbytes), None)
+            if block:
+                self._idle.remove(block)
+            else:
+                block = nbytes, self._fresh(nbytes)
+        weakref.finalize(lease, self._idle.append, block)
+        return block[1], lease
+
+    def _fresh(self, nbytes: int) -> int:
+        self._release(MOST_IDLE_BYTES)
+        try:
+            return self.runtime.malloc(nbytes)
+        except CudaError as error:
+            if error.status != OUT_OF_MEMORY:
+                raise
+        self._release(0)
+        return self.runtime.malloc(nbytes)
+
+    def _release(self, kept_bytes: int) -> None:
+        while sum(size for size, _ in self._idle) > kept_bytes:
+            self.runtime.free(self._idle.pop(0)[1])

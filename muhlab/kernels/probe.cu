@@ -1,0 +1,60 @@
+// What a card really does. Each check is built alone, so that a feature the card lacks fails only its own.
+// None uses what is known to hang a BI-V100: 64-bit atomics, or a wait without a bound.
+#include "include/arch.cuh"
+
+struct Arguments {
+  volatile u32* words;  // zeroed, or holding the check's input; the answer is read from here
+  i64 amount;
+};
+
+#if defined(CHECK_NOTHING)
+KERNEL(check, Arguments) {}
+
+#elif defined(CHECK_WARP)
+KERNEL(check, Arguments) {
+  const u32 voters = count_bits(u64(__ballot_sync(ALL_LANES, true)));
+  const u32 leader = __shfl_sync(ALL_LANES, u32(threadIdx.x), 0, WARP_SIZE);
+  if (leader == 0) atomicAdd(const_cast<u32*>(args.words) + 1, 1u);
+  if (threadIdx.x == 0) args.words[0] = voters;
+}
+
+#elif defined(CHECK_SHARED)
+// Counts the words that come back right. Patterns differ by block, so overlapping blocks show too.
+KERNEL(check, Arguments) {
+  volatile u32* shared = static_cast<u32*>(shared_base());
+  const u32 count = args.amount / 4, pattern = (blockIdx.x + 1) * 2654435761u;
+  for (u32 i = threadIdx.x; i < count; i += THREADS_PER_BLOCK) shared[i] = pattern ^ i;
+  __syncthreads();
+  u32 right = 0;
+  for (u32 i = threadIdx.x; i < count; i += THREADS_PER_BLOCK) right += shared[count - 1 - i] == (pattern ^ (count - 1 - i));
+  atomicAdd(const_cast<u32*>(args.words), right);
+}
+
+#elif defined(CHECK_SUM)
+KERNEL(check, Arguments) {
+  volatile REAL* terms = reinterpret_cast<volatile REAL*>(args.words);
+  if (threadIdx.x == 0) terms[2] = terms[0] < terms[1] ? terms[0] + terms[1] : 0;
+}
+
+#elif defined(CHECK_SLEEP)
+KERNEL(check, Arguments) {
+  for (int i = 0; i < 50; ++i) __nanosleep(args.amount);
+}
+
+#elif defined(CHECK_PUBLICATION)
+// A relay in the manner of look-back. Word 0 hands out places, word 1 counts good hand-overs, and
+// each place then has a payload and a flag, far enough apart to lie in different cache lines.
+KERNEL(check, Arguments) {
+  if (threadIdx.x) return;
+  const u32 place = atomicAdd(const_cast<u32*>(args.words), 1u);
+  volatile u32* payloads = args.words + 2;
+  volatile u32* flags = payloads + gridDim.x;
+  for (i64 polls = 0; place && !flags[place - 1] && polls < args.amount; ++polls) __threadfence();
+  const bool arrived = !place || flags[place - 1];
+  __threadfence();
+  if (arrived && (!place || payloads[place - 1] == place)) atomicAdd(const_cast<u32*>(args.words) + 1, 1u);
+  payloads[place] = place + 1;
+  __threadfence();
+  flags[place] = 1;
+}
+#endif

@@ -1,0 +1,170 @@
+"""CUB as a peer: the cuda-cccl wheel's, with its own tuning or a given policy, or the CUB in some folder."""
+
+import ctypes
+import json
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from importlib import metadata
+from pathlib import Path
+
+import numpy as np
+
+from muhlab.devices.arrays import BYTE, Array
+from muhlab.devices.base import DeviceError
+from muhlab.devices.build import cached, run_compiler
+from muhlab.devices.cuda import CudaDevice
+from muhlab.devices.toolchain import Toolchain
+from muhlab.lab.peers import Contender
+from muhlab.lab.problems import Problem
+from muhlab.policy import Policy
+
+SOURCE = Path(__file__).with_name("cub_peer.cu")
+INT = np.dtype(np.int32)
+POLICIES_PER_LIBRARY = 12  # parsing CUB costs as much as compiling several kernels
+HEADERS = {"scan_by_key": "scan", "rle_encode": "run_length_encode", "merge": "merge", "topk": "batched_topk"}
+C_TYPES = {
+    "bool": "bool",
+    "float16": "__half",
+    "bfloat16": "__nv_bfloat16",
+    "float32": "float",
+    "float64": "double",
+    "V16": "__uint128_t",
+}
+PREFIXES = {
+    "load_algorithm": "BLOCK_LOAD_",
+    "load_modifier": "LOAD_",
+    "store_algorithm": "BLOCK_STORE_",
+    "scan_algorithm": "BLOCK_SCAN_",
+}
+
+
+def include_folder(folder: Path) -> Path:
+    """The folder that holds cub/, given that folder, cub/ itself or an SDK's include folder."""
+    for candidate in (folder, folder / "cccl", folder.absolute().parent):
+        if (candidate / "cub" / "device").is_dir():
+            return candidate.absolute()
+    raise ValueError(f"{folder} holds no CUB; name the folder that has cub/device/ in it, such as the SDK's include")
+
+
+def _initializer(policy: Policy) -> str:
+    fields = policy.as_dict()
+    kind, *waits = (fields.pop(name) for name in ("delay_kind", "delay_ns", "l2_write_latency"))
+    words = [f"cub::{PREFIXES[n]}{str(value).upper()}" if n in PREFIXES else str(value) for n, value in fields.items()]
+    return f"{{{', '.join(words)}, {{cub::LookbackDelayAlgorithm::{kind}, {waits[0]}, {waits[1]}}}}}"
+
+
+def _source(problem: Problem, policies: Sequence[Policy] = ()) -> str:
+    types = {"KEY_T": problem.key_type, "VALUE_T": problem.value_type}
+    settings: dict = {role: C_TYPES.get(name, f"{name}_t") for role, name in types.items() if name}
+    settings |= {f"PEER_{problem.algorithm}": 1, "NEEDS_BFLOAT16": int("bfloat16" in types.values())}
+    if problem.algorithm == "topk":
+        settings |= {"ROW_LENGTH": problem.size, "TOP_K": problem.k}
+    if policies:
+        settings |= {"POLICIES": ", ".join(map(_initializer, policies)), "POLICY_COUNT": len(policies)}
+    return "".join(f"#define {name} {value}\n" for name, value in settings.items()) + SOURCE.read_text(encoding="utf-8")
+
+
+def build_from_wheel(problem: Problem, arch: int, policies: Sequence[Policy] = ()) -> Path:
+    """Needs nvcc and no GPU. The cache entry does not depend on where the wheel or nvcc is installed."""
+    try:
+        wheel = metadata.distribution("cuda-cccl")
+    except metadata.PackageNotFoundError:
+        raise DeviceError("CUB's headers are missing: pip install cuda-cccl==1.2.1") from None
+    source, flags = _source(problem, policies), ["-std=c++17", "-O3", f"-arch=sm_{arch}", "-shared", "-Xcompiler=-fPIC"]
+    flags += ["-Xcompiler=-fno-gnu-unique"]  # or the libraries' equally named templates would share their statics
+    include = wheel.locate_file("cuda/cccl/headers/include")
+    fix = "The CUB peer needs the CUDA toolkit's nvcc on the PATH, and types and sizes that CUB supports."
+
+    def build(target: Path) -> None:
+        text = cached("cub", ".cu", [source], lambda path: path.write_text(source, encoding="utf-8"))
+        run_compiler(["nvcc", *flags, f"-I{include}", text, "-o", target], fix)
+
+    return cached("cub", ".so", (source, flags, wheel.version), build)
+
+
+def build_from_folder(problem: Problem, arch: int, include: Path) -> Path:
+    header = include / "cub" / "device" / f"device_{HEADERS[problem.algorithm]}.cuh"
+    text = header.read_text(encoding="utf-8", errors="replace") if header.exists() else ""
+    if not text or (problem.algorithm == "scan_by_key" and "InclusiveSumByKey" not in text):
+        raise DeviceError(f"the one in {include} has no {problem.algorithm}")
+    return Toolchain.find().library(_source(problem), arch, ["-std=c++17", "-w", f"-I{include}"], identity=[text])
+
+
+def default(problem: Problem, device: CudaDevice, inputs: tuple[Array, ...], include: Path | None) -> list[Contender]:
+    """CUB with its own tuning."""
+    arch = device.profile.arch_version
+    if not device.trusts_lookback and problem.algorithm in ("scan_by_key", "rle_encode"):
+        raise DeviceError("its look-back has no bound, so it runs only once `muhlab selftest` has passed ours")
+    if include is None and device.profile.vendor != "nvidia":
+        raise DeviceError("current CUB does not build for this card; `muhlab bench --cub-include DIR` times the SDK's")
+    library = build_from_folder(problem, arch, include) if include else build_from_wheel(problem, arch)
+    return [_contender(problem, device, inputs, _outputs(problem, device, inputs), library, 0, "")]
+
+
+def with_policies(
+    problem: Problem, device: CudaDevice, inputs: tuple[Array, ...], policies: Sequence[Policy]
+) -> list[Contender]:
+    """CUB's scan-by-key or run-length encode under each of our look-back policies."""
+    if device.profile.vendor != "nvidia":
+        raise DeviceError("current CUB does not build for this card")
+    outputs, size = _outputs(problem, device, inputs), POLICIES_PER_LIBRARY
+    libraries = build_policies(problem, device.profile.arch_version, policies)
+    return [
+        _contender(problem, device, inputs, outputs, libraries[i // size], i % size, json.dumps(policy.as_dict()))
+        for i, policy in enumerate(policies)
+    ]
+
+
+def build_policies(problem: Problem, arch: int, policies: Sequence[Policy]) -> list[Path]:
+    groups = [policies[i : i + POLICIES_PER_LIBRARY] for i in range(0, len(policies), POLICIES_PER_LIBRARY)]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(partial(build_from_wheel, problem, arch), groups))
+
+
+def _outputs(problem: Problem, device: CudaDevice, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+    size, keys = (problem.size,), inputs[0].dtype
+    layouts: dict[str, list[tuple[tuple[int, ...], np.dtype]]] = {
+        "scan_by_key": [(size, inputs[-1].dtype)],
+        "rle_encode": [(size, keys), (size, INT), ((1,), INT)],
+        "merge": [(size, array.dtype) for array in inputs[::2]],
+        "topk": [((problem.rows, problem.k), dtype) for dtype in (keys, INT)],
+    }
+    outputs = tuple(device.empty(*layout) for layout in layouts[problem.algorithm])
+    for array in outputs:
+        device.fill(array, 0xA5, device.stream())
+    return outputs
+
+
+_load = cache(ctypes.CDLL)
+
+
+def _contender(
+    problem: Problem, device: CudaDevice, inputs: tuple, outputs: tuple, path: Path, which: int, policy: str
+) -> Contender:
+    library, nbytes = _load(str(path)), ctypes.c_size_t()
+    arrays = (ctypes.c_void_p * 6)(*(array.address for array in (*inputs, *outputs)))
+    sizes = (ctypes.c_int * 4)(*(array.shape[0] for array in inputs))
+
+    def call(scratch: int | None) -> tuple[Array, ...]:
+        stream = ctypes.c_void_p(device.stream())
+        if code := library.run(which, ctypes.c_void_p(scratch), ctypes.byref(nbytes), arrays, sizes, stream):
+            raise DeviceError(f"its {problem.algorithm} returned CUDA error {code}")
+        return outputs
+
+    def results(outputs: tuple[Array, ...]) -> tuple[np.ndarray, ...]:
+        got = problem.download(device, outputs)
+        return (got[0], _ties_by_index(*got)) if problem.algorithm == "topk" else got
+
+    call(None)
+    scratch = device.empty((max(1, nbytes.value),), BYTE)
+    number = library.cub_version()
+    version = f"{number // 100000}.{number // 100 % 1000}.{number % 100}" if number else "before 1.9.9"
+    return Contender("cub", version, lambda: call(scratch.address), results, policy)
+
+
+def _ties_by_index(values: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """CUB chooses the lower indices among ties, but lists equal values in any order."""
+    ties = np.cumsum(values != np.roll(values, 1, axis=1), axis=1)
+    return np.take_along_axis(indices, np.lexsort((indices, ties)), axis=1).astype(np.int64)

@@ -1,0 +1,122 @@
+"""The probe's checks. Each runs in a child process and yields the figures that it finds."""
+
+import statistics
+from collections.abc import Iterator
+from dataclasses import asdict
+from functools import partial
+
+import numpy as np
+
+import muhlab
+from muhlab.devices.cuda import CudaDevice
+from muhlab.kernels.call import Call
+from muhlab.kernels.program import Program, build
+from muhlab.kernels.stream import stream
+from muhlab.policy import Policy
+
+Findings = Iterator[dict]
+MOST_POLLS = 1 << 20
+RELAY_BLOCKS = 512
+
+
+def _card() -> CudaDevice:
+    device = muhlab.gpu(portable=False)
+    device.profile = device.queried  # an earlier probe's findings must not steer this one
+    return device
+
+
+def _program(device: CudaDevice, check: str, **constants: object) -> Program:
+    return build(device, "probe.cu", Policy(256, 1), 0, **{f"check_{check}": True}, **constants)
+
+
+def _answer(device: CudaDevice, program: Program, blocks: int, words: np.ndarray, amount: int = 0) -> np.ndarray:
+    with Call(device, words=words) as call:
+        array = call.read("words")
+        call.launch(program, "check", blocks, array.address, amount)
+        return device.download(array)
+
+
+def _microseconds(device: CudaDevice, program: Program, launches: int, amount: int = 0) -> float:
+    with Call(device, nothing=[]) as call:
+
+        def work() -> None:
+            for _ in range(launches):
+                call.launch(program, "check", 1, 0, amount)
+
+        return statistics.median(device.time(work) for _ in range(7)) / launches
+
+
+def attributes() -> Findings:
+    device = _card()
+    files = {"probe_file": str(device.probe_file), "lookback_pass_file": str(device.lookback_pass_file)}
+    yield {"profile": asdict(device.profile), "description": str(device), "driver": device.driver, **files}
+
+
+def launch_cost() -> Findings:
+    device = _card()
+    yield {"launch_us": round(_microseconds(device, _program(device, "nothing"), 200), 2)}
+
+
+def warp_width() -> Findings:
+    device = _card()
+    voters, followers = _answer(device, _program(device, "warp"), 1, np.zeros(2, np.uint32)).tolist()
+    if voters != followers or voters not in (32, 64):
+        raise ValueError(f"a ballot covers {voters} lanes and a shuffle {followers}; muhlab needs 32 or 64 of both")
+    yield {"warp_size": voters}
+
+
+def shared_memory() -> Findings:
+    """Climbs to the limit that the card states, and no further."""
+    device = _card()
+    program, limit, blocks = _program(device, "shared"), device.profile.smem_per_block, 2 * device.profile.sm_count
+    for size in (*range(8192, limit, 8192), limit):
+        right = _answer(device, program._replace(shared_bytes=size), blocks, np.zeros(1, np.uint32), size)[0]
+        if right != blocks * (size // 4):
+            raise ValueError(f"of {size} B a block, {4 * right // blocks} B came back as they were written")
+        yield {"smem_per_block": size}
+
+
+def bandwidth() -> Findings:
+    device = _card()
+    nbytes = 8 * max(device.profile.l2_bytes, 4096) // 16 * 16
+    source, to = (device.empty((nbytes,), np.dtype(np.uint8)) for _ in range(2))
+    stream(device, "fill_words", source, source, 4)
+    for width in (4, 8, 16):
+        for verb, passes in (("copy", 2), ("read", 1)):
+            work = partial(stream, device, f"{verb}_words", source, to, width)
+            samples = []
+            for _ in range(9):
+                work()  # keeps the card busy while the timed launch is queued
+                samples.append(device.time(work))
+            median = statistics.median(samples)
+            yield {f"{verb}_gb_s_{width}_byte_loads": round(passes * nbytes / median / 1000, 1)}
+
+
+def _adds(real: str, terms: np.ndarray) -> bool:
+    device = _card()
+    got = _answer(device, _program(device, "sum", real=real), 1, terms.copy())
+    return got[2].tobytes() == (terms[0] + terms[1]).tobytes()
+
+
+def subnormals() -> Findings:
+    yield {"has_subnormals": _adds("float", np.array([2**-149, 2**-148, 0], np.float32))}
+
+
+def float64() -> Findings:
+    yield {"has_float64": _adds("double", np.array([2**-40, 1, 0]))}
+
+
+def sleep() -> Findings:
+    device = _card()
+    program = _program(device, "sleep")
+    # The kernel asks for 5000 us in all, and a card may sleep anything up to twice what it is asked.
+    yield {"has_sleep": _microseconds(device, program, 1, 100_000) - _microseconds(device, program, 1) > 1000}
+
+
+def publication() -> Findings:
+    device = _card()
+    program, words = _program(device, "publication"), np.zeros(2 + 2 * RELAY_BLOCKS, np.uint32)
+    relays = (
+        _answer(device, program, blocks, words.copy(), MOST_POLLS)[1] == blocks for blocks in (2, 16, RELAY_BLOCKS)
+    )
+    yield {"publication": all(relays)}

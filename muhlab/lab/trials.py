@@ -1,0 +1,143 @@
+"""The experiments that test muh's arguments. Each runs twice, on fresh inputs, on the whole card and on a slice."""
+
+import json
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cache, partial
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
+
+import muhlab
+from muhlab import selectors
+from muhlab.devices.cuda import CudaDevice
+from muhlab.lab import cub, results, tracing
+from muhlab.lab.measure import Bout, Stopwatch
+from muhlab.lab.problems import WORKLOADS, Problem
+from muhlab.policy import LookbackDelayAlgorithm, Policy
+
+MUH = muhlab.profile("bi-v100")
+SLICE_SMS = MUH.sm_count
+HUGE_NS = 100_000  # a wait this long cannot hide in the noise
+
+
+class Trial(NamedTuple):
+    experiment: str
+    problem: Problem
+    policies: Sequence[Policy]
+    with_cub: bool = False
+    traced: bool = False
+    portable: bool = False
+
+
+def _scan(size: int, seed: int) -> Problem:
+    return Problem("scan_by_key", size, "int32", "float32", seed=seed)
+
+
+def _rle(size: int, seed: int) -> Problem:
+    return Problem("rle_encode", size, "int32", workload="sequence_ids", seed=seed)
+
+
+def _waiting(policy: Policy, kind: str, delay: int, latency: int) -> Policy:
+    changes: dict = {"delay_kind": kind, "delay_ns": 0 if kind == "no_delay" else delay, "l2_write_latency": latency}
+    return replace(policy, **changes)
+
+
+def delay(sizes: Sequence[int], delays: Sequence[int], latencies: Sequence[int], seed: int = 0) -> list[Trial]:
+    scan, rle, trials = selectors.scan_by_key(MUH), selectors.rle_encode(MUH), []
+    for make, base in ((_scan, scan), (_rle, rle)):
+        grid = (_waiting(base, *point) for point in product(LookbackDelayAlgorithm, delays, latencies))
+        policies = list(dict.fromkeys([base, _waiting(base, "no_delay", 0, base.l2_write_latency), *grid]))
+        trials += [Trial("delay", make(size, seed), policies, with_cub=True) for size in sizes]
+    huge = [
+        _waiting(scan, kind, HUGE_NS, scan.l2_write_latency)
+        for kind in ("no_delay", "fixed_delay", "exponential_backon")
+    ]
+    trials += [Trial("step", _scan(n * scan.tile_items, seed), huge, with_cub=True) for n in (490, 499, 500, 510)]
+    trials.append(Trial("timeline", _rle(600 * rle.tile_items, seed), [rle], traced=True))
+    sleepless = [_waiting(rle, kind, max(delays), max(latencies)) for kind in LookbackDelayAlgorithm]
+    return [*trials, Trial("sleepless", _rle(max(sizes), seed), sleepless, portable=True)]
+
+
+def policy_for_bits(bits: int, key_size: int) -> Policy:
+    """muh's batched top-k policy, had it chosen this width: as many histograms as fit beside the keys, up to 32."""
+    policy = selectors.batched_topk(MUH, key_size)
+    room = (MUH.smem_per_block - policy.tile_items * key_size) // (4 << bits)
+    return replace(policy, bits_per_pass=bits, max_batches_per_block=min(max(room, 1), 32))
+
+
+def bits(widths: Sequence[int], shapes: Sequence[Sequence[int]], seed: int = 0) -> list[Trial]:
+    trials = []
+    for (rows, length, k), workload, key_type in product(shapes, WORKLOADS["topk"], ("float32", "bfloat16")):
+        problem = Problem("topk", length, key_type, workload=workload, seed=seed, rows=rows, k=k)
+        trials.append(Trial("bits", problem, [policy_for_bits(w, problem.sizes[0]) for w in widths], traced=True))
+    return trials
+
+
+def cap(sizes: Sequence[int], seed: int = 0) -> list[Trial]:
+    capped = selectors.scan_by_key(MUH)
+    row = next(row for row in selectors.table("scan_by_key") if row["annotation"] == "vLLM hot path")
+    policies = [capped, replace(capped, items_per_thread=row["items_per_thread"])]
+    return [Trial("cap", _scan(size, seed), policies, with_cub=True) for size in sizes]
+
+
+def obstacle(trials: Sequence[Trial], device: CudaDevice) -> str:
+    """Why this card cannot run these trials, if it cannot."""
+    if any(trial.experiment == "delay" for trial in trials) and not device.profile.has_sleep:
+        return "it cannot sleep in this build, so the delays would all be alike"
+    if any(trial.problem.algorithm != "topk" for trial in trials) and not device.trusts_lookback:
+        return "`muhlab selftest` has not passed look-back on it"
+    return ""
+
+
+def _places(device: CudaDevice, portable: bool) -> Iterator[CudaDevice]:
+    how: dict = {"backend": device.backend, "portable": portable or device.portable}
+    yield muhlab.gpu(device.gpu_index, **how)
+    if device.profile.vendor == "nvidia" and device.profile.sm_count > SLICE_SMS:
+        try:
+            yield muhlab.gpu(device.gpu_index, sms=SLICE_SMS, **how)
+        except (muhlab.DeviceError, ValueError) as error:
+            _say_once(f"The slice is left out: {error}")
+
+
+_say_once = cache(print)
+
+
+def run(trials: Sequence[Trial], device: CudaDevice, out: Path) -> list[results.Row]:
+    results.append(out, [])
+    rows, stopwatch = [], cache(Stopwatch)
+    with device.current(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* ignores the policy's")  # which is what the sleepless trial is about
+        for number, trial in product((1, 2), trials):
+            problem, bout, measured = replace(trial.problem, seed=trial.problem.seed + number - 1), None, []
+            for place in _places(device, trial.portable):
+                bout = Bout(problem, place, like=bout)
+                measured += [row | {"run": number} for row in _measure(trial, bout, stopwatch(place))]
+            results.append(out, measured)
+            rows += measured
+    return rows
+
+
+def _measure(trial: Trial, bout: Bout, stopwatch: Stopwatch) -> list[results.Row]:
+    device, problem = bout.device, bout.problem
+    # Fitted as if the card could sleep, so that the delays stay as the trial set them.
+    policies = [muhlab.fit(p, replace(device.profile, has_sleep=True), *problem.sizes) for p in trial.policies]
+    _build_side_by_side(bout, policies, trial.traced)
+    for policy in policies:
+        bout.ours("muhlab", policy)
+    if trial.with_cub:
+        bout.peers("CUB", partial(cub.with_policies, problem, device, bout.inputs, policies), _say_once)
+    rows = [row | {"experiment": trial.experiment} for row in bout.rows(stopwatch, roof=False)]
+    for row, policy in zip(rows, policies if trial.traced else (), strict=False):
+        row["trace"] = json.dumps(tracing.trace(bout, policy), separators=(",", ":"))
+    return rows
+
+
+def _build_side_by_side(bout: Bout, policies: Sequence[Policy], traced: bool) -> None:
+    """A first call builds its kernel, and compilers let other threads run meanwhile."""
+    devices = [bout.device, *[tracing.instrumented(bout.device)] * (traced and bout.problem.algorithm == "topk")]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda pair: bout.problem.run(pair[0], bout.inputs, pair[1]), product(devices, policies)))
+    bout.device.synchronize()

@@ -1,0 +1,218 @@
+"""The toolchain device, the probe, the self-test and its archive, on a mock of CoreX."""
+
+import getpass
+import json
+import shlex
+import socket
+import subprocess
+import sys
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import muhlab
+from muhlab.cli import main
+from muhlab.files import PACKAGE
+from muhlab.lab import cub, problems
+from muhlab.lab.firstrun import archive, selftest
+
+MOCK = Path(__file__).parent / "fixtures" / "mock_corex"
+SMALL = ["--most-items", "70000"]
+EMULATOR = PACKAGE / "devices" / "emulator"
+
+
+@pytest.fixture(scope="module")
+def sdk(tmp_path_factory):
+    home = tmp_path_factory.mktemp("core x")
+    for folder in ("bin", "lib64"):
+        (home / folder).mkdir()
+    command = shlex.join(map(str, [sys.executable, "-S", MOCK / "compiler.py", EMULATOR / "prelude.h"]))
+    (home / "bin/clang++").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    (home / "bin/clang++").chmod(0o755)
+    options = ["-O1", "-U_FORTIFY_SOURCE", "-fcf-protection=none", "-shared", "-fPIC", "-Wl,-soname,libcudart.so"]
+    subprocess.run(
+        ["c++", *options, f"-I{EMULATOR}", MOCK / "cudart.cpp", "-o", home / "lib64/libcudart.so"], check=True
+    )
+    return home
+
+
+@pytest.fixture
+def corex(sdk, tmp_path, monkeypatch):
+    """Only child processes open the mock card. What they learn of it is forgotten after each test."""
+    for card in sdk.glob("cache/cards/*"):
+        card.unlink()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(selftest, "CONVINCING_SIZE", 70000)
+    monkeypatch.delenv("MUHLAB_PORTABLE", raising=False)
+    for name, value in {"COREX_HOME": sdk, "MUHLAB_CACHE": sdk / "cache", "MUHLAB_DEVICE": "auto"}.items():
+        monkeypatch.setenv(name, str(value))
+    return monkeypatch
+
+
+def python(code):
+    paths = [str(PACKAGE.parent), str(Path(__file__).parent)]
+    opening = f"import sys; sys.path[:0] = {paths}; import muhlab, numpy as np; card = muhlab.gpu()\n"
+    done = subprocess.run([sys.executable, "-c", opening + code], capture_output=True, text=True)
+    return (done.stdout + done.stderr).strip()
+
+
+def default_strategy():
+    return python("print(muhlab.fit(muhlab.selectors.rle_encode(card.profile), card).strategy)")
+
+
+def test_corex_is_chosen_shown_and_needs_no_cupy(corex):
+    assert python("print(card, muhlab.rle_encode([4, 4, 5], device=card)[1], 'cupy' in sys.modules)") == (
+        "Iluvatar mock <b>, through the CoreX toolchain [2 1] False"
+    )
+    assert "cannot add" in python("muhlab.scan_by_key([1], [1.0], device=card)")
+    assert "no green contexts" in python("muhlab.gpu(sms=1)")
+
+
+def test_no_default_call_waits_on_an_untested_card(corex):
+    corex.setenv("MOCK_EDIT", "Delay delay(tile);=>Delay delay(tile); __builtin_trap();")
+    calls = """x = np.zeros(9000, 'i4')
+print(muhlab.rle_encode(x, device=card)[1], muhlab.scan_by_key(x, x + 1, device=card)[-1])"""
+    assert python(calls) == "[9000] 9000"
+
+
+def test_the_first_run_from_the_card_to_a_report_elsewhere(corex, capsys):
+    assert default_strategy() == "multi_pass"
+    assert main(["selftest", *SMALL]) == 0
+    assert "default strategy on this card is look-back" in capsys.readouterr().out
+    assert default_strategy() == "lookback"
+    assert python("print(card.profile.smem_per_block)") == "32768"
+
+    card = archive.read("selftest.zip")
+    hw = card.profile
+    assert (hw.warp_size, hw.smem_per_block, hw.has_float64, hw.has_sleep, hw.has_subnormals) == (
+        64,
+        32768,
+        False,
+        False,
+        True,
+    )
+    assert hw.probed["publication"] and {"launch_us", "read_gb_s_16_byte_loads"} <= set(hw.probed)
+    assert sum(entry["result"].startswith("passed") for entry in card.log) == 6
+    assert {row["implementation"] for row in card.rows} == {"fitted", "multi_pass", "copy"}
+    with zipfile.ZipFile("selftest.zip") as zipped:
+        text = "".join(zipped.read(name).decode() for name in zipped.namelist())
+    assert "__nanosleep" in text and str(Path.cwd().parent) not in text
+
+    corex.delenv("COREX_HOME")
+    corex.setenv("MUHLAB_DEVICE", "emulator")
+    assert main(["report", "selftest.zip", "merge", "hardware"]) == 0
+    for page in ("03_merge", "05_hardware"):
+        html = Path(f"report/{page}.html").read_text(encoding="utf-8")
+        assert "Iluvatar mock &lt;b&gt;" in html and "mock <b>" not in html and "from selftest.zip" in html
+    assert "NVIDIA H100 80GB HBM3 (recorded)" in Path("report/03_merge.html").read_text(encoding="utf-8")
+
+
+def test_a_card_whose_look_back_fails_keeps_multi_pass(corex, capsys):
+    corex.setenv("MOCK_EDIT", "if (complete) return prefix;=>if (complete) return Op::identity();")
+    corex.setattr(selftest, "NEVER_WAITING", ())
+    assert main(["selftest", *SMALL]) == 1
+    assert "FAILED at rle_encode" in capsys.readouterr().out
+    assert default_strategy() == "multi_pass"
+    assert {row["implementation"] for row in archive.read("selftest.zip").rows} == {"fitted", "copy"}
+
+
+def test_after_a_hang_nothing_more_is_tried(corex, capsys):
+    corex.setenv("MOCK_FAULT", "hang")
+    assert main(["selftest", "--time-limit", "8"]) == 1
+    log = archive.read("selftest.zip").log
+    assert [entry["check"] for entry in log if "no answer within 8 s" in entry["error"]] == ["shared memory"]
+    assert all(entry["result"].startswith("not run") for entry in log[5:])
+    assert not list(Path(muhlab.files.cache_folder()).glob("cards/*"))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "words"),
+    [
+        ("COREX_HOME", "nowhere", ["nowhere/bin/clang++ --version", "Set COREX_HOME"]),
+        (
+            "MUHLAB_COMPILER_FLAGS",
+            "--cuda-gpu-arch=other",
+            ["--cuda-gpu-arch=other", "unknown architecture", "replace"],
+        ),
+        ("MUHLAB_CUDART", "libnone.so", ["libnone.so", "LD_LIBRARY_PATH"]),
+        ("MOCK_FAULT", "no card", ["cudaGetDeviceProperties failed with error 100", "CUDA_VISIBLE_DEVICES"]),
+    ],
+)
+def test_a_failure_gives_the_command_its_output_and_the_fix(corex, capsys, name, value, words):
+    corex.setenv("MUHLAB_DEVICE", "toolchain")
+    corex.setenv(name, value)
+    assert main(["probe"]) == 1
+    said = "".join(capsys.readouterr())
+    assert all(word in said for word in words) and "Traceback" not in said, said
+    assert not Path("probed.toml").exists()
+
+
+def test_a_probe_s_file_is_a_profile(corex):
+    assert main(["probe"]) == 0
+    assert muhlab.profile("probed.toml").sources["smem_per_block"] == "probed: shared memory"
+
+
+def test_files_of_the_user_are_not_replaced(corex, capsys):
+    Path("selftest.zip").write_text("mine")
+    Path("probed.toml").write_text((muhlab.files.DATA / "profiles/bi-v100.toml").read_text())
+    assert main(["selftest"]) == main(["probe"]) == 1
+    assert Path("selftest.zip").read_text() == "mine" and not muhlab.profile("probed.toml").probed
+
+
+@pytest.mark.parametrize("fault", ["", "no mapping"])
+def test_a_spin_s_bound_is_noticed_with_or_without_mapped_memory(corex, fault):
+    corex.setenv("MOCK_FAULT", fault)
+    said = python("""import planted, pathlib
+planted.run(pathlib.Path.cwd(), card, "SpinBudget budget = {args.fault, 0}; while (budget.allows(0)) {}", spin_limit=9)
+try: card.synchronize()
+except muhlab.DeviceError as error: print(error)
+card.synchronize(); print("and then all is well")""")
+    assert "reached its bound" in said and said.endswith("and then all is well")
+
+
+def test_idle_memory_is_reused_and_given_back_when_the_card_is_full(corex):
+    said = python("""take = lambda mib: card.empty((mib << 20,), np.dtype('u1'))
+print(take(40).address == take(40).address, take(50).size >> 20); take(70)""")
+    assert said.startswith("True 50") and "cudaMalloc failed with error 2" in said
+
+
+def test_names_are_taken_out_of_messages():
+    user, host = getpass.getuser(), socket.gethostname()
+    text = archive.anonymous(f"`/home/{user}/sdk/bin/clang++ -L/data/{user}_x/lib` failed for {user}@{host}")
+    assert text == "`.../clang++ -L.../lib` failed for ...@..."
+
+
+@pytest.mark.parametrize(
+    ("summary", "message"), [({"format": 2, "log": []}, "has format 2"), ([], "not a whole archive"), (None, "lacks")]
+)
+def test_a_wrong_archive_stops_a_report_before_it_starts(tmp_path, capsys, summary, message):
+    with zipfile.ZipFile(tmp_path / "card.zip", "w") as zipped:
+        for member in archive.MEMBERS[summary is None :]:
+            zipped.writestr(member, json.dumps(summary))
+    assert main(["report", str(tmp_path / "card.zip"), "--out", str(tmp_path / "report")]) == 1
+    assert message in capsys.readouterr().err and not (tmp_path / "report").exists()
+
+
+def test_an_older_cub_is_asked_only_for_what_it_has(tmp_path):
+    with pytest.raises(ValueError, match="holds no CUB"):
+        cub.include_folder(tmp_path)
+    (tmp_path / "cub/device").mkdir(parents=True)
+    (tmp_path / "cub/device/device_scan.cuh").write_text("InclusiveSum")
+    assert cub.include_folder(tmp_path) == cub.include_folder(tmp_path / "cub") == tmp_path
+    for problem in (*problems.scan_by_key([9]), *problems.merge([9]), *problems.topk([1])):
+        with pytest.raises(muhlab.DeviceError, match=f"has no {problem.algorithm}"):
+            cub.build_from_folder(problem, 70, tmp_path)
+
+
+@pytest.mark.gpu
+@pytest.mark.full_size
+def test_the_probe_agrees_with_an_nvidia_card_s_attributes(tmp_path, monkeypatch):
+    queried = muhlab.gpu().queried
+    if queried.vendor != "nvidia":
+        pytest.skip("another vendor's attributes need not be right")
+    monkeypatch.setenv("MUHLAB_CACHE", str(tmp_path))
+    assert main(["probe", "--out", str(tmp_path / "card.toml")]) == 0
+    probed = muhlab.profile(tmp_path / "card.toml")
+    assert replace(probed, bandwidth_gb_s=queried.bandwidth_gb_s) == queried and probed.probed["publication"]
