@@ -1,3 +1,4 @@
+import os
 from dataclasses import replace
 
 import pytest
@@ -19,6 +20,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    os.environ["MUHLAB_TUNINGS"] = os.devnull  # the user's own tunings must not steer a test
     if config.getoption("--no-pool") and muhlab.gpu().backend == "cupy":
         import cupy
 

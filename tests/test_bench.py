@@ -4,6 +4,7 @@ import csv
 import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ import muhlab
 from muhlab.cli import main
 from muhlab.devices.emulator import Emulator
 from muhlab.kernels import program
+from muhlab.kernels.compare import within
 from muhlab.lab import cub, measure, peers, problems, references, results, tables
 from muhlab.lab.bench import bench, chosen_problems
 from muhlab.lab.rig import Rig
@@ -71,6 +73,29 @@ def test_a_wrong_result_is_never_stored(clock, tmp_path, monkeypatch):
     with pytest.raises(muhlab.DeviceError, match=r"scan_by_key.*is wrong"):
         bench(SMALL, clock, tmp_path / "rows.csv")
     assert results.read(tmp_path / "rows.csv") == []
+
+
+@pytest.mark.parametrize("problem", SMALL, ids=str)
+def test_a_later_contender_is_checked_on_the_device_and_fails_by_one_item(problem):
+    device = muhlab.emulator()
+    bout, policy = measure.Bout(problem, device), problem.policy("fitted", device)
+    bout.ours("first", policy)
+    outputs = problem.run(device, bout.inputs, policy)
+    bout.admit(peers.Contender("never downloaded", "", lambda: outputs, None))
+    for index, (least, _) in enumerate(bout.expected.bounds):
+        outputs = problem.run(device, bout.inputs, policy)
+        last = outputs[index]._replace(address=outputs[index].address + least.nbytes - least.itemsize, shape=(1,))
+        device.fill(last, 0 if least.size == 1 else 0x7F, 0)
+        with pytest.raises(AssertionError):
+            bout.admit(peers.Contender("wrong", "", partial(tuple, outputs), partial(problem.download, device)))
+
+
+@pytest.mark.parametrize(("got", "right"), [(1, True), (2, True), (0.999, False), (2.001, False), (np.nan, False)])
+def test_the_device_s_check_of_a_range(device, got, right):
+    items = np.full(9000, 1.5, np.float32)
+    items[-1] = got
+    least, most = (device.upload(np.full(9000, edge, np.float32)) for edge in (1, 2))
+    assert within(device, device.upload(items), least, most) == right
 
 
 @pytest.mark.parametrize("wrong", [np.nan, np.inf, 3.001])

@@ -20,6 +20,7 @@ from muhlab import selectors
 from muhlab.devices.toolchain import Toolchain
 from muhlab.devices.toolchain_device import ToolchainDevice
 from muhlab.kernels import program
+from muhlab.kernels.compare import within
 from muhlab.kernels.stream import stream
 from muhlab.lab import tracing
 from muhlab.lab.firstrun import checks
@@ -47,6 +48,7 @@ def build_every_kernel(device):
     for k in (50, 5000):
         muhlab.topk(ROWS.ravel(), k, device=device)
     stream(device, "copy_words", *[device.upload(ROWS)] * 2)
+    within(device, *[device.upload(ROWS)] * 3)
     for check in ("nothing", "warp", "shared", "sum", "publication", *["sleep"] * device.profile.has_sleep):
         checks._program(device, check, real="float")
     return re.findall(r"^KERNEL\((\w+)", "".join(file.read_text() for file in program.HERE.glob("*.cu")), re.MULTILINE)

@@ -17,7 +17,9 @@ def add(commands: argparse._SubParsersAction) -> None:
         names = ("sizes", "key_type", "value_type", "workload", "rows", "length", "k", "seed")
         problems = chosen_problems(args.algorithms, {name: getattr(args, name) for name in names if name in args})
         cub = include_folder(args.cub_include.expanduser()) if args.cub_include else True
-        bench(problems, muhlab.gpu(portable=args.portable or None, sms=args.sms), args.out.expanduser(), cub=cub)
+        selector = args.cub_selector and args.cub_selector.expanduser().resolve(strict=True)
+        device = muhlab.gpu(portable=args.portable or None, sms=args.sms)
+        bench(problems, device, args.out.expanduser(), cub=cub, selector=selector)
         return 0
 
     parser = commands.add_parser("bench", help="time the kernels beside CUB, PyTorch and a copy, and store the rows")
@@ -29,6 +31,7 @@ def add(commands: argparse._SubParsersAction) -> None:
     parser.add_argument("--portable", action="store_true", help="use no feature that only some cards have")
     parser.add_argument("--sms", type=int, metavar="N", help="confine the kernels to a slice of this many SMs")
     parser.add_argument("--cub-include", type=Path, metavar="DIR", help="time this CUB, built by the card's compiler")
+    parser.add_argument("--cub-selector", type=Path, metavar="FILE", help="also time CUB under this exported header")
     problem = parser.add_argument_group("the problems, by default the notebooks'", argument_default=argparse.SUPPRESS)
     problem.add_argument("--sizes", type=typed_like([1]), help="numbers of items, such as 2^20,2^24; not for topk")
     problem.add_argument("--key-type", help="a NumPy name, such as int32 or bfloat16")

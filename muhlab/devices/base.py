@@ -33,6 +33,7 @@ class Device(ABC):
     name: str
     profile: Profile
     gpu_index: int | None = None
+    portable = False  # kernels use none of the features that only some cards have
     most_items: int | None = None  # in one array, where the device has a limit of its own
     fault_address: int  # of the flag that a spin sets at its bound, as kernels see it
     trace: Array | None = None  # where instrumented builds write; lab/tracing.py sets it on a copy of the device

@@ -109,12 +109,15 @@ def select(kind: type[P], hw: Profile, key_size: int, value_size: int) -> P:
 def resolve(
     kind: type[P], wanted: Policy | str | None, card: Profile | Device, key_size: int, value_size: int = 0
 ) -> P:
-    """The policy that a call's `policy=` argument stands for, checked against the card."""
+    """The policy that a call's `policy=` stands for, checked against the card. Tunings have been looked for."""
     hw = card.profile if isinstance(card, Device) else card
     if wanted is None or isinstance(wanted, str):
         source = one_of("policy", "fitted" if wanted is None else wanted, ("muh", "fitted", "tuned"))
         if source == "tuned":
-            raise ValueError(f'no tuning covers {kind.algorithm} on {hw.name}; use policy="fitted"')
+            raise ValueError(
+                f"no tuning covers {kind.algorithm} of these types and this size on {hw.name} with this version "
+                'of its kernel; run `muhlab tune`, or use policy="fitted"'
+            )
         policy, fix = select(kind, profile("bi-v100"), key_size, value_size), 'use policy="fitted"'
         if source == "fitted":
             return fit(policy, card, key_size, value_size)

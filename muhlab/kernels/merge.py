@@ -11,6 +11,7 @@ from muhlab.kernels.elements import number_type
 from muhlab.kernels.fitting import resolve
 from muhlab.kernels.footprint import shared_bytes
 from muhlab.kernels.program import Program, build, per_device
+from muhlab.kernels.tunings import choose
 from muhlab.policy import MergePolicy
 
 SEARCHERS_PER_SM = 256  # more lanes than this in the split search cost more traffic than they save in waiting
@@ -38,10 +39,8 @@ def merge(
             raise ValueError(f"a and b have {total} items together; the limit is {INT32_MAX}")
         types = [_common_type(call, "a", "b")] + ([_common_type(call, "a_values", "b_values")] if pairs else [])
         value_size = types[1].itemsize if pairs else 0
-        chosen, descending = (
-            _policy(call.device, policy, types[0], value_size),
-            flag("descending", descending),
-        )
+        wanted = choose(call.device, policy, "merge", types[0], types[1] if pairs else None, size=total)
+        chosen, descending = _policy(call.device, wanted, types[0], value_size), flag("descending", descending)
         outputs = [call.output((total,), dtype) for dtype in types]
         if total:
             inputs = [call.read(name) for name in arrays]

@@ -12,6 +12,7 @@ from muhlab.kernels.fitting import resolve
 from muhlab.kernels.footprint import shared_bytes
 from muhlab.kernels.prefix import launch_chain
 from muhlab.kernels.program import Program, build, per_device
+from muhlab.kernels.tunings import choose
 from muhlab.policy import RleEncodePolicy
 
 COUNT = np.dtype(np.int32)
@@ -30,7 +31,7 @@ def rle_encode(
 def enqueue(call: Call, wanted: RleEncodePolicy | str | None) -> tuple[Array, Array, Array]:
     """All the device's work, with no wait: the outputs at their largest size, and the count of runs."""
     size, dtype = call.length("keys"), call.dtype("keys")
-    policy = _policy(call.device, wanted, dtype)
+    policy = _policy(call.device, choose(call.device, wanted, "rle_encode", dtype, None, size=size), dtype)
     outputs = call.output((size,), dtype), call.output((size,), COUNT), call.output((1,), COUNT)
     if size:
         keys = call.read("keys")

@@ -15,6 +15,7 @@ from muhlab.kernels.fitting import resolve
 from muhlab.kernels.footprint import shared_bytes
 from muhlab.kernels.prefix import launch_chain
 from muhlab.kernels.program import Program, build, per_device
+from muhlab.kernels.tunings import choose
 from muhlab.policy import ScanByKeyPolicy, Strategy
 
 
@@ -36,7 +37,8 @@ def scan_by_key(
     """
     with Call(device, keys=keys, values=values) as call:
         size, types = call.same_length("keys", "values"), (call.dtype("keys"), call.dtype("values"))
-        chosen = _policy(call.device, policy, *types, op, flag("deterministic", deterministic))
+        wanted = choose(call.device, policy, "scan_by_key", *types, size=size)
+        chosen = _policy(call.device, wanted, *types, op, flag("deterministic", deterministic))
         if not flag("exclusive", exclusive) and init is not None:
             raise ValueError(f"init is {init!r}, but only an exclusive scan has one; pass exclusive=True")
         start = _init_bits(init, op, types[1]) if exclusive else 0

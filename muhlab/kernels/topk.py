@@ -15,6 +15,7 @@ from muhlab.kernels.elements import bits_of, extreme, number_type
 from muhlab.kernels.fitting import resolve
 from muhlab.kernels.footprint import MOST_RANKS, most_rows, rank_bytes, select_bytes
 from muhlab.kernels.program import Program, build, per_device
+from muhlab.kernels.tunings import choose
 from muhlab.policy import TopkPolicy
 
 INDEX = np.dtype(np.int64)
@@ -43,12 +44,13 @@ def topk(
         length, dtype = call.length("x", rows_allowed=True), call.dtype("x")
         k, largest = whole_number("k", k, least=0, most=length), flag("largest", largest)
         flag("sorted", sorted)
-        chosen = _policy(call.device, policy, dtype)
-        leading = tuple(call.arrays["x"].shape[:-1])
+        rows = math.prod(leading := tuple(call.arrays["x"].shape[:-1]))
+        wanted = choose(call.device, policy, "topk", dtype, None, size=length, rows=rows, k=k)
+        chosen = _policy(call.device, wanted, dtype)
         prefixes = None if lengths is None else _read_lengths(call, lengths, leading)
         values, indices = call.output((*leading, k), dtype), call.output((*leading, k), INDEX)
         if values.size:
-            x, rows = call.read("x"), math.prod(leading)
+            x = call.read("x")
             batch = (
                 *input_words(x),
                 *_leading_axes(x),

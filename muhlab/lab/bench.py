@@ -36,15 +36,16 @@ def bench(
     out: Path,
     progress: Callable[[str], object] = print,
     cub: Path | bool = True,
+    selector: Path | None = None,
 ) -> list[results.Row]:
-    """`cub`: True for the wheel's, a folder for another, False for none."""
+    """`cub`: True for the wheel's, a folder for another, False for none. `selector` is an exported header."""
     results.append(out, [])  # a file that cannot take rows is refused before any time is spent
     progress(f"Median times on {device}, in microseconds:")
     rows, say_once = [], cache(print)
     with device.current():
         stopwatch = Stopwatch(device)
         for problem in chosen:
-            measured = _measure(problem, stopwatch, cub, say_once)
+            measured = _measure(problem, stopwatch, cub, selector, say_once)
             results.append(out, measured)
             progress(f"{problem}: " + ", ".join(f"{row['implementation']} {row['median_us']:.1f}" for row in measured))
             rows += measured
@@ -53,16 +54,20 @@ def bench(
 
 
 def _measure(
-    problem: Problem, stopwatch: Stopwatch, cub: Path | bool, say: Callable[[str], object]
+    problem: Problem, stopwatch: Stopwatch, cub: Path | bool, selector: Path | None, say: Callable[[str], object]
 ) -> list[results.Row]:
-    """The default policy, which is muh's where the card runs that unchanged, then multi-pass and the peers."""
+    """The tuned policy if there is one, then muh's (or fitted, where the card needs that), multi-pass and peers."""
     device = stopwatch.device
-    bout, default = Bout(problem, device), problem.policy("fitted", device)
-    bout.ours("muh" if default == problem.policy("muh", muhlab.profile("bi-v100")) else "fitted", default)
-    if getattr(default, "strategy", None) == "lookback":
+    bout, fitted = Bout(problem, device), problem.policy("fitted", device)
+    if (default := problem.policy(None, device)) != fitted:
+        bout.ours("tuned", default)
+    bout.ours("muh" if fitted == problem.policy("muh", muhlab.profile("bi-v100")) else "fitted", fitted)
+    if getattr(fitted, "strategy", None) == "lookback":
         changes: dict = {"strategy": "multi_pass"}
-        bout.ours("multi_pass", replace(default, **changes))
+        bout.ours("multi_pass", replace(fitted, **changes))
     if cub:
         bout.peers("CUB", partial(cub_peer.default, problem, device, bout.inputs, None if cub is True else cub), say)
+    if selector:
+        bout.peers("The selector", partial(cub_peer.with_selector, problem, device, bout.inputs, selector), say)
     bout.peers("PyTorch", partial(peers.torch, problem, device, bout.host), say)
     return bout.rows(stopwatch, roof=True)

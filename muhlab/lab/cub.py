@@ -1,4 +1,4 @@
-"""CUB as a peer: the cuda-cccl wheel's, with its own tuning or a given policy, or the CUB in some folder."""
+"""CUB as a peer: the cuda-cccl wheel's, with its own tuning or one of ours, or the CUB in some folder."""
 
 import ctypes
 import json
@@ -16,6 +16,7 @@ from muhlab.devices.base import DeviceError
 from muhlab.devices.build import cached, run_compiler
 from muhlab.devices.cuda import CudaDevice
 from muhlab.devices.toolchain import Toolchain
+from muhlab.lab import spelling
 from muhlab.lab.peers import Contender
 from muhlab.lab.problems import Problem
 from muhlab.policy import Policy
@@ -24,20 +25,6 @@ SOURCE = Path(__file__).with_name("cub_peer.cu")
 INT = np.dtype(np.int32)
 POLICIES_PER_LIBRARY = 12  # parsing CUB costs as much as compiling several kernels
 HEADERS = {"scan_by_key": "scan", "rle_encode": "run_length_encode", "merge": "merge", "topk": "batched_topk"}
-C_TYPES = {
-    "bool": "bool",
-    "float16": "__half",
-    "bfloat16": "__nv_bfloat16",
-    "float32": "float",
-    "float64": "double",
-    "V16": "__uint128_t",
-}
-PREFIXES = {
-    "load_algorithm": "BLOCK_LOAD_",
-    "load_modifier": "LOAD_",
-    "store_algorithm": "BLOCK_STORE_",
-    "scan_algorithm": "BLOCK_SCAN_",
-}
 
 
 def include_folder(folder: Path) -> Path:
@@ -48,31 +35,37 @@ def include_folder(folder: Path) -> Path:
     raise ValueError(f"{folder} holds no CUB; name the folder that has cub/device/ in it, such as the SDK's include")
 
 
-def _initializer(policy: Policy) -> str:
-    fields = policy.as_dict()
-    kind, *waits = (fields.pop(name) for name in ("delay_kind", "delay_ns", "l2_write_latency"))
-    words = [f"cub::{PREFIXES[n]}{str(value).upper()}" if n in PREFIXES else str(value) for n, value in fields.items()]
-    return f"{{{', '.join(words)}, {{cub::LookbackDelayAlgorithm::{kind}, {waits[0]}, {waits[1]}}}}}"
-
-
-def _source(problem: Problem, policies: Sequence[Policy] = ()) -> str:
+def _source(problem: Problem, policies: Sequence[Policy] = (), selector: Path | None = None) -> str:
     types = {"KEY_T": problem.key_type, "VALUE_T": problem.value_type}
-    settings: dict = {role: C_TYPES.get(name, f"{name}_t") for role, name in types.items() if name}
+    settings: dict = {role: spelling.c_type(name) for role, name in types.items() if name}
     settings |= {f"PEER_{problem.algorithm}": 1, "NEEDS_BFLOAT16": int("bfloat16" in types.values())}
     if problem.algorithm == "topk":
         settings |= {"ROW_LENGTH": problem.size, "TOP_K": problem.k}
     if policies:
-        settings |= {"POLICIES": ", ".join(map(_initializer, policies)), "POLICY_COUNT": len(policies)}
+        settings |= {"POLICIES": ", ".join(map(spelling.cub_initializer, policies)), "POLICY_COUNT": len(policies)}
+        settings["POLICY_T"] = spelling.CUB_POLICIES[problem.algorithm]
+    if selector:
+        # A copy named by its content, so that an edited header is built afresh.
+        content = selector.read_bytes()
+        settings["SELECTOR_HEADER"] = f'"{cached("cub", ".cuh", [content], lambda to: to.write_bytes(content)).name}"'
+        arguments = ", ".join(role for role, name in types.items() if name)
+        settings["SELECTOR"] = f"muhlab::{spelling.SELECTORS[problem.algorithm]}<{arguments}>"
     return "".join(f"#define {name} {value}\n" for name, value in settings.items()) + SOURCE.read_text(encoding="utf-8")
 
 
-def build_from_wheel(problem: Problem, arch: int, policies: Sequence[Policy] = ()) -> Path:
-    """Needs nvcc and no GPU. The cache entry does not depend on where the wheel or nvcc is installed."""
+def wheel_of_headers() -> metadata.Distribution:
     try:
-        wheel = metadata.distribution("cuda-cccl")
+        return metadata.distribution("cuda-cccl")
     except metadata.PackageNotFoundError:
         raise DeviceError("CUB's headers are missing: pip install cuda-cccl==1.2.1") from None
-    source, flags = _source(problem, policies), ["-std=c++17", "-O3", f"-arch=sm_{arch}", "-shared", "-Xcompiler=-fPIC"]
+
+
+def build_from_wheel(
+    problem: Problem, arch: int, policies: Sequence[Policy] = (), selector: Path | None = None
+) -> Path:
+    """Needs nvcc and no GPU. The cache entry does not depend on where the wheel or nvcc is installed."""
+    wheel, source = wheel_of_headers(), _source(problem, policies, selector)
+    flags = ["-std=c++17", "-O3", f"-arch=sm_{arch}", "-shared", "-Xcompiler=-fPIC"]
     flags += ["-Xcompiler=-fno-gnu-unique"]  # or the libraries' equally named templates would share their statics
     include = wheel.locate_file("cuda/cccl/headers/include")
     fix = "The CUB peer needs the CUDA toolkit's nvcc on the PATH, and types and sizes that CUB supports."
@@ -106,7 +99,7 @@ def default(problem: Problem, device: CudaDevice, inputs: tuple[Array, ...], inc
 def with_policies(
     problem: Problem, device: CudaDevice, inputs: tuple[Array, ...], policies: Sequence[Policy]
 ) -> list[Contender]:
-    """CUB's scan-by-key or run-length encode under each of our look-back policies."""
+    """CUB's kernel under each of our policies. They must be ones that CUB can express."""
     if device.profile.vendor != "nvidia":
         raise DeviceError("current CUB does not build for this card")
     outputs, size = _outputs(problem, device, inputs), POLICIES_PER_LIBRARY
@@ -115,6 +108,16 @@ def with_policies(
         _contender(problem, device, inputs, outputs, libraries[i // size], i % size, json.dumps(policy.as_dict()))
         for i, policy in enumerate(policies)
     ]
+
+
+def with_selector(problem: Problem, device: CudaDevice, inputs: tuple[Array, ...], header: Path) -> list[Contender]:
+    """CUB under the selector in a header from `muhlab export`, and under muh's policy to compare."""
+    if problem.algorithm not in spelling.SELECTORS:
+        raise DeviceError(f"CUB takes no selector of muh's kind for {problem.algorithm}")
+    (muh,) = with_policies(problem, device, inputs, [problem.policy("fitted", device.profile)])
+    library = build_from_wheel(problem, device.profile.arch_version, selector=header)
+    exported = _contender(problem, device, inputs, _outputs(problem, device, inputs), library, 0, "")
+    return [muh._replace(name="cub_muh"), exported._replace(name="cub_exported")]
 
 
 def build_policies(problem: Problem, arch: int, policies: Sequence[Policy]) -> list[Path]:

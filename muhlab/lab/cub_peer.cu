@@ -17,44 +17,76 @@ extern "C" int cub_version() { return CUB_VERSION; }
 #define PEER extern "C" int run(int which, CALL)
 #define ARRAY(type, i) static_cast<type*>(arrays[i])
 
-#if defined(POLICIES)
-#include <cub/device/device_run_length_encode.cuh>
+struct Descending {
+  template <class T> __host__ __device__ bool operator()(const T& a, const T& b) const { return a > b; }
+};
+
+#if defined(POLICIES) || defined(SELECTOR)
+#if defined(PEER_scan_by_key)
 #include <cub/device/device_scan.cuh>
-
-// CUB's own kernel under one of the policies listed, through the dispatch that takes a policy selector.
-template <int Which> struct Listed {
-#ifdef PEER_scan_by_key
-  __host__ __device__ constexpr cub::ScanByKeyPolicy operator()(cuda::compute_capability) const {
-    constexpr decltype(cub::ScanByKeyPolicy::lookback) listed[] = {POLICIES};
-    return {cub::ScanByKeyAlgorithm::lookback, listed[Which]};
-  }
-
-  static int run(CALL) {
-    return cub::detail::scan_by_key::dispatch<VALUE_T>(scratch, *bytes, ARRAY(KEY_T, 0), ARRAY(VALUE_T, 1), ARRAY(VALUE_T, 2),
-                                                       cuda::std::equal_to<>{}, cuda::std::plus<>{}, cub::NullType{},
-                                                       uint32_t(sizes[0]), stream, Listed{});
-  }
+#elif defined(PEER_rle_encode)
+#include <cub/device/device_run_length_encode.cuh>
 #else
-  __host__ __device__ constexpr cub::RleEncodePolicy operator()(cuda::compute_capability) const {
-    constexpr cub::RleLookbackPolicy listed[] = {POLICIES};
-    return {cub::RleAlgorithm::lookback, listed[Which], {}};
-  }
-
-  static int run(CALL) {
-    return cub::detail::rle::encode::dispatch(scratch, *bytes, ARRAY(KEY_T, 0), ARRAY(KEY_T, 1), ARRAY(int, 2),
-                                              ARRAY(int, 3), sizes[0], stream, Listed{});
-  }
+#include <cub/device/device_merge.cuh>
 #endif
+#include <cuda/execution.tune.h>
+
+// The calls that take a tuning allocate their own scratch. This lends them ours, and ends a call that has none.
+struct Lender {
+  void* scratch;
+  size_t* bytes;
+
+  void* allocate_sync(size_t wanted, size_t) {
+    *bytes = wanted;
+    return scratch ? scratch : throw 0;
+  }
+  void* allocate(cuda::stream_ref, size_t wanted, size_t alignment) { return allocate_sync(wanted, alignment); }
+  void deallocate_sync(void*, size_t, size_t) noexcept {}
+  void deallocate(cuda::stream_ref, void*, size_t, size_t) noexcept {}
+  bool operator==(const Lender& other) const { return scratch == other.scratch; }
+  bool operator!=(const Lender& other) const { return scratch != other.scratch; }
+};
+
+template <class Selector> int run_tuned(CALL) {
+  using namespace cuda::std::execution;
+  const auto how = env{cuda::stream_ref{stream}, prop{cuda::mr::get_memory_resource, Lender{scratch, bytes}},
+                       cuda::execution::tune(Selector{})};
+#if defined(PEER_scan_by_key)
+  const int status = cub::DeviceScan::InclusiveSumByKey(ARRAY(KEY_T, 0), ARRAY(VALUE_T, 1), ARRAY(VALUE_T, 2),
+                                                        uint32_t(sizes[0]), cuda::std::equal_to<>{}, how);
+#elif defined(PEER_rle_encode)
+  const int status = cub::DeviceRunLengthEncode::Encode(ARRAY(KEY_T, 0), ARRAY(KEY_T, 1), ARRAY(int, 2), ARRAY(int, 3),
+                                                        sizes[0], how);
+#elif defined(VALUE_T)
+  const int status = cub::DeviceMerge::MergePairs(ARRAY(KEY_T, 0), ARRAY(VALUE_T, 2), sizes[0], ARRAY(KEY_T, 1),
+                                                  ARRAY(VALUE_T, 3), sizes[1], ARRAY(KEY_T, 4), ARRAY(VALUE_T, 5), Descending{}, how);
+#else
+  const int status = cub::DeviceMerge::MergeKeys(ARRAY(KEY_T, 0), sizes[0], ARRAY(KEY_T, 1), sizes[1], ARRAY(KEY_T, 2),
+                                                 Descending{}, how);
+#endif
+  return !scratch && status == cudaErrorMemoryAllocation ? 0 : status;
+}
+
+#ifdef SELECTOR
+#include SELECTOR_HEADER
+PEER { return run_tuned<SELECTOR>(scratch, bytes, arrays, sizes, stream); }
+#else
+template <int Which> struct Listed {
+  __host__ __device__ constexpr POLICY_T operator()(cuda::compute_capability) const {
+    constexpr POLICY_T listed[] = {POLICIES};
+    return listed[Which];
+  }
 };
 
 template <int Which = 0> int run_listed(int which, CALL) {
   if constexpr (Which + 1 < POLICY_COUNT) {
     if (which > Which) return run_listed<Which + 1>(which, scratch, bytes, arrays, sizes, stream);
   }
-  return Listed<Which>::run(scratch, bytes, arrays, sizes, stream);
+  return run_tuned<Listed<Which>>(scratch, bytes, arrays, sizes, stream);
 }
 
 PEER { return run_listed(which, scratch, bytes, arrays, sizes, stream); }
+#endif
 
 #elif defined(PEER_scan_by_key)
 #include <cub/device/device_scan.cuh>
@@ -78,10 +110,6 @@ PEER {
 
 #elif defined(PEER_merge)
 #include <cub/device/device_merge.cuh>
-
-struct Descending {
-  __host__ __device__ bool operator()(const KEY_T& a, const KEY_T& b) const { return a > b; }
-};
 
 PEER {
 #ifdef VALUE_T

@@ -5,10 +5,13 @@ import pandas as pd
 SERIES = ["algorithm", "workload", "key_type", "value_type"]  # rows that agree in these differ in size alone
 PROBLEM = [*SERIES, "rows", "size"]
 IMPLEMENTATIONS = {
+    "tuned": "muhlab, tuned",
     "muh": "muhlab, muh's policy",
     "fitted": "muhlab, fitted policy",
     "multi_pass": "muhlab, multi-pass",
     "cub": "CUB {version}",
+    "cub_muh": "CUB {version}, muh's policy",
+    "cub_exported": "CUB {version}, exported selector",
     "torch": "PyTorch {version}",
     "copy": "copy of as many bytes",
 }

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -10,10 +10,11 @@ import muhlab
 from muhlab.devices.arrays import BYTE, Array
 from muhlab.devices.base import DeviceError
 from muhlab.devices.cuda import CudaDevice
+from muhlab.kernels.compare import within
 from muhlab.kernels.stream import stream
 from muhlab.lab import references, results
 from muhlab.lab.peers import Contender
-from muhlab.lab.problems import Problem
+from muhlab.lab.problems import Expectation, Problem
 from muhlab.policy import Policy
 
 WARM_UPS, SAMPLES = 3, 15
@@ -56,9 +57,10 @@ class Bout:
         """`like` is a bout of the same problem, whose input and reference need not be made again."""
         self.problem, self.device = problem, device
         self.host: tuple[np.ndarray, ...] = like.host if like else problem.inputs()
-        self.expected: tuple[Callable, int] = like.expected if like else problem.expectation(self.host)
+        self.expected: Expectation = like.expected if like else problem.expectation(self.host)
         self.inputs = tuple(map(device.upload, self.host))
         self.contenders: list[Contender] = []
+        self._judged = False
 
     def ours(self, name: str, policy: Policy) -> None:
         """A wrong result of ours is an error."""
@@ -80,9 +82,21 @@ class Bout:
 
     def admit(self, contender: Contender) -> None:
         outputs = contender.run()
-        self.expected[0](contender.results(outputs))
+        # The host judges the first result, and any that the card does not accept: only it can say what is wrong.
+        if not (self._judged and self._right_on_device(outputs)):
+            self.expected.check(contender.results(outputs))
+        self._judged = True
         self.poison([array for array in outputs if isinstance(array, Array)])
         self.contenders.append(contender)
+
+    @cached_property
+    def _bounds(self) -> list[tuple[Array, Array]]:
+        upload = self.device.upload
+        return [(low := upload(least), low if most is least else upload(most)) for least, most in self.expected.bounds]
+
+    def _right_on_device(self, outputs: Sequence[object]) -> bool:
+        pairs = zip(outputs, self._bounds, strict=True)
+        return all(isinstance(got, Array) and within(self.device, got, *edges) for got, edges in pairs)
 
     def poison(self, outputs: Sequence[Array]) -> None:
         """The next run reuses this memory, where a right result would hide items that it fails to write."""
@@ -91,7 +105,7 @@ class Bout:
 
     def rows(self, stopwatch: Stopwatch, roof: bool) -> list[results.Row]:
         """Time every contender, and with `roof` the fastest of several copies of as many bytes."""
-        nbytes, count = self.expected[1], len(self.contenders)
+        nbytes, count = self.expected.nbytes, len(self.contenders)
         copies = list(self._copies(stopwatch, nbytes // 2)) if roof else []
         times = stopwatch.samples([contender.run for contender in self.contenders] + copies)
         timed = [(c.name, c.version, c.policy, t) for c, t in zip(self.contenders, times[:count], strict=True)]

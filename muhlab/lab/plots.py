@@ -7,7 +7,9 @@ from matplotlib.axes import Axes
 from muhlab.lab import labels
 
 BLUE, SKY, GREEN, ORANGE, GREY = "#0059a8", "#6bb1e6", "#4d9221", "#e08214", "#666666"
+PURPLE = "#762a83"
 STYLES: dict[str, dict] = {
+    "tuned": {"color": PURPLE, "marker": "D", "linewidth": 2.2, "zorder": 4},
     "muh": {"color": BLUE, "marker": "o", "linewidth": 2.2, "zorder": 3},
     "fitted": {"color": BLUE, "marker": "o", "linewidth": 2.2, "zorder": 3},
     "multi_pass": {"color": SKY, "marker": "v"},

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +12,9 @@ import muhlab
 from muhlab.checks import one_of, whole_number
 from muhlab.devices.arrays import Array
 from muhlab.devices.base import Device
+from muhlab.devices.rehearsal import Rehearsal
 from muhlab.hardware import Profile
-from muhlab.kernels import fitting
+from muhlab.kernels import fitting, tunings
 from muhlab.kernels.call import Call
 from muhlab.kernels.elements import NUMBERS
 from muhlab.kernels.rle_encode import enqueue
@@ -37,6 +39,16 @@ WORKLOADS = {
 
 def element_type(name: str, value: Any, wide: bool = False) -> np.dtype:
     return np.dtype(one_of(name, value, [*map(str, NUMBERS), *["V16"] * wide]))
+
+
+class Expectation(NamedTuple):
+    check: Callable[[tuple], None]  # of downloaded results
+    nbytes: int  # to move: each input and output once, for top-k the input alone
+    bounds: list[tuple[np.ndarray, np.ndarray]]  # the least and most of each output of `Problem.run`
+
+
+def _exactly(*arrays: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    return [(array, array) for array in arrays]
 
 
 @dataclass(frozen=True)
@@ -73,7 +85,16 @@ class Problem:
         types = "/".join(filter(None, (self.key_type, self.value_type)))
         return f"{self.algorithm} of {self.workload}, {types}, {shape}"
 
-    def policy(self, source: str, hw: Profile | Device) -> Policy:
+    @property
+    def shape(self) -> dict[str, int]:
+        """The figures that a tuning has ranges for."""
+        return {"size": self.size} | ({"rows": self.rows, "k": self.k} if self.algorithm == "topk" else {})
+
+    def policy(self, source: str | None, hw: Profile | Device) -> Policy:
+        """What a call with this `policy=` would run."""
+        if isinstance(hw, Device):
+            types = np.dtype(self.key_type), np.dtype(self.value_type) if self.value_type else None
+            source = tunings.choose(hw, source, self.algorithm, *types, **self.shape)
         return fitting.resolve(POLICY_KINDS[self.algorithm], source, hw, *self.sizes)
 
     def inputs(self) -> tuple[np.ndarray, ...]:
@@ -108,29 +129,41 @@ class Problem:
         with Call(device, keys=inputs[0]) as call:
             return enqueue(call, how["policy"])
 
+    def build(self, device: Device, policy: Policy) -> None:
+        """Compile the kernels that `run` will need. Several threads may do so at once."""
+        stage = Rehearsal(device)
+        types = [np.dtype(name) for name in (self.key_type, self.value_type) if name]
+        shapes: dict = {"topk": [(self.rows, self.size)], "merge": [(self.size - self.size // 2,), (self.size // 2,)]}
+        layouts = product(types, shapes.get(self.algorithm, [(self.size,)]))
+        self.run(stage, tuple(stage.empty(shape, dtype) for dtype, shape in layouts), policy)
+
     def download(self, device: Device, outputs: tuple[Array, ...]) -> tuple[np.ndarray, ...]:
         if self.algorithm == "rle_encode":
             runs = int(device.download(outputs[2])[0])
             outputs = tuple(array._replace(shape=(runs,)) for array in outputs[:2])
         return tuple(map(device.download, outputs))
 
-    def expectation(self, inputs: tuple[np.ndarray, ...]) -> tuple[Callable[[tuple], None], int]:
-        """A check of downloaded results, and the bytes to move: each input and output once, for top-k the input."""
+    def expectation(self, inputs: tuple[np.ndarray, ...]) -> Expectation:
         read = sum(array.nbytes for array in inputs)
         match self.algorithm:
             case "scan_by_key":
-                check = references.scan_check(*inputs)
-                return lambda got: check(*got), read + inputs[1].nbytes
+                edges = references.scan_bounds(*inputs)
+                return Expectation(
+                    lambda got: references.assert_between(got[0], *edges), read + edges[0].nbytes, [edges]
+                )
             case "topk":
                 best = references.topk(inputs[0], self.k)
                 # A peer that promises no order among ties hands in its values alone.
-                return lambda got: references.assert_same(got, best[: len(got)]), read
+                return Expectation(lambda got: references.assert_same(got, best[: len(got)]), read, _exactly(*best))
             case "merge":
                 merged = references.merge(*inputs, descending=True)
                 expected = merged if self.value_type else (merged,)
+                bounds = _exactly(*expected)
             case _:
                 expected = references.rle_encode(*inputs)
-        return partial(references.assert_same, expected=expected), read + sum(array.nbytes for array in expected)
+                bounds = _exactly(*expected, np.array([len(expected[0])], np.int32))
+        nbytes = read + sum(array.nbytes for array in expected)
+        return Expectation(partial(references.assert_same, expected=expected), nbytes, bounds)
 
 
 def scan_by_key(

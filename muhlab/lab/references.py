@@ -94,24 +94,30 @@ def assert_same(got: Any, expected: Any) -> None:
     _require(got.view(bits) == expected.view(bits), got, expected)
 
 
-def scan_check(keys: np.ndarray, values: np.ndarray, **options: Any) -> Callable[[np.ndarray], None]:
-    """A check of a scan's result: exact, but for a float sum's rounding and the sign of a float's zero."""
+def scan_bounds(keys: np.ndarray, values: np.ndarray, **options: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the most that each result of a scan may be. They differ only by a float sum's rounding."""
     expected = scan_by_key(keys, values, **options)
-    if not _is_float(values):
-        return lambda got: assert_same(got, expected)
+    if not _is_float(values) or options.get("op", "sum") != "sum":
+        return expected, expected
     with np.errstate(invalid="ignore", over="ignore"):
-        least = most = _comparable(expected)
-        if options.get("op", "sum") == "sum":
-            slack = _rounding(keys, values, expected, options)
-            slack[~np.isfinite(slack)] = 0
-            least, most = (_comparable(edge.astype(values.dtype)) for edge in (expected - slack, expected + slack))
+        slack = _rounding(keys, values, expected, options)
+        slack[~np.isfinite(slack)] = 0
+        return (expected - slack).astype(values.dtype), (expected + slack).astype(values.dtype)
 
-    def check(got: np.ndarray) -> None:
-        _require_layout(got, values)
-        got = _comparable(got)
-        _require(((least <= got) & (got <= most)) | (np.isnan(got) & np.isnan(least)), got, expected)
 
-    return check
+def assert_between(got: np.ndarray, least: np.ndarray, most: np.ndarray) -> None:
+    """For floats the sign of a zero and a NaN's payload do not count."""
+    if not _is_float(least):
+        return assert_same(got, least)
+    _require_layout(got, least)
+    with np.errstate(invalid="ignore"):
+        got, least, most = map(_comparable, (got, least, most))
+        _require(((least <= got) & (got <= most)) | (np.isnan(got) & np.isnan(least)), got, least)
+
+
+def scan_check(keys: np.ndarray, values: np.ndarray, **options: Any) -> Callable[[np.ndarray], None]:
+    bounds = scan_bounds(keys, values, **options)
+    return lambda got: assert_between(got, *bounds)
 
 
 def _rounding(keys: np.ndarray, values: np.ndarray, expected: np.ndarray, options: dict) -> np.ndarray:

@@ -29,7 +29,7 @@ def trace(bout: Bout, policy: Policy) -> dict[str, list[int] | float]:
     for _ in range(2):  # the first launch also loads the kernel
         twin.trace = twin.upload(blank.copy())
         outputs = problem.run(twin, bout.inputs, policy)
-    bout.expected[0](problem.download(twin, outputs))
+    bout.expected.check(problem.download(twin, outputs))
     assert twin.trace
     found = twin.download(twin.trace)
     if topk:

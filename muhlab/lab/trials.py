@@ -30,6 +30,7 @@ class Trial(NamedTuple):
     with_cub: bool = False
     traced: bool = False
     portable: bool = False
+    sliced: bool = True
 
 
 def _scan(size: int, seed: int) -> Problem:
@@ -92,10 +93,10 @@ def obstacle(trials: Sequence[Trial], device: CudaDevice) -> str:
     return ""
 
 
-def _places(device: CudaDevice, portable: bool) -> Iterator[CudaDevice]:
-    how: dict = {"backend": device.backend, "portable": portable or device.portable}
+def _places(device: CudaDevice, trial: Trial) -> Iterator[CudaDevice]:
+    how: dict = {"backend": device.backend, "portable": trial.portable or device.portable}
     yield muhlab.gpu(device.gpu_index, **how)
-    if device.profile.vendor == "nvidia" and device.profile.sm_count > SLICE_SMS:
+    if trial.sliced and device.profile.vendor == "nvidia" and device.profile.sm_count > SLICE_SMS:
         try:
             yield muhlab.gpu(device.gpu_index, sms=SLICE_SMS, **how)
         except (muhlab.DeviceError, ValueError) as error:
@@ -112,7 +113,7 @@ def run(trials: Sequence[Trial], device: CudaDevice, out: Path) -> list[results.
         warnings.filterwarnings("ignore", ".* ignores the policy's")  # which is what the sleepless trial is about
         for number, trial in product((1, 2), trials):
             problem, bout, measured = replace(trial.problem, seed=trial.problem.seed + number - 1), None, []
-            for place in _places(device, trial.portable):
+            for place in _places(device, trial):
                 bout = Bout(problem, place, like=bout)
                 measured += [row | {"run": number} for row in _measure(trial, bout, stopwatch(place))]
             results.append(out, measured)
@@ -136,8 +137,7 @@ def _measure(trial: Trial, bout: Bout, stopwatch: Stopwatch) -> list[results.Row
 
 
 def _build_side_by_side(bout: Bout, policies: Sequence[Policy], traced: bool) -> None:
-    """A first call builds its kernel, and compilers let other threads run meanwhile."""
-    devices = [bout.device, *[tracing.instrumented(bout.device)] * (traced and bout.problem.algorithm == "topk")]
+    """Compilers let other threads run meanwhile."""
+    devices = [bout.device, *[tracing.instrumented(bout.device)] * traced]
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda pair: bout.problem.run(pair[0], bout.inputs, pair[1]), product(devices, policies)))
-    bout.device.synchronize()
+        list(pool.map(lambda pair: bout.problem.build(*pair), product(devices, policies)))
