@@ -84,6 +84,21 @@ def cap(sizes: Sequence[int], seed: int = 0) -> list[Trial]:
     return [Trial("cap", _scan(size, seed), policies, with_cub=True) for size in sizes]
 
 
+def sweep(size: int, seed: int = 0) -> list[Trial]:
+    """A grid of scan-by-key policies around muh's, which a search can be judged against or replayed on."""
+    base = selectors.scan_by_key(MUH)
+    grid: dict[str, tuple] = {
+        "threads_per_block": (128, 224, 256, 320, 384, 512),
+        "items_per_thread": (8, 13, 16, 20, 24),
+        "load_algorithm": ("direct", "vectorize", "warp_transpose"),
+        "store_algorithm": ("direct", "warp_transpose"),
+    }
+    tiles = [replace(base, **dict(zip(grid, point, strict=True))) for point in product(*grid.values())]
+    kinds = ("no_delay", "fixed_delay", "exponential_backon")
+    policies = [_waiting(tile, kind, 500, base.l2_write_latency) for tile, kind in product(tiles, kinds)]
+    return [Trial("sweep", _scan(size, seed), policies, sliced=False)]
+
+
 def obstacle(trials: Sequence[Trial], device: CudaDevice) -> str:
     """Why this card cannot run these trials, if it cannot."""
     if any(trial.experiment == "delay" for trial in trials) and not device.profile.has_sleep:
