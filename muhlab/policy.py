@@ -127,14 +127,17 @@ class Policy:
 
     def __post_init__(self) -> None:
         for entry in fields(self):
-            name, kind, value = entry.name, entry.type, getattr(self, entry.name)
-            if kind is int:
-                value = whole_number(name, value, *_RANGES.get(name, ()))
-            elif kind is bool:
-                value = flag(name, value)
-            elif isinstance(kind, type) and issubclass(kind, Choice):
-                value = kind(one_of(name, value, kind))
-            object.__setattr__(self, name, value)
+            object.__setattr__(self, entry.name, self.checked(entry.name, getattr(self, entry.name)))
+
+    @classmethod
+    def checked(cls, name: str, value: Any) -> Any:
+        """`value` as the field `name` holds it. A wrong one raises."""
+        kind = cls.__dataclass_fields__[name].type
+        if kind is int:
+            return whole_number(name, value, *_RANGES.get(name, ()))
+        if kind is bool:
+            return flag(name, value)
+        return kind(one_of(name, value, kind)) if isinstance(kind, type) and issubclass(kind, Choice) else value
 
     @property
     def tile_items(self) -> int:

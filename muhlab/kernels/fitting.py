@@ -4,7 +4,7 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
-from muhlab import selectors
+from muhlab import annotation, selectors
 from muhlab.checks import one_of, whole_number
 from muhlab.devices.base import Device
 from muhlab.hardware import Profile, profile
@@ -111,6 +111,8 @@ def resolve(
 ) -> P:
     """The policy that a call's `policy=` stands for, checked against the card. Tunings have been looked for."""
     hw = card.profile if isinstance(card, Device) else card
+    if isinstance(wanted, str) and annotation.is_annotation(wanted):
+        wanted = annotation.read(wanted, kind, key_size)
     if wanted is None or isinstance(wanted, str):
         source = one_of("policy", "fitted" if wanted is None else wanted, ("muh", "fitted", "tuned"))
         if source == "tuned":
