@@ -1,0 +1,36 @@
+"""`muhlab export`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from muhlab.commands import typed_like
+
+
+def add(commands: argparse._SubParsersAction) -> None:
+    def run(args: argparse.Namespace) -> int:
+        from muhlab.lab.export import export
+
+        options = {name: getattr(args, name) for name in ("card", "algorithm", "kernel", "portable", "size")}
+        written, notes = export(args.paths, args.out, **options)
+        for path, content in written.items():
+            print(f"{path}: {content}")
+        for note in notes:
+            print(f"muhlab: {note}", file=sys.stderr)
+        return 0
+
+    parser = commands.add_parser("export", help="write tunings as headers for muh and for CUB")
+    parser.set_defaults(run=run)
+    parser.add_argument(
+        "paths", nargs="*", type=Path, metavar="FILE_OR_FOLDER", help="tunings (default: yours and the shipped ones)"
+    )
+    parser.add_argument("--card", metavar="TEXT", help="the card's name, or a part of it")
+    parser.add_argument("--algorithm", metavar="A", help="scan_by_key, rle_encode, merge or topk (default: all)")
+    parser.add_argument("--kernel", choices=("muhlab", "cub"), help="whose kernel the tunings timed")
+    parser.add_argument("--portable", action="store_true", help="take the tunings of the portable build")
+    parser.add_argument(
+        "--size", type=typed_like(1), metavar="N", help="items that a tuning must cover (default: the largest sizes)"
+    )
+    parser.add_argument("--out", type=Path, default="exported", metavar="DIR", help="(default: %(default)s)")

@@ -1,0 +1,272 @@
+import os
+import random
+import re
+import shutil
+import subprocess
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pytest
+from test_selectors import as_integers
+
+import muhlab
+from muhlab import annotation, selectors
+from muhlab.checks import INT32_MAX
+from muhlab.cli import main
+from muhlab.kernels import tunings
+from muhlab.lab import cub
+from muhlab.lab.audit import audit
+from muhlab.lab.export import export
+from muhlab.lab.problems import Problem
+from muhlab.policy import BatchedTopkPolicy, MergePolicy, RleEncodePolicy, ScanByKeyPolicy
+
+FIXTURES = Path(__file__).parent / "fixtures"
+HW = muhlab.profile("bi-v100")
+# Between them they have every enum value that common.cuh does not re-export from CUB.
+SCAN = ScanByKeyPolicy(128, 7, "transpose", "cv", "direct", "raking_memoize", "fixed_delay", 12, 34)
+RLE = RleEncodePolicy(192, 5, "vectorize", "cg", "raking", "exponential_backoff", 56, 78)
+KEYS = MergePolicy(384, 9, "ldg", "direct", False)
+PAIRS = MergePolicy(128, 11, "default", "warp_transpose", True)
+TOPK = BatchedTopkPolicy(256, 3, "striped", "raking", 10, 4)
+# Would end the comment, swallow the next line or open a comment, were it copied as it is.
+AWKWARD = "Test card */ /*\n#error out\r#error out ??/\n\\"
+
+
+def tuning(policy=KEYS, key_type="float32", value_type="", **changes):
+    """Its times are made up."""
+    times = [{"name": "made up", "baseline_us": us, "tuned_us": 10.0} for us in (10.0, 40.0)]
+    algorithm = policy.algorithm.removeprefix("batched_")
+    where = ("Test card", "default", "muhlab", tunings.KERNEL_VERSIONS[algorithm], key_type, value_type)
+    how = (True, "fitted", "2026-01-01T00:00:00", "1.0", "abc")
+    return replace(tunings.Tuning(algorithm, *where, *how, {"size": [1, INT32_MAX]}, policy, times), **changes)
+
+
+MEASURED = [
+    tuning(SCAN, "int32", "float32"),
+    tuning(replace(SCAN, items_per_thread=3), "V16", "bfloat16"),
+    tuning(RLE, "int64"),
+    tuning(KEYS, "float16"),
+    tuning(PAIRS, "float32", "int32"),
+    tuning(TOPK, holds={"size": [1, 9], "rows": [1, 9], "k": [20, 500]}),
+    tuning(replace(TOPK, bits_per_pass=9), holds={"size": [1, 9], "rows": [1, 9], "k": [501, 800]}),
+]
+
+
+def save(folder, *found):
+    for number, one in enumerate(found):
+        tunings.write(folder / f"{number}.toml", one)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def tree(tmp_path_factory):
+    """A muh tree with the exported headers in place of its own."""
+    root = tmp_path_factory.mktemp("export")
+    awkward = dict.fromkeys(("card", "baseline", "commit", "driver", "kernel_version"), AWKWARD)
+    export([save(root / "in", *(replace(one, **awkward) for one in MEASURED))], root / "out")
+    shutil.copytree(FIXTURES / "muh", root / "muh")
+    return shutil.copytree(root / "out", root / "muh" / "tuning", dirs_exist_ok=True).parents[1]
+
+
+@pytest.fixture
+def run(tmp_path, capsys):
+    """Gives the exit status, the error stream and each header's text."""
+
+    def run(found, *options):
+        folder = save(tmp_path / "in", *found)
+        status = main(["export", str(folder), "--out", str(tmp_path / "out"), *options])
+        return status, capsys.readouterr().err, {p.name: p.read_text("utf-8") for p in tmp_path.glob("out/*")}
+
+    return run
+
+
+def threads_in(header):
+    return [int(threads) for threads in re.findall(r"// trp.*\n.*\n *return {(\d+)", header)]
+
+
+def with_threads(threads, *types, **changes):
+    return tuning(replace(KEYS, threads_per_block=threads), *types, **changes)
+
+
+def test_muh_s_form_selects_what_python_selects(tree):
+    flags = ["-std=c++20", "-trigraphs", "-Wall", "-Wextra", "-Werror", "-pedantic-errors"]
+    source = shutil.copy(FIXTURES / "ask_headers.cpp", tree)  # beside the fixtures it would include muh's own
+    subprocess.run(["c++", *flags, f"-I{tree}", source, "-o", tree / "ask"], check=True)
+    rng = random.Random(0)
+    sizes = [1, 2, 4, 8, 16]
+    cases = [*product(sizes, sizes, (0, 1), (0, 1))] * 12
+    for _ in range(1500):
+        a, b = (rng.choice([*sizes, rng.randint(1, 40), rng.randint(1, 2000)]) for _ in range(2))
+        cases.append((a, b, rng.randint(0, 1), rng.randint(0, 1)))
+    questions = [
+        (rng.randrange(3), rng.choice([90, 100]), rng.randint(1, rng.choice([9000, 99000])), a, b, k, p, q)
+        for a, b, p, q in cases
+        for k in [rng.choice([19, 20, 500, 501, 800, 801])]
+    ]
+    text = "\n".join(" ".join(map(str, question)) for question in questions)
+    lines = subprocess.run(tree / "ask", input=text, capture_output=True, text=True, check=True).stdout.splitlines()
+    reached = set()
+    for number, (vendor, arch, smem, a, b, k, p, q) in enumerate(questions):
+        hw = replace(HW, vendor=["nvidia", "iluvatar", "unknown"][vendor], arch_version=arch, smem_per_block=smem)
+        wanted = {
+            1: selectors.rle_encode(hw, a, b),
+            2: selectors.merge(hw, a, b * q, p),
+            3: selectors.scan_by_key(hw, a, b, p, q),
+            5: selectors.batched_topk(hw, a, k),
+        }
+        applies = [
+            (3, (a, b, p, q) == (4, 4, 1, 1)),
+            (3, (a, b, p, q) == (16, 2, 1, 1)),
+            (1, (a, b) == (8, 4)),
+            (2, (a, b * q) == (2, 0)),
+            (2, (a, b * q, p) == (4, 4, 1)),
+            (5, a == 4 and 20 <= k <= 500),
+            (5, a == 4 and 501 <= k <= 800),
+        ]
+        wanted |= {line: one.policy for one, (line, holds) in zip(MEASURED, applies, strict=True) if holds}
+        reached |= set(wanted.values())
+        for line, policy in wanted.items():
+            assert list(map(int, lines[6 * number + line].split())) == as_integers(policy), questions[number]
+    assert reached >= {one.policy for one in MEASURED}
+
+
+def test_the_audit_reads_an_exported_tree(tree):
+    found = audit("h100", tree)
+    assert not found.failures
+    assert len(found.differences()) == len(MEASURED) - 1  # it asks about no max_k over 500
+
+
+def test_each_row_s_annotation_reads_as_its_policy(tree):
+    for one in MEASURED:
+        text = (tree / "out" / f"tuning_{one.policy.algorithm}.cuh").read_text(encoding="utf-8")
+        comments = re.findall(r"// \S+ 2.000000 1.000000 2.500000 4.000000\n", text)
+        size = np.dtype(one.key_type).itemsize
+        assert one.policy in [annotation.read(comment, type(one.policy), size) for comment in comments]
+
+
+@pytest.fixture
+def nvcc(tree):
+    pytest.importorskip("cuda.cccl")
+    if not shutil.which("nvcc"):
+        pytest.skip("needs nvcc")
+    include = cub.wheel_of_headers().locate_file("cuda/cccl/headers/include")
+
+    def build(source):
+        (tree / "check.cu").write_text(source, encoding="utf-8")
+        command = ["nvcc", "-std=c++20", "-arch=sm_90", "-ptx", f"-I{include}", f"-I{tree}", tree / "check.cu"]
+        return subprocess.run([*command, "-o", os.devnull], capture_output=True, text=True)
+
+    return build
+
+
+def test_both_forms_select_the_measured_policies_under_cub(nvcc):
+    done = nvcc((FIXTURES / "ask_exported.cu").read_text(encoding="utf-8"))
+    assert done.returncode == 0, done.stderr
+
+
+def test_unmeasured_types_stop_cub_s_build(nvcc):
+    done = nvcc(
+        '#include "out/cub_merge.cuh"\nauto p = muhlab::MergeSelector<float>{}(cuda::compute_capability{9, 0});'
+    )
+    assert "no tuning for these types" in done.stderr and "1 error detected" in done.stderr
+
+
+def test_cub_s_kernel_builds_under_the_selector(nvcc, tree):
+    problem = Problem("scan_by_key", 1024, "int32", "float32")
+    assert cub.build_from_wheel(problem, 90, selector=tree / "out" / "cub_scan_by_key.cuh").is_file()
+
+
+def test_headers_name_their_origin_and_top_k_has_one_form(run):
+    status, errors, headers = run([tuning(kernel="cub"), tuning(TOPK, kernel_version="0", build="portable")])
+    assert status == 0 and "no public topk policy" in errors
+    assert set(headers) == {"tuning_merge.cuh", "cub_merge.cuh", "tuning_batched_topk.cuh"}
+    for name, text in headers.items():
+        kernel = "muhlab's kernel, portable" if "topk" in name else "CUB's kernel, default"
+        assert f"// Card:   Test card\n// Kernel: {kernel} build\n" in text
+    assert "muhlab's kernel, version 0;" in headers["tuning_batched_topk.cuh"]
+
+
+def test_the_size_chooses_among_tunings(run):
+    found = [
+        with_threads(32, holds={"size": [1, 1024]}),
+        with_threads(64, holds={"size": [1025, 9000]}),
+        with_threads(96, holds={"size": [1025, 9000]}, time="2025"),
+        with_threads(128, "int32", holds={"size": [2000, INT32_MAX]}),
+    ]
+    _, errors, headers = run(found)
+    assert (threads_in(headers["tuning_merge.cuh"]), threads_in(headers["cub_merge.cuh"])) == ([128], [128, 64])
+    assert "float32, size 1025 to 9000;" in headers["cub_merge.cuh"] and not errors
+    _, errors, headers = run(found, "--size", "2^10")
+    assert threads_in(headers["tuning_merge.cuh"]) == threads_in(headers["cub_merge.cuh"]) == [32]
+    assert "int32, size 2000 and up: it does not cover --size 1024" in errors
+
+
+MIXED = [
+    with_threads(32),
+    with_threads(64, build="portable"),
+    with_threads(96, kernel="cub"),
+    with_threads(128, card="16-SM slice of Test card"),
+    tuning(RLE, card="16-SM slice of Test card"),
+]
+
+
+@pytest.mark.parametrize(
+    ("options", "threads"),
+    [
+        (["--card", "test card", "--kernel", "muhlab"], 32),
+        (["--portable"], 64),
+        (["--kernel", "cub"], 96),
+        (["--card", "slice"], 128),
+    ],
+)
+def test_options_choose_a_card_a_build_and_a_kernel(run, options, threads):
+    assert threads_in(run(MIXED, *options)[2]["tuning_merge.cuh"]) == [threads]
+
+
+@pytest.mark.parametrize(
+    ("found", "options", "message"),
+    [
+        (MIXED, [], "--card '16-SM slice of Test card' or --card 'Test card'"),
+        (MIXED, ["--card", "Test card"], "--kernel muhlab or --kernel cub"),
+        (MIXED, ["--card", "Test card", "--algorithm", "rle_encode"], "no tuning matches"),
+        (MIXED, ["--algorithm", "sort"], "unknown algorithm 'sort'"),
+        (MIXED, ["--size", "0"], "size is 0"),
+        ([tuning(replace(RLE, strategy="multi_pass"))], [], "`muhlab tune rle_encode --exportable`"),
+        ([tuning(key_type="int; }")], [], "0.toml cannot be exported (unknown key_type"),
+        ([tuning(SCAN)], [], "unknown value_type"),
+        ([tuning(RLE, "int8", "int8")], [], "has no values"),
+        ([], [], "No such file"),
+    ],
+)
+def test_a_refusal_names_its_cause_and_writes_nothing(run, found, options, message):
+    status, errors, headers = run(found, *options)
+    assert status == 1 and message in errors and not headers
+
+
+def test_an_unexportable_policy_is_passed_over(run):
+    striped = replace(KEYS, store_algorithm="striped")
+    _, errors, headers = run([tuning(striped, time="2027"), with_threads(64), tuning(striped, "int8")])
+    assert threads_in(headers["tuning_merge.cuh"]) == [64]
+    assert errors.count("Skipped") == 1 and "int8, size 1 and up: only muhlab's kernel has store_algorithm" in errors
+
+
+def test_only_an_export_is_overwritten(run, tmp_path):
+    run([with_threads(32)])
+    assert threads_in(run([with_threads(64)])[2]["cub_merge.cuh"]) == [64]
+    (tmp_path / "out" / "cub_merge.cuh").write_text("mine")
+    status, errors, headers = run([with_threads(96)])
+    assert status == 1 and "cub_merge.cuh was not written by" in errors
+    assert headers["cub_merge.cuh"] == "mine" and threads_in(headers["tuning_merge.cuh"]) == [64]
+
+
+def test_without_paths_the_stored_tunings_are_taken(tmp_path, monkeypatch):
+    monkeypatch.setenv("MUHLAB_TUNINGS", str(tmp_path / "mine"))
+    monkeypatch.setattr(tunings, "SHIPPED", tmp_path / "shipped")
+    with pytest.raises(ValueError, match="there are no tunings in"):
+        export(out=tmp_path)
+    save(tmp_path / "mine", with_threads(32))
+    save(tmp_path / "shipped", with_threads(64, time="2027"))
+    export(out=tmp_path)
+    assert threads_in((tmp_path / "cub_merge.cuh").read_text(encoding="utf-8")) == [32]
