@@ -95,7 +95,7 @@ def source_of(entry, policy, nbytes, hw):
 
 def compiler_errors(source):
     settings, _, body = source.partition("\n\n")
-    prelude = (PACKAGE / "devices/emulator/prelude.h").read_text(encoding="utf-8")
+    prelude = (PACKAGE / "devices/emulation/prelude.h").read_text(encoding="utf-8")
     command = [*shlex.split(os.environ.get("CXX") or "c++"), "-std=c++14", "-w", "-fsyntax-only", "-x", "c++", "-"]
     return subprocess.run(command, input=f"{settings}\n{prelude}\n{body}", capture_output=True, text=True).stderr
 

@@ -12,7 +12,7 @@ from inputs import MUH
 
 import muhlab
 from muhlab.cli import main
-from muhlab.devices.emulator import Emulator
+from muhlab.devices.emulation import Emulator
 from muhlab.kernels import program
 from muhlab.kernels.compare import within
 from muhlab.lab import cub, measure, peers, problems, references, results, tables

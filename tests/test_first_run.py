@@ -20,7 +20,7 @@ from muhlab.lab.firstrun import archive, selftest
 
 MOCK = Path(__file__).parent / "fixtures" / "mock_corex"
 SMALL = ["--most-items", "70000"]
-EMULATOR = PACKAGE / "devices" / "emulator"
+EMULATOR = PACKAGE / "devices" / "emulation"
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from muhlab import hardware
 from muhlab.checks import one_of, whole_number
 from muhlab.devices.base import Device, DeviceError
 from muhlab.devices.cuda import CudaDevice
-from muhlab.devices.emulator import Emulator
+from muhlab.devices.emulation import Emulator
 from muhlab.devices.toolchain import corex_home
 from muhlab.devices.toolchain_device import ToolchainDevice
 
