@@ -1,5 +1,7 @@
 """muh's tuning policies, and real kernels to run them. docs/api.md describes every public name."""
 
+from typing import Any
+
 from muhlab import policy, selectors
 from muhlab._version import __version__
 from muhlab.devices import emulator, gpu
@@ -25,4 +27,13 @@ __all__ = [
     "scan_by_key",
     "selectors",
     "topk",
+    "tune",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "tune":
+        raise AttributeError(f"module 'muhlab' has no attribute {name!r}")
+    from muhlab.lab.tuning.tune import tune  # on first use, since it loads Optuna and pandas
+
+    return tune

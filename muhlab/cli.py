@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 
 from muhlab import __version__
-from muhlab.commands import audit, bench, export, firstrun, lab, report, select
+from muhlab.commands import audit, bench, export, firstrun, lab, report, select, tune
 
-COMMANDS = (select, audit, report, bench, export, firstrun, lab)
+COMMANDS = (select, audit, report, bench, tune, export, firstrun, lab)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,5 +1,6 @@
 """Where muhlab's own files live, and how it writes new ones."""
 
+import hashlib
 import os
 import uuid
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
+from filelock import FileLock
 
 PACKAGE = Path(__file__).parent
 # A wheel carries data/ and notebooks/ inside the package; a checkout has them beside it.
@@ -18,6 +20,19 @@ NOTEBOOKS = ROOT / "notebooks"
 def cache_folder() -> Path:
     """The folder that holds compiled kernels."""
     return Path(os.environ.get("MUHLAB_CACHE") or platformdirs.user_cache_dir("muhlab")).absolute()
+
+
+def lock_for(subject: Path | str) -> FileLock:
+    """A lock among this user's processes. It lives in the cache, so that it leaves nothing beside their files."""
+    name = os.fsencode(subject.resolve() if isinstance(subject, Path) else subject)
+    (locks := cache_folder() / "locks").mkdir(parents=True, exist_ok=True)
+    return FileLock(locks / hashlib.sha256(name).hexdigest()[:32])
+
+
+def child_environment() -> dict[str, str]:
+    """For a Python process that must import this muhlab, which as a checkout need not be installed."""
+    paths = os.pathsep.join(filter(None, (str(ROOT), os.environ.get("PYTHONPATH"))))
+    return dict(os.environ) | ({} if ROOT == PACKAGE else {"PYTHONPATH": paths})
 
 
 @contextmanager

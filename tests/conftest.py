@@ -6,6 +6,8 @@ import pytest
 import muhlab
 from muhlab.devices import wants_gpu
 
+pytest_plugins = ["mock_card"]
+
 DEVICES = {
     "warp32": lambda: muhlab.emulator("bi-v100", seed=1),
     "warp64": lambda: muhlab.emulator("bi-v100-reported", seed=2),

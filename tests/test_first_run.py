@@ -2,60 +2,20 @@
 
 import getpass
 import json
-import shlex
 import socket
-import subprocess
-import sys
 import zipfile
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from mock_card import python
 
 import muhlab
 from muhlab.cli import main
-from muhlab.files import PACKAGE
 from muhlab.lab import cub, problems
 from muhlab.lab.firstrun import archive, selftest
 
-MOCK = Path(__file__).parent / "fixtures" / "mock_corex"
 SMALL = ["--most-items", "70000"]
-EMULATOR = PACKAGE / "devices" / "emulation"
-
-
-@pytest.fixture(scope="module")
-def sdk(tmp_path_factory):
-    home = tmp_path_factory.mktemp("core x")
-    for folder in ("bin", "lib64"):
-        (home / folder).mkdir()
-    command = shlex.join(map(str, [sys.executable, "-S", MOCK / "compiler.py", EMULATOR / "prelude.h"]))
-    (home / "bin/clang++").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-    (home / "bin/clang++").chmod(0o755)
-    options = ["-O1", "-U_FORTIFY_SOURCE", "-fcf-protection=none", "-shared", "-fPIC", "-Wl,-soname,libcudart.so"]
-    subprocess.run(
-        ["c++", *options, f"-I{EMULATOR}", MOCK / "cudart.cpp", "-o", home / "lib64/libcudart.so"], check=True
-    )
-    return home
-
-
-@pytest.fixture
-def corex(sdk, tmp_path, monkeypatch):
-    """Only child processes open the mock card. What they learn of it is forgotten after each test."""
-    for card in sdk.glob("cache/cards/*"):
-        card.unlink()
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(selftest, "CONVINCING_SIZE", 70000)
-    monkeypatch.delenv("MUHLAB_PORTABLE", raising=False)
-    for name, value in {"COREX_HOME": sdk, "MUHLAB_CACHE": sdk / "cache", "MUHLAB_DEVICE": "auto"}.items():
-        monkeypatch.setenv(name, str(value))
-    return monkeypatch
-
-
-def python(code):
-    paths = [str(PACKAGE.parent), str(Path(__file__).parent)]
-    opening = f"import sys; sys.path[:0] = {paths}; import muhlab, numpy as np; card = muhlab.gpu()\n"
-    done = subprocess.run([sys.executable, "-c", opening + code], capture_output=True, text=True)
-    return (done.stdout + done.stderr).strip()
 
 
 def default_strategy():
@@ -216,3 +176,9 @@ def test_the_probe_agrees_with_an_nvidia_card_s_attributes(tmp_path, monkeypatch
     assert main(["probe", "--out", str(tmp_path / "card.toml")]) == 0
     probed = muhlab.profile(tmp_path / "card.toml")
     assert replace(probed, bandwidth_gb_s=queried.bandwidth_gb_s) == queried and probed.probed["publication"]
+
+
+def test_a_real_card_s_archive_of_format_1_opens_whole():
+    card = archive.read(Path(__file__).parent / "fixtures" / "h100-selftest.zip")
+    assert (card.profile.sm_count, card.profile.probed["publication"], len(card.rows)) == (132, True, 85)
+    assert len(card.log) == 15 and not any(entry["error"] for entry in card.log)

@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 
 import muhlab
-from muhlab.commands import typed_like
+from muhlab.commands import add_problem_options
 
 
 def add(commands: argparse._SubParsersAction) -> None:
@@ -32,12 +32,4 @@ def add(commands: argparse._SubParsersAction) -> None:
     parser.add_argument("--sms", type=int, metavar="N", help="confine the kernels to a slice of this many SMs")
     parser.add_argument("--cub-include", type=Path, metavar="DIR", help="time this CUB, built by the card's compiler")
     parser.add_argument("--cub-selector", type=Path, metavar="FILE", help="also time CUB under this exported header")
-    problem = parser.add_argument_group("the problems, by default the notebooks'", argument_default=argparse.SUPPRESS)
-    problem.add_argument("--sizes", type=typed_like([1]), help="numbers of items, such as 2^20,2^24; not for topk")
-    problem.add_argument("--key-type", help="a NumPy name, such as int32 or bfloat16")
-    problem.add_argument("--value-type", type=typed_like("a"), help="for scan_by_key and merge; none: keys alone")
-    problem.add_argument("--workload", help="for rle_encode: causal_mask, sequence_ids or random_runs_4")
-    problem.add_argument("--rows", type=typed_like([1]), help="for topk: numbers of rows")
-    problem.add_argument("--length", type=typed_like(1), help="for topk: items in a row")
-    problem.add_argument("--k", type=typed_like(1), help="for topk")
-    problem.add_argument("--seed", type=typed_like(1))
+    add_problem_options(parser, "the problems, by default the notebooks'")

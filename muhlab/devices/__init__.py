@@ -56,10 +56,11 @@ def _open_gpu(index: int, backend: str | None, portable: bool, sms: int | None) 
             failures.append(f"- {name}: {error}")
     found = _card_is_present()
     summary = f"a GPU is present, but muhlab cannot use number {index}" if found else "no GPU was found"
-    fix = 'For CuPy, install the extra for your CUDA version (pip install ".[cuda12]" or ".[cuda13]"). ' * found
-    raise DeviceError(
-        "\n".join([f"{summary}:", *failures, f"{fix}To work without a card, set MUHLAB_DEVICE=emulator."])
+    fix = (
+        'For CuPy, install the extra for your CUDA version (pip install ".[cuda12]" or ".[cuda13]"). '
+        "To check results without the card, set MUHLAB_DEVICE=emulator."
     )
+    raise DeviceError("\n".join([f"{summary}:", *failures, *[fix] * found]))
 
 
 @cache

@@ -49,6 +49,10 @@ class Device(ABC):
         return self.name
 
     @property
+    def build(self) -> str:
+        return "portable" if self.portable else "default"
+
+    @property
     def trusts_lookback(self) -> bool:
         """Whether policies may by default let one block wait for another."""
         return True

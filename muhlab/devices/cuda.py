@@ -33,7 +33,7 @@ class CudaDevice(Device):
 
     def __init__(self, runtime: Any, index: int, portable: bool, sms: int | None) -> None:
         super().__init__()
-        self.runtime, self.gpu_index, self.portable = runtime, index, portable
+        self.runtime, self.gpu_index, self.portable, self.sms = runtime, index, portable, sms
         self.queried = query_profile(runtime, index)
         version = runtime.driverGetVersion()
         self.driver = f"CUDA {version // 1000}.{version % 1000 // 10}"

@@ -3,10 +3,10 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import platformdirs
 import tomli
@@ -28,6 +28,18 @@ KINDS: dict[str, type[Policy]] = {
     "merge": MergePolicy,
     "topk": BatchedTopkPolicy,
 }
+
+
+class Scope(NamedTuple):
+    """A tuning's first fields, all of which must match for it to apply."""
+
+    algorithm: str
+    card: str
+    build: str
+    kernel: str
+    kernel_version: str
+    key_type: str
+    value_type: str
 
 
 @dataclass(frozen=True)
@@ -103,18 +115,16 @@ def stored() -> dict[Path, Tuning]:
     return found
 
 
-def build_of(device: Device) -> str:
-    return "portable" if device.portable else "default"
+def within(scope: Scope) -> dict[Path, Tuning]:
+    return {path: tuning for path, tuning in stored().items() if astuple(tuning)[: len(scope)] == scope}
 
 
 @cache
 def _usable(device: Device, algorithm: str, key_type: Any, value_type: Any) -> list[tuple[Tuning, Policy]]:
     types = (str(key_type), "" if value_type is None else str(value_type))
-    wanted = (algorithm, device.name, build_of(device), "muhlab", KERNEL_VERSIONS[algorithm], *types)
+    scope = Scope(algorithm, device.name, device.build, "muhlab", KERNEL_VERSIONS[algorithm], *types)
     sizes, found = (key_type.itemsize, 0 if value_type is None else value_type.itemsize), []
-    for path, t in stored().items():
-        if (t.algorithm, t.card, t.build, t.kernel, t.kernel_version, t.key_type, t.value_type) != wanted:
-            continue
+    for path, t in within(scope).items():
         # A probe or a new driver may since have ruled it out.
         if fit(t.policy, device, *sizes) == t.policy:
             gains = f"{min(t.speedups):.2f} to {max(t.speedups):.2f} times as fast as {t.baseline}"

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,9 +38,9 @@ class Stopwatch:
         stream(self.device, "fill_words", array, array)
         return array
 
-    def samples(self, works: Sequence[Callable[[], object]]) -> list[list[float]]:
+    def samples(self, works: Sequence[Callable[[], object]], count: int | None = None) -> list[list[float]]:
         """Microseconds for each work. They take turns, so that a drifting clock treats all alike."""
-        rounds = [[self._cold(work) for work in works] for _ in range(WARM_UPS + SAMPLES)]
+        rounds = [[self._cold(work) for work in works] for _ in range(WARM_UPS + (count or SAMPLES))]
         return [list(times) for times in zip(*rounds[WARM_UPS:], strict=True)]
 
     def _sweep(self) -> None:
@@ -50,14 +51,24 @@ class Stopwatch:
         return self.device.time(work)
 
 
+class Case(NamedTuple):
+    """A problem's input and reference on the host. They take long to make, so bouts share them."""
+
+    problem: Problem
+    host: tuple[np.ndarray, ...]
+    expected: Expectation
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Case":
+        return cls(problem, host := problem.inputs(), problem.expectation(host))
+
+
 class Bout:
     """One problem's input on one device, and the contenders whose results on it were right."""
 
-    def __init__(self, problem: Problem, device: CudaDevice, like: "Bout | None" = None) -> None:
-        """`like` is a bout of the same problem, whose input and reference need not be made again."""
-        self.problem, self.device = problem, device
-        self.host: tuple[np.ndarray, ...] = like.host if like else problem.inputs()
-        self.expected: Expectation = like.expected if like else problem.expectation(self.host)
+    def __init__(self, case: Case | Problem, device: CudaDevice) -> None:
+        self.problem, self.host, self.expected = case if isinstance(case, Case) else Case.of(case)
+        self.device = device
         self.inputs = tuple(map(device.upload, self.host))
         self.contenders: list[Contender] = []
         self._judged = False

@@ -14,6 +14,8 @@ STYLES: dict[str, dict] = {
     "fitted": {"color": BLUE, "marker": "o", "linewidth": 2.2, "zorder": 3},
     "multi_pass": {"color": SKY, "marker": "v"},
     "cub": {"color": GREEN, "marker": "s"},
+    "cub_muh": {"color": GREEN, "marker": "o", "linestyle": ":", "markerfacecolor": "white"},
+    "cub_exported": {"color": GREEN, "marker": "D", "linestyle": "-.", "markerfacecolor": "white"},
     "torch": {"color": ORANGE, "marker": "^"},
     "copy": {"color": GREY, "linestyle": "--"},
 }
@@ -34,7 +36,7 @@ def throughput(rows: pd.DataFrame) -> None:
             _panel(axes, panel)
         grid[0, 0].set(ylabel="throughput, GB/s", ylim=(0, None))
         lines = {text: line for axes in grid[0] for line, text in zip(*axes.get_legend_handles_labels(), strict=True)}
-        figure.legend(lines.values(), lines, loc="outside lower center", ncols=5, frameon=False, fontsize=9)
+        figure.legend(lines.values(), lines, loc="outside lower center", ncols=3, frameon=False, fontsize=9)
         figure.suptitle(f"{panels[0]['algorithm'].iloc[0]} on {card}", parse_math=False)
     plt.show()
 

@@ -1,7 +1,6 @@
 """Stored measurements: a CSV with one row for each implementation and problem. docs/measuring.md has the columns."""
 
 import csv
-import hashlib
 import io
 import json
 import os
@@ -16,11 +15,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from filelock import FileLock
 
 from muhlab import __version__
 from muhlab.devices.cuda import CudaDevice
-from muhlab.files import DATA, ROOT, cache_folder, write_text
+from muhlab.files import DATA, ROOT, lock_for, write_text
 from muhlab.lab.problems import Problem
 
 FORMAT = 1
@@ -47,13 +45,17 @@ def commit() -> str:
     return next((o["vcs_info"]["commit_id"][:12] for o in origins if "vcs_info" in o), f"v{__version__}")
 
 
+def now() -> str:
+    return datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
 def row(problem: Problem, device: CudaDevice, nbytes: int, name: str, version: str, policy: str, samples: list) -> Row:
     low, median, high = np.percentile(samples, [25, 50, 75]).round(2).tolist()
     return {
         "format": FORMAT,
-        "time": datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "time": now(),
         "device": device.name,
-        "build": "portable" if device.portable else "default",
+        "build": device.build,
         "backend": device.backend,
         "driver": device.driver,
         "commit": commit(),
@@ -117,9 +119,7 @@ def _parsed(line: dict[str, Any], where: str) -> Row:
 def append(path: Path, rows: list[Row]) -> None:
     """Add rows, all or none. Other writers wait their turn."""
     path = path.resolve()
-    locks = cache_folder() / "locks"
-    locks.mkdir(parents=True, exist_ok=True)
-    with FileLock(locks / hashlib.sha256(bytes(path)).hexdigest()[:32]):
+    with lock_for(path):
         write_text(path, as_csv([*(read(path) if path.exists() else []), *rows]))
 
 

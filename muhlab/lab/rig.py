@@ -33,14 +33,16 @@ class Rig:
     def __repr__(self) -> str:
         return f"Kernels run on the {self.device}; measurements are {'live' if self.gpu else 'recorded'}."
 
-    def measurements(self, problems: Sequence[Problem]) -> pd.DataFrame:
+    def measurements(self, problems: Sequence[Problem], with_slice: bool = False) -> pd.DataFrame:
         wanted = {_identity(asdict(problem)): problem for problem in problems}
         stored = [(f"from {card.name}", card.rows) for card in self.archives]
         if self.archives or not self.gpu:
-            stored.append(("recorded", results.recorded()))
+            stored.append(("recorded", [r for r in results.recorded() if with_slice or "slice of" not in r["device"]]))
         found = [(origin, [row for row in rows if _identity(row) in wanted]) for origin, rows in stored]
         if self.gpu:
-            found.insert(0, ("measured live", bench(problems, self.gpu, LIVE_FILE, lambda line: None)))
+            places = trials.places(self.gpu, sliced=with_slice)
+            live = [row for place in places for row in bench(problems, place, LIVE_FILE, lambda line: None)]
+            found.insert(0, ("measured live", live))
         present = {_identity(row) for _, rows in found for row in rows}
         if missing := [problem for key, problem in wanted.items() if key not in present]:
             print(f"Nothing is recorded for {len(missing)} of these {len(wanted)} problems, such as {missing[0]}.")

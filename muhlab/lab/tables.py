@@ -8,6 +8,8 @@ import pandas as pd
 
 from muhlab.lab import labels
 
+RIVALS = {"copy": "vs copy", "cub": "vs CUB", "torch": "vs PyTorch", "muh": "vs untuned", "fitted": "vs untuned"}
+
 
 class Table:
     def __init__(self, rows: Iterable[Mapping[str, Any]], caption: str = "", columns: Sequence[str] = ()) -> None:
@@ -48,8 +50,8 @@ def comparison(rows: pd.DataFrame) -> Table:
             line |= {"input": labels.series(ours), "size": labels.size(ours)}
             line |= {"muhlab, µs": f"{ours['median_us']:.1f} ± {(ours['high_us'] - ours['low_us']) / 2:.1f}"}
             line |= {"GB/s": f"{ours['gb_s']:.0f}"}
-            for name, heading in (("copy", "vs copy"), ("cub", "vs CUB"), ("torch", "vs PyTorch")):
-                if name in by_name:
+            for name, heading in RIVALS.items():
+                if name in by_name and name != ours["implementation"]:
                     line[heading] = speedup(ours, by_name[name])
             lines.append(line)
     note = "Above 1x, muhlab is faster; ~ marks a difference within the noise; ± is half the interquartile range."

@@ -14,7 +14,7 @@ import muhlab
 from muhlab import selectors
 from muhlab.devices.cuda import CudaDevice
 from muhlab.lab import cub, results, tracing
-from muhlab.lab.measure import Bout, Stopwatch
+from muhlab.lab.measure import Bout, Case, Stopwatch
 from muhlab.lab.problems import WORKLOADS, Problem
 from muhlab.policy import LookbackDelayAlgorithm, Policy
 
@@ -108,10 +108,10 @@ def obstacle(trials: Sequence[Trial], device: CudaDevice) -> str:
     return ""
 
 
-def _places(device: CudaDevice, trial: Trial) -> Iterator[CudaDevice]:
-    how: dict = {"backend": device.backend, "portable": trial.portable or device.portable}
+def places(device: CudaDevice, sliced: bool, portable: bool = False) -> Iterator[CudaDevice]:
+    how: dict = {"backend": device.backend, "portable": portable or device.portable}
     yield muhlab.gpu(device.gpu_index, **how)
-    if trial.sliced and device.profile.vendor == "nvidia" and device.profile.sm_count > SLICE_SMS:
+    if sliced and device.profile.vendor == "nvidia" and device.profile.sm_count > SLICE_SMS:
         try:
             yield muhlab.gpu(device.gpu_index, sms=SLICE_SMS, **how)
         except (muhlab.DeviceError, ValueError) as error:
@@ -127,10 +127,9 @@ def run(trials: Sequence[Trial], device: CudaDevice, out: Path) -> list[results.
     with device.current(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* ignores the policy's")  # which is what the sleepless trial is about
         for number, trial in product((1, 2), trials):
-            problem, bout, measured = replace(trial.problem, seed=trial.problem.seed + number - 1), None, []
-            for place in _places(device, trial):
-                bout = Bout(problem, place, like=bout)
-                measured += [row | {"run": number} for row in _measure(trial, bout, stopwatch(place))]
+            case, measured = Case.of(replace(trial.problem, seed=trial.problem.seed + number - 1)), []
+            for place in places(device, trial.sliced, trial.portable):
+                measured += [row | {"run": number} for row in _measure(trial, Bout(case, place), stopwatch(place))]
             results.append(out, measured)
             rows += measured
     return rows

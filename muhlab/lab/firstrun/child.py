@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -10,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from muhlab.files import PACKAGE
+from muhlab.files import child_environment
 
 HUNG = "If ixsmi or nvidia-smi shows the card busy, it may need a reset; if not, raise --time-limit."
 
@@ -22,16 +21,13 @@ class Outcome(NamedTuple):
 
 
 def run(task: Callable[..., Iterator[dict]], seconds: int, *arguments: Any) -> Outcome:
-    environment = dict(os.environ)
-    if not (PACKAGE / "data").is_dir():  # a checkout need not be installed
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, (str(PACKAGE.parent), os.environ.get("PYTHONPATH"))))
     with tempfile.TemporaryDirectory() as folder:
         answers, log = Path(folder, "answers"), Path(folder, "log")
         answers.touch()
         request = json.dumps([task.__module__, task.__name__, arguments, str(answers)])
         with log.open("wb") as output:
             command = [sys.executable, "-m", __name__, request]
-            process = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
+            process = subprocess.Popen(command, env=child_environment(), stdout=output, stderr=output)
         try:
             status = process.wait(seconds)
         except subprocess.TimeoutExpired:

@@ -1,0 +1,43 @@
+"""A recorded sweep in the place of a card, so that a search runs without a GPU."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+import muhlab
+from muhlab.kernels import tunings
+from muhlab.lab import results
+from muhlab.lab.problems import Problem
+from muhlab.lab.tuning.job import Card, Entry, Job, Samples
+from muhlab.policy import Policy
+
+
+def sweep() -> list[results.Row]:
+    return results.recorded(["sweep"])
+
+
+def policy_of(row: results.Row) -> Policy:
+    return tunings.KINDS[row["algorithm"]](**json.loads(row["policy"]))
+
+
+def problem_of(row: results.Row) -> Problem:
+    return Problem(**{name: row[name] for name in results.PROBLEM})
+
+
+class Replay:
+    """The sweep ran twice, on different inputs: the search sees the first run, and the final the second."""
+
+    def __init__(self, job: Job) -> None:
+        rows = sweep()
+        first = rows[0]
+        if job.kernel != "muhlab" or [replace(p, seed=first["seed"]) for p in job.problems] != [problem_of(first)]:
+            raise ValueError(f"the recorded sweep is of our {problem_of(first)}; only that can be replayed")
+        name = f"replay of a sweep recorded on {first['device']}"
+        self.card = Card(name, first["build"], first["commit"], first["driver"], muhlab.profile("h100"), True)
+        self.recorded = {(policy_of(row), row["run"]): row["samples_us"].split() for row in rows}
+
+    def samples(self, entries: Sequence[Entry], draw: int, count: int) -> list[Samples]:
+        return [[list(map(float, self.recorded[policy, draw + 1]))] for (policy,) in entries]  # type: ignore[index]
+
+    def stop(self) -> None:
+        pass

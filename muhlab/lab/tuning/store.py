@@ -1,0 +1,74 @@
+"""A search's trials in SQLite, each committed as it ends."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from filelock import Timeout
+
+from muhlab.files import lock_for
+from muhlab.policy import Policy
+
+FORMAT = 1
+SCHEMA = (
+    "CREATE TABLE search (name TEXT PRIMARY KEY, value TEXT)",
+    "CREATE TABLE trials (policy TEXT PRIMARY KEY, seconds REAL, microseconds REAL, error TEXT)",
+)
+
+
+class Trial(NamedTuple):
+    policy: Policy
+    seconds: float  # of the search, when the trial ended
+    microseconds: float | None  # the geometric mean of the problems' medians; None if it failed
+    error: str = ""
+
+
+class Store:
+    def __init__(self, connection: sqlite3.Connection, kind: type[Policy]) -> None:
+        self._connection = connection
+        rows = connection.execute("SELECT * FROM trials ORDER BY seconds").fetchall()
+        self.trials = {(policy := kind(**json.loads(text))): Trial(policy, *rest) for text, *rest in rows}
+
+    def add(self, trial: Trial) -> None:
+        row = (json.dumps(trial.policy.as_dict()), *trial[1:])
+        self._connection.execute("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?)", row)
+        self.trials[trial.policy] = trial
+
+
+@contextmanager
+def opened(path: Path | None, identity: dict[str, str], kind: type[Policy]) -> Iterator[Store]:
+    """`identity` says what was timed; a store of anything else is refused unchanged. With no path, nothing is kept."""
+    if path is None:
+        with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
+            yield _checked(connection, identity, kind)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with lock_for(path).acquire(timeout=0), closing(sqlite3.connect(path, isolation_level=None)) as connection:
+            try:
+                store = _checked(connection, identity, kind)
+            except (ValueError, TypeError) as error:
+                raise ValueError(f"the store {path} {error}; name another with --store") from None
+            yield store
+    except Timeout:
+        raise ValueError(f"another search is writing {path}; wait for it, or name another with --store") from None
+    except sqlite3.Error as error:
+        raise ValueError(f"cannot use {path} as a store ({error}); name another with --store") from None
+
+
+def _checked(connection: sqlite3.Connection, identity: dict[str, str], kind: type[Policy]) -> Store:
+    wanted = {"format": str(FORMAT)} | identity
+    if not connection.execute("SELECT name FROM sqlite_master").fetchall():
+        connection.execute("BEGIN")
+        for statement in SCHEMA:
+            connection.execute(statement)
+        connection.executemany("INSERT INTO search VALUES (?, ?)", wanted.items())
+        connection.execute("COMMIT")
+    found = dict(connection.execute("SELECT name, value FROM search"))
+    for name, value in wanted.items():
+        if found.get(name) != value:
+            raise ValueError(f"is for another {name}: it has {found.get(name)!r}, and this search {value!r}")
+    return Store(connection, kind)

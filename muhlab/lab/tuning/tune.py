@@ -1,0 +1,202 @@
+"""`muhlab.tune`: from a request to a stored tuning."""
+
+import hashlib
+import os
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from muhlab.checks import INT32_MAX, one_of, whole_number
+from muhlab.devices.base import Device
+from muhlab.devices.cuda import CudaDevice
+from muhlab.kernels import tunings
+from muhlab.kernels.fitting import fit
+from muhlab.lab import results, spelling
+from muhlab.lab.bench import chosen_problems
+from muhlab.lab.problems import Problem
+from muhlab.lab.tuning import crew as crews
+from muhlab.lab.tuning import final, store
+from muhlab.lab.tuning import replay as recording
+from muhlab.lab.tuning.job import Card, Job
+from muhlab.lab.tuning.proposer import Proposer
+from muhlab.lab.tuning.search import search
+from muhlab.lab.tuning.space import Space, settled
+from muhlab.lab.tuning.store import Trial
+from muhlab.policy import Policy, derived
+
+REACH = 2  # a tuning holds from half the least size that was measured to twice the most
+DEFAULT_SHAPES: dict[str, Any] = {"sizes": [2**24], "rows": [64]}
+
+
+@dataclass(frozen=True)
+class Result:
+    """`best` is the search's best policy, and `speedup` how it did against the incumbent on fresh inputs."""
+
+    device: str
+    best: Policy
+    speedup: float
+    won: bool  # beyond noise
+    file: Path | None  # the tuning, if one was written
+    trials: list[Trial] = field(repr=False)
+
+
+def tune(
+    algorithm: str,
+    *,
+    seconds: float = 60,
+    most_trials: int = INT32_MAX,
+    fields: Mapping[str, Any] | None = None,
+    exportable: bool = False,
+    target: str = "muhlab",
+    device: Device | None = None,
+    sms: int | None = None,
+    portable: bool | None = None,
+    scheduler: str | None = None,
+    replay: bool = False,
+    store: str | os.PathLike[str] | None = None,
+    save: bool = True,
+    time_limit: int = 30,
+    progress: Callable[[str], object] = print,
+    **problem: Any,
+) -> Result:
+    """Search for the fastest policy, and store it as a tuning if it beats the one in use. See docs/tuning.md."""
+    if not seconds > 0:
+        raise ValueError(f"seconds is {seconds}; it must be more than 0")
+    most_trials, time_limit = whole_number("most_trials", most_trials), whole_number("time_limit", time_limit)
+    problems = _problems(algorithm, problem, replay)
+    if one_of("target", target, ("muhlab", "cub")) == "cub" and problems[0].algorithm not in spelling.CUB_POLICIES:
+        raise ValueError(f"CUB's {algorithm} takes no policy with muh's fields; leave the target out")
+    job = Job(problems, target, time_limit, replay, **_place(device, sms, portable))
+    exportable, save = exportable or target == "cub", save and not replay
+
+    with crews.cluster(job, scheduler) if scheduler else crews.local(job) as crew:
+        card, start = crew.card, _muh(problems[0], crew.card)
+        baseline = [start if target == "muhlab" else None] * len(problems)
+        held = [_tuned(job, card, one, exportable) for one in problems]
+        only = list(map(recording.policy_of, recording.sweep())) if replay else []
+        space = Space([start, *filter(None, held)], card, problems[0].sizes, fields or {}, exportable, only)
+        with _store(store, job, card, save) as kept:
+            progress(f"Tuning {target}'s {'; '.join(map(str, problems))} on {card.name}")
+            proposer = Proposer(space, {p: trial.microseconds for p, trial in kept.trials.items()}, problems[0].seed)
+            search(proposer, kept, crew, len(problems), seconds, most_trials, progress)
+            finalists = _finalists(proposer, kept, crew, len(problems))
+            try:
+                outcome = final.decide(finalists, [a or b for a, b in zip(held, baseline, strict=True)], baseline, crew)
+            except crew.failures as error:
+                raise RuntimeError(f"the final failed, and the store keeps every trial: {error}") from None
+
+    ours, theirs = (np.median(final.overall(samples)) for samples in (outcome.challenger, outcome.incumbent))
+    incumbent = "the stored tuning" if any(held) else _baseline_name(job)
+    progress(f"On fresh inputs: the best took {ours:.1f} us and {incumbent} {theirs:.1f} us, {theirs / ours:.3f}x.")
+    best = derived(outcome.best, [f"Searched on {card.name}: {theirs / ours:.2f} times as fast as {incumbent}."])
+    file = _write(job, card, exportable, outcome) if outcome.won and save else None
+    if outcome.won:
+        progress(f"{best}\n" + (f"Wrote {file}" if file else "No tuning is written."))
+    else:
+        progress(f"No gain beyond noise, so {incumbent} stays.")
+    return Result(card.name, best, float(theirs / ours), outcome.won, file, list(kept.trials.values()))
+
+
+def _problems(algorithm: str, options: dict[str, Any], replay: bool) -> tuple[Problem, ...]:
+    axis = "rows" if algorithm == "topk" else "sizes"
+    defaults = {axis: [recording.sweep()[0]["size"]] if replay and axis == "sizes" else DEFAULT_SHAPES[axis]}
+    options = defaults | ({"value_type": None} if algorithm == "merge" else {}) | options
+    options[axis] = sorted(set(np.ravel(options[axis]).tolist()))
+    problems = chosen_problems([algorithm], options)
+    if not problems:
+        raise ValueError(f"{axis} is empty; name at least one")
+    # A benchmark of merged pairs adds keys alone, but one tuning is for one pair of types.
+    return tuple(problem for problem in problems if problem.value_type == problems[-1].value_type)
+
+
+def _place(device: Device | None, sms: int | None, portable: bool | None) -> dict[str, Any]:
+    if device is None:
+        return {"sms": sms, "portable": portable}
+    if not isinstance(device, CudaDevice):
+        raise TypeError(f"device is {device!r}, which yields no times; pass muhlab.gpu(), or replay=True")
+    if (sms, portable) != (None, None):
+        raise ValueError("sms or portable is given beside a device; pass them to muhlab.gpu()")
+    return {"index": device.gpu_index, "backend": device.backend, "portable": device.portable, "sms": device.sms}
+
+
+def _muh(problem: Problem, card: Card) -> Policy:
+    policy = problem.policy("fitted", card.profile)
+    if hasattr(policy, "strategy") and not card.trusts_lookback:
+        return settled(derived(policy, [], strategy="multi_pass"))
+    return policy
+
+
+def _baseline_name(job: Job) -> str:
+    return "CUB's default" if job.kernel == "cub" else "muh's fitted policy"
+
+
+def _scope(job: Job, card: Card) -> tunings.Scope:
+    first = job.problems[0]
+    types = first.key_type, first.value_type or ""
+    return tunings.Scope(first.algorithm, card.name, card.build, job.kernel, card.kernel_version, *types)
+
+
+def _tuned(job: Job, card: Card, problem: Problem, exportable: bool) -> Policy | None:
+    """The stored tuning that a winner would displace."""
+    for tuning in tunings.within(_scope(job, card)).values():
+        policy = tuning.policy
+        safe = card.trusts_lookback or getattr(policy, "strategy", None) != "lookback"
+        usable = safe and fit(policy, card.profile, *problem.sizes) == policy
+        if usable and tuning.covers(problem.shape) and not (exportable and spelling.unexportable(policy)):
+            return policy
+    return None
+
+
+def _store(
+    path: str | os.PathLike[str] | None, job: Job, card: Card, save: bool
+) -> AbstractContextManager[store.Store]:
+    scope = _scope(job, card)
+    identity = {name.replace("_", " "): value for name, value in scope._asdict().items()}
+    identity["set of problems"] = "; ".join(f"{problem}, seed {problem.seed}" for problem in job.problems)
+    digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:12]
+    usual = tunings.folder() / "searches" / f"{tunings.slug(*scope[:2], digest)}.sqlite" if save else None
+    return store.opened(Path(path).expanduser() if path else usual, identity, tunings.KINDS[scope.algorithm])
+
+
+def _finalists(proposer: Proposer, kept: store.Store, crew: crews.Crew, problems: int) -> list[Policy]:
+    """The fastest few that are also right on the fresh inputs."""
+    found = []
+    for policy in proposer.best(4 * final.FINALISTS):
+        try:
+            crew.samples([[policy] * problems], final.FRESH, 1)
+            found.append(policy)
+        except crew.failures as error:
+            kept.add(kept.trials[policy]._replace(microseconds=None, error=str(error)))
+        if len(found) == final.FINALISTS:
+            break
+    if not found:
+        raise RuntimeError("no policy in this space has given a right result; the store's trials say why")
+    return found
+
+
+def _write(job: Job, card: Card, exportable: bool, outcome: final.Final) -> Path:
+    scope, problems = _scope(job, card), job.problems
+    holds = {name: _reach([problem.shape[name] for problem in problems]) for name in problems[0].shape}
+    measured = [
+        {"problem": str(problem), "baseline_us": _median(theirs), "tuned_us": _median(ours)}
+        for problem, theirs, ours in zip(problems, outcome.baseline, outcome.challenger, strict=True)
+    ]
+    origin = (_baseline_name(job), results.now(), card.driver, results.commit())
+    tuning = tunings.Tuning(*scope, exportable, *origin, holds, outcome.best, measured)
+    ranges = (f"{name}-{least}-{most}" for name, (least, most) in holds.items())
+    path = tunings.folder() / f"{tunings.slug(*scope, *ranges, exportable and 'exportable')}.toml"
+    tunings.write(path, tuning)
+    return path
+
+
+def _reach(values: Sequence[int]) -> list[int]:
+    return [max(1, min(values) // REACH), min(INT32_MAX, max(values) * REACH)]
+
+
+def _median(samples: list[float]) -> float:
+    return round(statistics.median(samples), 2)
