@@ -85,6 +85,26 @@ def tiles(
     plt.show()
 
 
+def batches(
+    counts: Callable[[int, int, int], tuple[int, int]],
+    widths: Sequence[int],
+    keys: Sequence[int],
+    limits: Sequence[int],
+) -> None:
+    """`counts(bits, key size, limit)` gives the rows that a top-k block can take, by muh's sum and by the kernel's."""
+    figure, grid = plt.subplots(1, len(limits), figsize=(10, 4.2), squeeze=False, layout="constrained")
+    colors = {"all 32 rows": GREEN, "fewer": YELLOW, "none": RED}
+    for axes, limit in zip(grid[0], limits, strict=True):
+        found = {(bits, key): counts(bits, key, limit) for bits in widths for key in keys}
+        shade = {at: GREEN if real >= 32 else YELLOW if real else RED for at, (_, real) in found.items()}
+        _draw(axes, {at: (f"{guess} / {real}", shade[at]) for at, (guess, real) in found.items()})
+        axes.set_title(f"limit of {limit / 1024:g} KiB", fontsize=10)
+        axes.set(xlabel="key, bytes", ylabel="bits a pass")
+    figure.suptitle("Rows a block that fit, by muh's sum / by the compiled kernel's need")
+    _legend(figure, colors)
+    plt.show()
+
+
 def _draw(axes: Axes, cells: Cells) -> None:
     rows, columns = (sorted(set(along)) for along in zip(*cells, strict=True))
     axes.pcolormesh([[to_rgb(cells[row, column][1]) for column in columns] for row in rows], edgecolor="white")

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from muhlab.lab.contrast import LEAST_GAIN
 from muhlab.lab.tuning.crew import Crew
 from muhlab.lab.tuning.job import Entry, Samples
 from muhlab.policy import Policy
 
 FINALISTS, SAMPLES, FRESH = 5, 21, 1
-LEAST_GAIN = 1.01  # tight samples can tell apart times that would not repeat in another process
 MOST_LOSS = 1.02  # on any one problem
 
 
