@@ -39,10 +39,9 @@ class Contrast:
 
 def contrast(ours: pd.DataFrame, other: pd.DataFrame) -> Contrast:
     """A difference is real if both runs show it: the middle halves of the samples apart, and the medians by 1%."""
-    ours, other = (side.set_index("run", verify_integrity=True) for side in (ours, other))
-    if len(ours) < 2 or set(ours.index) != set(other.index):
+    ours, other = (side.set_index("run").sort_index() for side in (ours, other))
+    if not list(ours.index) == list(other.index) == [1, 2]:
         raise ValueError("a contrast needs both sides measured in the same two runs; run the trial again")
-    ours, other = ours.sort_index(), other.sort_index()
 
     def beats(fast: pd.DataFrame, slow: pd.DataFrame) -> bool:
         return bool(((fast["high_us"] < slow["low_us"]) & (slow["median_us"] >= LEAST_GAIN * fast["median_us"])).all())

@@ -34,8 +34,12 @@ def series(row: pd.Series) -> str:
 def size(row: pd.Series) -> str:
     if row["algorithm"] == "topk":
         return f"{row['rows']} x {row['size']}, k={row['k']}"
-    power = int(row["size"]).bit_length() - 1
-    return f"2^{power}" if row["size"] == 1 << power else str(row["size"])
+    return items(row["size"])
+
+
+def items(count: int) -> str:
+    power = int(count).bit_length() - 1
+    return f"2^{power}" if count == 1 << power else str(count)
 
 
 def implementation(row: pd.Series) -> str:

@@ -20,6 +20,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
 from muhlab import __version__, files
+from muhlab.lab.verdict import MARK
 
 INDEX = "index.html"
 GENERATOR = "muhlab report"
@@ -75,6 +76,14 @@ class Run:
     @property
     def summary(self) -> str:
         return next((text for p in self._prose.select("p") if (text := p.get_text().strip())), "")
+
+    @property
+    def verdict(self) -> list[tuple[str, str]]:
+        """Headings and lines. A notebook that has not finished may hold the outputs of some other run."""
+        cells = self.notebook.cells if self.status == "finished" else []
+        shown = (output.get("data", {}).get("text/html", "") for cell in cells for output in cell.get("outputs", []))
+        lines = BeautifulSoup(next((html for html in shown if MARK in html), ""), "html.parser").select(f".{MARK} b")
+        return [(heading.get_text(), str(heading.next_sibling).strip()) for heading in lines]
 
 
 def is_generated(path: Path) -> bool:

@@ -94,7 +94,7 @@ def waits(rows: pd.DataFrame, standard: pd.DataFrame) -> None:
     others = rows.drop(standard.index)
     delayed = others[others["delay_kind"] != "no_delay"].sort_values(["size", "l2_write_latency", "delay_ns"])
     points = delayed[["size", "l2_write_latency", "delay_ns"]].drop_duplicates().to_numpy(int).tolist()
-    sizes = list(dict.fromkeys(map(labels.size, (row for _, row in delayed.iterrows()))))
+    sizes = list(map(labels.items, delayed["size"].unique()))
     panels, kinds = list(rows.groupby(["card", "kernel"], sort=False)), list(LookbackDelayAlgorithm)
     shape: dict = {"figsize": (10, 1 + 1.9 * len(panels)), "sharex": True, "squeeze": False, "layout": "constrained"}
     figure, grid = plt.subplots(len(panels), **shape)
@@ -111,7 +111,7 @@ def waits(rows: pd.DataFrame, standard: pd.DataFrame) -> None:
         axes.set_yticks(range(len(kinds)), [kind.removeprefix("exponential_") for kind in kinds], fontsize=8)
         axes.set_title(f"{kernel}, on {card}", fontsize=9, parse_math=False)
     axes.set_xticks(range(len(points)), [f"{ns}\n{wait}" for _, wait, ns in points], fontsize=7.5)
-    axes.set_xlabel(f"delay over L2 write latency, in ns. The blocks have {', '.join(sizes)} items")
+    axes.set_xlabel(f"delay over L2 write latency, in ns. From left to right: {', '.join(sizes)} items")
     figure.suptitle(f"{rows['algorithm'].iloc[0]}: time against muh's own wait, in percent (mean of two runs)")
     plt.show()
 
@@ -119,11 +119,10 @@ def waits(rows: pd.DataFrame, standard: pd.DataFrame) -> None:
 def widths(rows: pd.DataFrame) -> None:
     """Passes, survivors and each card's time against the digit's width: a row of panels for each type."""
     cards, types = list(dict.fromkeys(rows["card"])), list(dict.fromkeys(rows["key_type"]))
-    counted = [("passes", "passes a row", cards[0]), ("survivors_a_pass", "survivors a pass", cards[0])]
+    counted = [("passes", "passes a row", cards[0]), ("survivors", "survivors of all passes", cards[0])]
     columns = [*counted, *(("median_us", "median time, µs", card) for card in cards)]
     shape: dict = {"figsize": (10.5, 5.8), "sharex": True, "sharey": "col", "squeeze": False, "layout": "constrained"}
     figure, grid = plt.subplots(len(types), len(columns), **shape)
-    rows = rows.assign(survivors_a_pass=rows["survivors"] / rows["passes"])
     for (y, x), axes in np.ndenumerate(grid):
         column, name, card = columns[x]
         panel = rows[(rows["key_type"] == types[y]) & (rows["card"] == card)].groupby("workload", sort=False)

@@ -1,0 +1,124 @@
+"""The trials, the rule that judges them, and the notebooks that draw conclusions from them."""
+
+import nbformat
+import numpy as np
+import pandas as pd
+import pytest
+from bs4 import BeautifulSoup
+from inputs import MUH
+
+import muhlab
+from muhlab.cli import main
+from muhlab.files import NOTEBOOKS
+from muhlab.lab import results, trials
+from muhlab.lab.contrast import contrast, fastest, spelled_out, tally
+from muhlab.lab.verdict import Verdict
+from muhlab.policy import LookbackDelayAlgorithm
+
+
+def timed(*medians, spread=1.0, policy="a"):
+    rows = [{"median_us": t, "low_us": t - spread, "high_us": t + spread} for t in medians]
+    return pd.DataFrame(rows).assign(run=range(1, len(rows) + 1), policy=policy)
+
+
+@pytest.mark.parametrize(
+    ("ours", "text"),
+    [
+        (timed(80, 50), "1.25x and 2.00x ±2.0%"),
+        (timed(125, 200), "0.80x and 0.50x ±1.0%"),
+        (timed(80, 100), "~1.25x and 1.00x ±1.2%"),
+        (timed(80, 125), "~1.25x and 0.80x ±1.2%"),
+        (timed(80, 80, spread=20), "~1.25x and 1.25x ±25.0%"),
+    ],
+)
+def test_a_difference_is_real_only_beyond_the_spread_and_in_both_runs(ours, text):
+    assert str(contrast(ours, timed(100, 100))) == str(contrast(ours[::-1], timed(100, 100))) == text
+
+
+def test_under_one_percent_is_never_real_and_one_run_is_no_evidence():
+    assert not contrast(timed(99.5, 99.5, spread=0), timed(100, 100, spread=0)).real
+    with pytest.raises(ValueError, match="same two runs"):
+        contrast(timed(50), timed(100))
+
+
+def test_a_lucky_first_run_is_not_confirmed():
+    best = fastest(pd.concat([timed(95, 60, policy="a"), timed(70, 100, policy="b")]))
+    assert set(best["policy"]) == {"b"} and not contrast(best, timed(100, 100)).real
+
+
+def test_a_tally_counts_only_real_differences():
+    found = [contrast(timed(t, t), timed(100, 100)) for t in (80, 50, 99, 200)]
+    expected = "faster in 2 (at best 2.00x and 2.00x ±2.0%), slower in 1 (at worst 0.50x and 0.50x ±1.0%)"
+    assert tally(found) == f"is {expected} and level in 1 of 4 cases"
+
+
+def test_the_recorded_trials_cover_both_runs_both_kernels_and_the_slice():
+    rows = spelled_out(results.frame(results.recorded({"delay", "step", "cap"}), "recorded"))
+    assert set(rows["device"]) == {"NVIDIA H100 80GB HBM3", "16-SM slice of NVIDIA H100 80GB HBM3"}
+    assert set(rows.groupby(["experiment", "algorithm", "size", "policy"]).size()) == {2 * 2 * 2}
+    for _, case in rows.query("experiment == 'delay'").groupby(["algorithm", "size"]):
+        assert set(case["delay_kind"]) == set(LookbackDelayAlgorithm)
+
+
+def test_at_8_bits_the_trial_runs_muh_s_own_policy():
+    assert all(trials.policy_for_bits(8, size) == muhlab.selectors.batched_topk(MUH, size) for size in (1, 2, 4, 8))
+    assert [trials.policy_for_bits(bits, 4).max_batches_per_block for bits in (4, 9, 11, 12)] == [32, 20, 5, 2]
+
+
+def verdict_on(name, change, monkeypatch):
+    """The notebook's opening, run on the recorded rows as `change` leaves them."""
+    rows = [changed for row in results.recorded({"delay", "step", "bits", "cap"}) if (changed := change(dict(row)))]
+    monkeypatch.setattr(results, "recorded", lambda names: [row for row in rows if row["experiment"] in names])
+    monkeypatch.setenv("MUHLAB_DEVICE", "emulator")
+    scope = {}
+    for cell in nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4).cells:
+        if cell.cell_type == "code":
+            before, found, call = cell.source.partition("\nVerdict(")
+            exec(before, scope)
+            if found:
+                return eval(found + call, scope)
+
+
+def scaled(word, factor):
+    times = ("median_us", "low_us", "high_us")
+    return lambda row: row | {name: row[name] * factor for name in times if word in row["policy"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "said"),
+    [
+        ("06_delay", scaled("no_delay", 0.5), "move to v2"),
+        ("06_delay", scaled("no_delay", 2), "keep v1"),
+        ("06_delay", lambda row: row["implementation"] != "cub" and "slice" not in row["device"] and row, "of 3 cases"),
+        ("07_bits", scaled('"bits_per_pass": 8', 0.1), "k=8, keep 8 bits"),
+        ("07_bits", scaled('"bits_per_pass": 12', 0.01), "k=50, try 12 bits"),
+        ("08_shared_memory", scaled('"items_per_thread": 20', 2), "is faster in 0, slower in 16"),
+    ],
+)
+def test_other_rows_give_another_verdict(name, change, said, monkeypatch):
+    assert said in repr(verdict_on(name, change, monkeypatch))
+
+
+def test_the_index_gathers_verdicts_as_text_and_none_from_a_failed_run(tmp_path):
+    code = 'from muhlab.lab.verdict import Verdict\nVerdict("<i>a</i> & b", "c", "d")'
+    for name, sources in {"good": [code], "bad": [code, "1 / 0"]}.items():
+        notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
+        nbformat.write(notebook, tmp_path / f"{name}.ipynb")
+    assert main(["report", *map(str, tmp_path.glob("*.ipynb")), "--out", str(tmp_path / "out")]) == 1
+    index = BeautifulSoup((tmp_path / "out" / "index.html").read_text(encoding="utf-8"), "html.parser")
+    lines = [line.get_text() for line in index.select(".muhlab-verdict p")]
+    assert lines == repr(Verdict("<i>a</i> & b", "c", "d")).replace(":", ".").splitlines()
+
+
+@pytest.mark.gpu
+def test_a_live_timeline_is_consistent(tmp_path):
+    card = muhlab.gpu()
+    chosen = [trial for trial in trials.delay([4096], [100], [100]) if trial.experiment == "timeline"]
+    if obstacle := trials.obstacle(chosen, card) or (card.portable and "the portable build has no clock"):
+        pytest.skip(obstacle)
+    rows = spelled_out(results.frame(trials.run(chosen, card, tmp_path / "rows.csv"), "live"))
+    assert set(rows["run"]) == {1, 2}
+    for row in rows.itertuples():
+        assert len(row.started) == 600 and max(row.resolved) > 0
+        assert (np.diff([row.started, row.published, row.resolved], axis=0) >= 0).all()
+        assert min(row.polls[1:]) >= 1 and row.polls[0] == 0
