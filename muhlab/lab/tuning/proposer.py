@@ -5,12 +5,14 @@ import warnings
 from collections.abc import Iterator, Mapping
 from itertools import chain
 
-import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
-from optuna.trial import TrialState
-
 from muhlab.lab.tuning.space import Point, Space
 from muhlab.policy import Choice, Policy
+
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "IProgress not found")  # in a notebook, about a progress bar that we never show
+    import optuna
+    from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+    from optuna.trial import TrialState
 
 RANDOM_TRIALS = 24  # before the sampler has a model
 GUESSES = 4  # illegal or repeated ones in a row, before a step is taken instead
