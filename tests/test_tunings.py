@@ -63,7 +63,7 @@ def test_top_k_s_ranges_include_rows_and_k(folders):
 
 @pytest.mark.parametrize("field", ["card", "build", "kernel", "kernel_version", "key_type", "value_type"])
 def test_a_tuning_of_anything_else_is_not_used(folders, field):
-    put(folders[0], 96, **{field: "other"})
+    put(folders[0], 96, **{field: {"build": "portable", "kernel": "cub"}.get(field, "other")})
     assert threads() == 256
 
 
@@ -100,6 +100,10 @@ def test_a_file_saved_on_windows_reads_the_same(folders):
         ("size = [", "sise = [", "unknown range"),
         ("200", "20", "the most of size is 20"),
         ("[policy]", "[policy", "line"),
+        ('build = "default"', 'build = "defualt"', "unknown build"),
+        ('kernel = "muhlab"', 'kernel = "ours"', "unknown kernel"),
+        ('kernel_version = "1"', "kernel_version = 1", "kernel_version must be text"),
+        ('time = "2026"', "time = 2026-01-01", "time must be text"),
     ],
 )
 def test_a_damaged_file_is_named(folders, old, new, message):

@@ -95,6 +95,10 @@ def read(path: Path) -> Tuning:
         algorithm = one_of("algorithm", table["algorithm"], KINDS)
         table["policy"] = KINDS[algorithm](**table["policy"])
         tuning = Tuning(**table)
+        one_of("build", tuning.build, ("default", "portable"))
+        one_of("kernel", tuning.kernel, ("muhlab", "cub"))
+        if wrong := [name for name in (*Scope._fields, "time") if not isinstance(table[name], str)]:
+            raise ValueError(f"{wrong[0]} must be text in quotes")
         for name, (least, most) in tuning.holds.items():
             one_of("range", name, ("size", "rows", "k") if algorithm == "topk" else ("size",))
             whole_number(f"the most of {name}", most, least=whole_number(f"the least of {name}", least))
