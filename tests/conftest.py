@@ -6,7 +6,7 @@ import pytest
 import muhlab
 from muhlab.devices import wants_gpu
 
-pytest_plugins = ["mock_card"]
+pytest_plugins = ["counting_clock", "mock_card"]
 
 DEVICES = {
     "warp32": lambda: muhlab.emulator("bi-v100", seed=1),

@@ -1,9 +1,8 @@
-"""Measuring and storing. Without a card the emulator runs the kernels, under a clock that only counts."""
+"""Measuring and storing."""
 
 import csv
 import json
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,7 +11,6 @@ from inputs import MUH
 
 import muhlab
 from muhlab.cli import main
-from muhlab.devices.emulation import Emulator
 from muhlab.kernels import program
 from muhlab.kernels.compare import within
 from muhlab.lab import cub, measure, peers, problems, references, results, tables
@@ -20,30 +18,6 @@ from muhlab.lab.bench import bench, chosen_problems
 from muhlab.lab.rig import Rig
 
 SMALL = chosen_problems([], {"sizes": [3000], "rows": [2], "length": 900})
-
-
-class CountingClock(Emulator):
-    portable, driver, backend, ticks = False, "none", "none", 0
-
-    def __init__(self):
-        super().__init__(replace(MUH, l2_bytes=64), seed=0, blocks_in_flight=4)
-
-    def time(self, work):
-        work()
-        self.ticks += 1
-        return float(self.ticks)
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    def absent(*_):
-        raise muhlab.DeviceError("no card")
-
-    for name, value in {"WARM_UPS": 1, "SAMPLES": 3, "FLUSH_US": 0}.items():
-        monkeypatch.setattr(measure, name, value)
-    monkeypatch.setattr(cub, "default", absent)
-    monkeypatch.setattr(peers, "torch", lambda *_: [])
-    return CountingClock()
 
 
 @pytest.fixture
@@ -164,6 +138,7 @@ def test_every_default_problem_is_recorded_beside_cub_on_a_named_card(capsys):
     ("words", "message"),
     [
         (["sort"], "unknown algorithm 'sort'"),
+        (["--suite", "peers", "--sms", "16"], "leave out sms"),
         (["merge", "--k", "5"], "--k does not apply to merge"),
         (["--key-type", "float"], "unknown key_type 'float'"),
         (["merge", "--sizes", "2^31"], "size is 2147483648"),

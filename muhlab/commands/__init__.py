@@ -24,7 +24,9 @@ def add_problem_options(parser: argparse.ArgumentParser, title: str) -> None:
     problem.add_argument("--sizes", type=typed_like([1]), help="numbers of items, such as 2^20,2^24; not for topk")
     problem.add_argument("--key-type", help="a NumPy name, such as int32 or bfloat16")
     problem.add_argument("--value-type", type=typed_like("a"), help="for scan_by_key and merge; none: keys alone")
-    problem.add_argument("--workload", help="for rle_encode: causal_mask, sequence_ids or random_runs_4")
+    problem.add_argument(
+        "--workload", help="for rle_encode: causal_mask, sequence_ids, random_runs_4 or random_runs_256"
+    )
     problem.add_argument("--rows", type=typed_like([1]), help="for topk: numbers of rows")
     problem.add_argument("--length", type=typed_like(1), help="for topk: items in a row")
     problem.add_argument("--k", type=typed_like(1), help="for topk")

@@ -8,14 +8,31 @@ from pathlib import Path
 import muhlab
 from muhlab.commands import add_problem_options
 
+PROBLEM_OPTIONS = ("sizes", "key_type", "value_type", "workload", "rows", "length", "k", "seed")
+
+
+def _suite(args: argparse.Namespace) -> int:
+    from muhlab.lab.suite import run, targets
+
+    others = (*PROBLEM_OPTIONS, "algorithms", "portable", "sms", "cub_include", "cub_selector")
+    if given := [name for name in others if getattr(args, name, None)]:
+        raise ValueError(f"--suite has problems and devices of its own; leave out {given[0].replace('_', '-')}")
+    device = muhlab.gpu(portable=False)
+    print(f"Median times on {device}:", flush=True)
+    rows = run.run(device, args.out.expanduser())
+    print(f"\n{targets.table(list(targets.standings(rows)), device.name)}\nAdded {len(rows)} rows to {args.out}")
+    return 0
+
 
 def add(commands: argparse._SubParsersAction) -> None:
     def run(args: argparse.Namespace) -> int:
         from muhlab.lab.bench import bench, chosen_problems
         from muhlab.lab.cub import include_folder
 
-        names = ("sizes", "key_type", "value_type", "workload", "rows", "length", "k", "seed")
-        problems = chosen_problems(args.algorithms, {name: getattr(args, name) for name in names if name in args})
+        if args.suite:
+            return _suite(args)
+        options = {name: getattr(args, name) for name in PROBLEM_OPTIONS if name in args}
+        problems = chosen_problems(args.algorithms, options)
         cub = include_folder(args.cub_include.expanduser()) if args.cub_include else True
         selector = args.cub_selector and args.cub_selector.expanduser().resolve(strict=True)
         device = muhlab.gpu(portable=args.portable or None, sms=args.sms)
@@ -28,6 +45,7 @@ def add(commands: argparse._SubParsersAction) -> None:
         "algorithms", nargs="*", metavar="ALGORITHM", help="scan_by_key, rle_encode, merge or topk (default: all)"
     )
     parser.add_argument("--out", type=Path, default="measurements.csv", help="to append to (default: %(default)s)")
+    parser.add_argument("--suite", choices=["peers"], help="measure the speed targets, and print how each stands")
     parser.add_argument("--portable", action="store_true", help="use no feature that only some cards have")
     parser.add_argument("--sms", type=int, metavar="N", help="confine the kernels to a slice of this many SMs")
     parser.add_argument("--cub-include", type=Path, metavar="DIR", help="time this CUB, built by the card's compiler")

@@ -61,10 +61,10 @@ def wheel_of_headers() -> metadata.Distribution:
 
 
 def build_from_wheel(
-    problem: Problem, arch: int, policies: Sequence[Policy] = (), selector: Path | None = None
+    problem: Problem, arch: int, policies: Sequence[Policy] = (), selector: Path | None = None, unordered: bool = False
 ) -> Path:
     """Needs nvcc and no GPU. The cache entry does not depend on where the wheel or nvcc is installed."""
-    wheel, source = wheel_of_headers(), _source(problem, policies, selector)
+    wheel, source = wheel_of_headers(), "#define UNORDERED\n" * unordered + _source(problem, policies, selector)
     flags = ["-std=c++17", "-O3", f"-arch=sm_{arch}", "-shared", "-Xcompiler=-fPIC"]
     flags += ["-Xcompiler=-fno-gnu-unique"]  # or the libraries' equally named templates would share their statics
     include = wheel.locate_file("cuda/cccl/headers/include")
@@ -94,6 +94,13 @@ def default(problem: Problem, device: CudaDevice, inputs: tuple[Array, ...], inc
         raise DeviceError("current CUB does not build for this card; `muhlab bench --cub-include DIR` times the SDK's")
     library = build_from_folder(problem, arch, include) if include else build_from_wheel(problem, arch)
     return [_contender(problem, device, inputs, _outputs(problem, device, inputs), library, 0, "")]
+
+
+def unordered_topk(problem: Problem, device: CudaDevice, inputs: tuple[Array, ...]) -> list[Contender]:
+    """CUB's top-k with no promise of order or of which ties it takes, so that only its values can be checked."""
+    library = build_from_wheel(problem, device.profile.arch_version, unordered=True)
+    peer = _contender(problem, device, inputs, _outputs(problem, device, inputs), library, 0, "")
+    return [peer._replace(name="cub_unordered", results=lambda got: (np.sort(device.download(got[0]))[:, ::-1],))]
 
 
 def with_policies(

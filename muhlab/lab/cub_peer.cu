@@ -135,7 +135,11 @@ template <class T> auto rows_of(T* first, int64_t width) {
 // The same promise as ours, sorted with ties to the lower index, and the tightest bounds: ROW_LENGTH and K themselves.
 PEER {
   using namespace cuda::execution;
+#ifdef UNORDERED
+  const auto promise = require(determinism::not_guaranteed, tie_break::unspecified, output_ordering::unsorted);
+#else
   const auto promise = require(determinism::gpu_to_gpu, tie_break::prefer_smaller_index, output_ordering::sorted);
+#endif
   const auto positions = cuda::make_constant_iterator(cuda::make_counting_iterator(0));
   const auto length = cuda::args::immediate{ROW_LENGTH, cuda::args::bounds<1, ROW_LENGTH>()};
   const auto k = cuda::args::immediate{TOP_K, cuda::args::bounds<1, TOP_K>()};

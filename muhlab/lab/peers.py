@@ -19,18 +19,24 @@ class Contender(NamedTuple):
     policy: str = ""
 
 
+def tensors(device: CudaDevice, arrays: tuple[np.ndarray, ...]) -> tuple[Any, ...]:
+    import torch
+
+    if not torch.cuda.is_available():
+        raise DeviceError("this PyTorch cannot use the card")
+    like = torch.empty(0, device=f"cuda:{device.gpu_index}")
+    return tuple(kind_of(like).from_numpy(array, like) for array in arrays)
+
+
 def torch(problem: Problem, device: CudaDevice, inputs: tuple[np.ndarray, ...]) -> list[Contender]:
     """Nothing where PyTorch has no such operation."""
     if problem.algorithm not in ("topk", "rle_encode") or problem.key_type == "V16":
         return []
     import torch
 
-    if not torch.cuda.is_available():
-        raise DeviceError("this PyTorch cannot use the card")
-    like = torch.empty(0, device=f"cuda:{device.gpu_index}")
-    kind, version = kind_of(like), torch.__version__.partition("+")[0]
-    x = kind.from_numpy(inputs[0], like)
-    stream = torch.cuda.ExternalStream(device.stream(), like.device) if device.stream() else None
+    (x,) = tensors(device, inputs)
+    kind, version = kind_of(x), torch.__version__.partition("+")[0]
+    stream = torch.cuda.ExternalStream(device.stream(), x.device) if device.stream() else None
 
     def run() -> Any:
         with torch.cuda.stream(stream):

@@ -29,11 +29,15 @@ POLICY_KINDS: dict[str, type[Policy]] = {
     "merge": MergePolicy,
     "topk": TopkPolicy,
 }
-WORKLOADS = {
+USUAL_WORKLOADS = {
     "scan_by_key": ("packed_batch",),
     "rle_encode": ("causal_mask", "sequence_ids", "random_runs_4"),
     "merge": ("beam_candidates",),
     "topk": ("logits", "uniform", "narrow_range", "many_ties"),
+}
+WORKLOADS = USUAL_WORKLOADS | {
+    "rle_encode": (*USUAL_WORKLOADS["rle_encode"], "random_runs_256"),
+    "topk": ("logits", *workloads.SYNTHETIC),
 }
 
 
@@ -106,16 +110,16 @@ class Problem:
                 return workloads.packed_batch(size, keys, "uint8", seed)[:1]
             case "causal_mask":
                 return (workloads.causal_mask(size, keys, seed),)
-            case "random_runs_4":
-                return (workloads.random_runs(size, 4, keys, seed),)
+            case "random_runs_4" | "random_runs_256":
+                return (workloads.random_runs(size, int(self.workload.rpartition("_")[2]), keys, seed),)
             case "logits":
                 return (workloads.logits(self.rows, size, keys, seed),)
-            case "uniform" | "narrow_range" | "many_ties":
+            case name if name in workloads.SYNTHETIC:
                 return (workloads.synthetic_rows(self.workload, self.rows, size, keys, seed),)
         a, b, *tokens = workloads.beam_candidates(size, keys, seed)
         return (a, b, *(side.astype(self.value_type, copy=False) for side in tokens if self.value_type))
 
-    def run(self, device: Device, inputs: tuple[Array, ...], policy: Policy) -> tuple[Array, ...]:
+    def run(self, device: Device, inputs: tuple[Array, ...], policy: Policy | None) -> tuple[Array, ...]:
         """Enqueue our kernels on arrays that the device holds. Nothing waits, so this can be timed."""
         how: dict[str, Any] = {"policy": policy, "device": device}
         match self.algorithm:
@@ -175,7 +179,7 @@ def scan_by_key(
 def rle_encode(
     sizes: Sequence[int] = SIZES, key_type: str = "int32", workload: str | None = None, seed: int = 0
 ) -> list[Problem]:
-    names = [workload] if workload else WORKLOADS["rle_encode"]
+    names = [workload] if workload else USUAL_WORKLOADS["rle_encode"]
     return [Problem("rle_encode", size, key_type, workload=name, seed=seed) for name in names for size in sizes]
 
 

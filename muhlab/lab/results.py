@@ -75,6 +75,11 @@ def row(problem: Problem, device: CudaDevice, nbytes: int, name: str, version: s
     }
 
 
+def problem_of(row: Row) -> Problem:
+    figures: dict = {name: row[name] for name in PROBLEM} | {"value_type": row["value_type"] or None}
+    return Problem(**figures)
+
+
 def read(path: Path) -> list[Row]:
     return parse(path.read_bytes(), path)
 
@@ -132,4 +137,6 @@ def frame(rows: list[Row], origin: str) -> pd.DataFrame:
     """The latest row for each card, problem and contender, with its throughput. `origin` goes into labels."""
     table = pd.DataFrame(rows, columns=COLUMNS).sort_values("time", kind="stable")
     table = table.drop_duplicates([*CARD, *PROBLEM, "implementation", "policy", "experiment", "run"], keep="last")
+    # The whole card's default build leads every notebook.
+    table = table.iloc[np.lexsort([table["device"].str.contains("slice of"), table["build"] == "portable"])]
     return table.assign(gb_s=table["bytes"] / table["median_us"] / 1000, origin=origin)

@@ -14,6 +14,7 @@ from muhlab.lab import results, trials
 from muhlab.lab.bench import bench
 from muhlab.lab.firstrun import archive
 from muhlab.lab.problems import Problem
+from muhlab.lab.suite import run as suite
 
 LIVE_FILE = Path("measurements.csv")
 
@@ -57,6 +58,15 @@ class Rig:
         if self.gpu:
             print(f"The recorded rows stand in for {self.gpu.name}: {obstacle}.")
         return results.frame(results.recorded({trial.experiment for trial in chosen}), "recorded")
+
+    def suite(self) -> tuple[list[results.Row], str]:
+        """The rows of the speed targets, and a label that names their card."""
+        if self.gpu and self.gpu.profile.vendor == "nvidia":
+            return suite.run(self.gpu, LIVE_FILE, lambda line: None), f"{self.gpu.name} (measured live)"
+        if self.gpu:
+            print(f"The recorded rows stand in for {self.gpu.name}: CUB 3.6 does not build for it.")
+        rows = results.recorded([suite.EXPERIMENT])
+        return rows, f"{rows[0]['device']} (recorded)"
 
 
 def _identity(row: results.Row) -> tuple:

@@ -15,7 +15,7 @@ from muhlab import selectors
 from muhlab.devices.cuda import CudaDevice
 from muhlab.lab import cub, results, tracing
 from muhlab.lab.measure import Bout, Case, Stopwatch
-from muhlab.lab.problems import WORKLOADS, Problem
+from muhlab.lab.problems import USUAL_WORKLOADS, Problem
 from muhlab.policy import LookbackDelayAlgorithm, Policy
 
 MUH = muhlab.profile("bi-v100")
@@ -71,7 +71,7 @@ def policy_for_bits(bits: int, key_size: int) -> Policy:
 
 def bits(widths: Sequence[int], shapes: Sequence[Sequence[int]], seed: int = 0) -> list[Trial]:
     trials = []
-    for (rows, length, k), workload, key_type in product(shapes, WORKLOADS["topk"], ("float32", "bfloat16")):
+    for (rows, length, k), workload, key_type in product(shapes, USUAL_WORKLOADS["topk"], ("float32", "bfloat16")):
         problem = Problem("topk", length, key_type, workload=workload, seed=seed, rows=rows, k=k)
         trials.append(Trial("bits", problem, [policy_for_bits(w, problem.sizes[0]) for w in widths], traced=True))
     return trials

@@ -18,6 +18,15 @@ _KNOT_STEP = 64  # beam scores between interpolation knots
 _FLOATS = [np.dtype(t) for t in ("f2", ml_dtypes.bfloat16, "f4", "f8")]
 _NUMBERS = [np.dtype(t) for t in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")] + _FLOATS
 _KEYS = [*_NUMBERS, np.dtype("V16")]
+SYNTHETIC: dict[str, Callable[[np.random.Generator, int], np.ndarray]] = {
+    "uniform": lambda rng, n: rng.random(n, np.float32),
+    "narrow_range": lambda rng, n: 1 + rng.random(n, np.float32) / 1000,
+    "many_ties": lambda rng, n: (16 * rng.random(n, np.float32) // 1) / 16,
+    "normal": lambda rng, n: rng.standard_normal(n, np.float32),
+    "ascending": lambda rng, n: rng.random(n, np.float32),  # each row is then sorted
+    "all_equal": lambda rng, n: np.ones(n, np.float32),
+    "mostly_masked": lambda rng, n: np.where((u := rng.random(n, np.float32)) < 0.999, np.float32(-np.inf), u),
+}
 
 
 def logits(rows: int, length: int, dtype: DTypeLike = "float32", seed: int = 0) -> np.ndarray:
@@ -113,14 +122,14 @@ def random_runs(size: int, mean_run: float, dtype: DTypeLike = "int32", seed: in
 
 
 def synthetic_rows(kind: str, rows: int, length: int, dtype: DTypeLike = "float32", seed: int = 0) -> np.ndarray:
-    """Top-k input: "uniform" on [0, 1), a "narrow_range" of [1, 1.001), or "many_ties" among 16 values."""
-    shapes = {"uniform": lambda u: u, "narrow_range": lambda u: 1 + u / 1000, "many_ties": lambda u: (16 * u // 1) / 16}
+    """Top-k input of a kind in SYNTHETIC."""
     size, dtype = _size(_size(rows, "rows") * _size(length, "length"), "rows * length"), _type(dtype, _NUMBERS)
 
     def draw(start: int, stop: int, rng: np.random.Generator) -> np.ndarray:
-        return _cast(shapes[kind](rng.random(stop - start, np.float32)), dtype, 0, 2)
+        return _cast(SYNTHETIC[kind](rng, stop - start), dtype, 0, 2)
 
-    return _generate(size, dtype, seed, draw).reshape(rows, length)
+    drawn = _generate(size, dtype, seed, draw).reshape(rows, length)
+    return np.sort(drawn) if kind == "ascending" else drawn
 
 
 def _generate(

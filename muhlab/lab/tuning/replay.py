@@ -7,7 +7,7 @@ from dataclasses import replace
 import muhlab
 from muhlab.kernels import tunings
 from muhlab.lab import results
-from muhlab.lab.problems import Problem
+from muhlab.lab.results import problem_of
 from muhlab.lab.tuning.job import Card, Entry, Job, Samples
 from muhlab.policy import Policy
 
@@ -18,10 +18,6 @@ def sweep() -> list[results.Row]:
 
 def policy_of(row: results.Row) -> Policy:
     return tunings.KINDS[row["algorithm"]](**json.loads(row["policy"]))
-
-
-def problem_of(row: results.Row) -> Problem:
-    return Problem(**{name: row[name] for name in results.PROBLEM})
 
 
 class Replay:

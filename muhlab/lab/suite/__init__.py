@@ -1,0 +1,1 @@
+"""The speed targets, and the benchmark that holds the default policies to them."""

@@ -1,0 +1,75 @@
+"""The speed targets: how they are measured and judged. No test here depends on a time."""
+
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+
+import muhlab
+from muhlab.lab import cub, results, workloads
+from muhlab.lab.problems import Problem
+from muhlab.lab.suite import run
+from muhlab.lab.suite.targets import Target, standings, table
+
+ONE, TWO = (Problem("merge", size, "float32") for size in (3000, 5000))
+
+
+def timed(problem, device="card", build="default", **times):
+    place = asdict(problem) | {"value_type": "", "device": device, "build": build}
+    return [place | {"implementation": name, "median_us": us} for name, us in ({"copy": 5} | times).items()]
+
+
+@pytest.mark.parametrize(
+    ("target", "outcome"),
+    [
+        (Target("", [ONE, TWO], 1, mean=2), "met"),
+        (Target("", [ONE, TWO], 1, mean=2.1), "mean missed"),
+        (Target("", [ONE, TWO], 1.1), "missed on 1 of 2"),
+        (Target("", [ONE, TWO], 0.1, portable=True), "1 of 2 measured"),
+        (Target("", [ONE], 1, portable=True), "missed on 1 of 1"),
+        (Target("", [ONE], 9, sliced=True), "met"),
+        (Target("", [ONE], 1, rival="", ours="host"), "missed on 1 of 1"),
+        (Target("", [ONE], 1, rival="cub_unordered"), "0 of 1 measured"),
+    ],
+)
+def test_a_target_is_met_only_by_its_own_rows_and_by_all_of_them(target, outcome):
+    rows = timed(ONE, muhlab=10, cub=10, host=26) + timed(TWO, muhlab=10, cub=41)
+    rows += timed(ONE, build="portable", muhlab=20, cub=10) + timed(ONE, "16-SM slice of card", muhlab=1, cub=9)
+    (standing,) = standings(rows, [target])
+    assert standing.outcome == outcome and outcome in repr(table([standing], "card"))
+
+
+def test_a_problem_that_targets_share_is_measured_once_and_stored(clock, tmp_path, monkeypatch, capsys):
+    def place(device, target):
+        if target.sliced:
+            raise ValueError("no green contexts")
+        return device
+
+    monkeypatch.setattr(run, "_place", place)
+    monkeypatch.setattr(run, "BATCH_ITEMS", 6000)
+    monkeypatch.setattr(cub, "build_from_wheel", lambda *_: None)
+    targets = [Target("", [ONE, TWO], 1), Target("", [ONE], 1, rival="copy"), Target("", [ONE], 1, sliced=True)]
+    rows = run.run(clock, tmp_path / "rows.csv", targets=targets)
+    stored = [(results.problem_of(row), row["implementation"]) for row in results.read(tmp_path / "rows.csv")]
+    assert stored == [(ONE, "muhlab"), (ONE, "copy"), (TWO, "muhlab"), (TWO, "copy")]
+    assert [found.outcome for found in standings(rows, targets)] == ["0 of 2 measured", "met", "0 of 1 measured"]
+    said = capsys.readouterr().out
+    assert "CUB is left out" in said and "The slice is left out: no green contexts" in said
+
+
+def test_the_hard_rows_are_what_their_names_say():
+    rising, equal, masked = (
+        workloads.synthetic_rows(k, 3, 50_000) for k in ("ascending", "all_equal", "mostly_masked")
+    )
+    assert (np.diff(rising) >= 0).all() and (np.diff(rising) > 0).mean() > 0.99
+    assert len(np.unique(equal)) == 1 and 0.998 < np.isneginf(masked).mean() < 1
+
+
+@pytest.mark.gpu
+def test_the_wall_clock_on_a_card(tmp_path):
+    pytest.importorskip("torch")
+    target = Target("", [Problem("topk", 9000, "bfloat16", rows=2, k=5)], 1, rival="torch_wall", ours="wall")
+    us = {
+        row["implementation"]: row["median_us"] for row in run.run(muhlab.gpu(), tmp_path / "a.csv", targets=[target])
+    }
+    assert {"muhlab", "copy", "host", "wall", "torch_wall"} <= us.keys()
