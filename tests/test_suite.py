@@ -2,14 +2,16 @@
 
 from dataclasses import asdict
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from matplotlib.collections import PathCollection
 
 import muhlab
 from muhlab.lab import cub, results, workloads
 from muhlab.lab.problems import Problem
-from muhlab.lab.suite import run
-from muhlab.lab.suite.targets import Target, standings, table
+from muhlab.lab.suite import plots, run
+from muhlab.lab.suite.targets import TARGETS, Target, standings, table
 
 ONE, TWO = (Problem("merge", size, "float32") for size in (3000, 5000))
 
@@ -63,6 +65,22 @@ def test_the_hard_rows_are_what_their_names_say():
     )
     assert (np.diff(rising) >= 0).all() and (np.diff(rising) > 0).mean() > 0.99
     assert len(np.unique(equal)) == 1 and 0.998 < np.isneginf(masked).mean() < 1
+
+
+def test_every_target_is_recorded_in_full():
+    found = standings(results.recorded([run.EXPERIMENT]))
+    assert [len(standing.ratios) for standing in found] == [len(target.problems) for target in TARGETS]
+
+
+def test_a_run_without_cub_is_still_drawn(monkeypatch, capsys):
+    monkeypatch.setattr(plt, "show", lambda: None)
+    found = list(standings([row for row in results.recorded([run.EXPERIMENT]) if row["implementation"] != "cub"]))
+    plots.ratios(found, "card")
+    drawn = [points for points in plt.gca().collections if isinstance(points, PathCollection)]
+    assert sum(len(points.get_offsets()) for points in drawn) == sum(len(standing.ratios) for standing in found) > 0
+    plt.close()
+    plots.grid(found[0], "card")
+    assert "was not measured on card" in capsys.readouterr().out
 
 
 @pytest.mark.gpu

@@ -10,6 +10,7 @@ from inputs import MUH
 import muhlab
 from muhlab import selectors
 from muhlab.kernels import tunings
+from muhlab.lab.problems import Problem
 
 CALLS = {
     "scan_by_key": lambda x, **how: muhlab.scan_by_key(x, x, **how),
@@ -112,3 +113,16 @@ def test_a_damaged_file_is_named(folders, old, new, message):
     with pytest.raises(ValueError, match=rf"96\.toml.*{message}"):
         threads()
     assert threads(policy="fitted") == 256
+
+
+@pytest.mark.parametrize("path", sorted(tunings.SHIPPED.glob("*_muhlab_*.toml")), ids=lambda path: path.stem)
+def test_a_shipped_policy_gives_right_results(path):
+    tuning, device = tunings.read(path), muhlab.emulator(HOPPER, seed=1)
+    policy, types = tuning.policy, (tuning.key_type, tuning.value_type or None)
+    shapes = [{"size": 3 * policy.threads_per_block * policy.items_per_thread + 5}]
+    if tuning.algorithm == "topk":
+        shapes = [{"size": size, "k": k, "rows": 70} for size in tuning.holds["size"] for k in tuning.holds["k"]]
+    for shape in shapes:
+        problem = Problem(tuning.algorithm, shape.pop("size"), *types, **shape)
+        outputs = problem.run(device, tuple(map(device.upload, inputs := problem.inputs())), policy)
+        problem.expectation(inputs).check(problem.download(device, outputs))

@@ -8,11 +8,15 @@ import numpy as np
 import pandas as pd
 
 from muhlab.lab.plots import BLUE, GREY, ORANGE, tidy
-from muhlab.lab.suite.targets import Standing
+from muhlab.lab.suite.targets import Standing, Target
+
+
+def _label(target: Target) -> str:
+    return f"{target.name}, vs {target.against}"
 
 
 def ratios(found: Sequence[Standing], card: str) -> None:
-    figure, axes = plt.subplots(figsize=(9, 6.4), layout="constrained")
+    figure, axes = plt.subplots(figsize=(9.5, 6.4), layout="constrained")
     for y, standing in enumerate(found):
         values, least = np.array(list(standing.ratios.values())), standing.target.least
         ys = y + np.random.default_rng(0).uniform(-0.28, 0.28, len(values)) * (len(values) > 20)
@@ -22,7 +26,7 @@ def ratios(found: Sequence[Standing], card: str) -> None:
     axes.axvline(1, color=GREY, linewidth=0.7, linestyle=":")
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}x")
-    axes.set_yticks(range(len(found)), [standing.target.name for standing in found], fontsize=9)
+    axes.set_yticks(range(len(found)), [_label(standing.target) for standing in found], fontsize=9)
     axes.set(xlabel="the rival's time over ours; a point for each problem", ylim=(len(found) - 0.5, -0.5))
     axes.set_title(card, parse_math=False)
     figure.legend(loc="outside lower center", ncols=3, frameon=False, markerscale=2)
@@ -32,6 +36,8 @@ def ratios(found: Sequence[Standing], card: str) -> None:
 
 def grid(standing: Standing, card: str) -> None:
     """Rows against k, a panel for each type and length. A cell is the mean over the kinds of input."""
+    if not standing.ratios:
+        return print(f"CUB's top-k was not measured on {card}.")
     table = pd.DataFrame(vars(problem) | {"ratio": ratio} for problem, ratio in standing.ratios.items())
     shape = table["key_type"].nunique(), table["size"].nunique()
     figure, panels = plt.subplots(*shape, figsize=(9, 5.6), squeeze=False, layout="constrained")

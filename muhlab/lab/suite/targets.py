@@ -11,6 +11,7 @@ from muhlab.lab.tables import Table
 
 HOST_US = 25
 LARGE = 2**28
+RIVALS = {"cub": "CUB", "cub_unordered": "unordered CUB", "copy": "a copy", "torch_wall": "PyTorch"}
 
 
 class Target(NamedTuple):
@@ -24,6 +25,10 @@ class Target(NamedTuple):
     ours: str = "muhlab"
     portable: bool = False
     sliced: bool = False
+
+    @property
+    def against(self) -> str:
+        return RIVALS.get(self.rival, f"{HOST_US} µs")
 
 
 def _topk(rows: int, length: int = 151936, k: int = 50, key_type: str = "float32", workload: str = "") -> Problem:
@@ -65,7 +70,6 @@ TARGETS = [
     Target("a call's host time", [_topk(1), _topk(1024), _scan(2**20), *_merges(2**20)], 1, rival="", ours="host"),
     Target("top-k, wall clock", _GRID, 1, rival="torch_wall", ours="wall"),
 ]
-RIVALS = {"cub": "CUB", "cub_unordered": "CUB, unordered", "copy": "a copy", "torch_wall": "PyTorch"}
 
 
 class Standing(NamedTuple):
@@ -101,7 +105,7 @@ def table(found: Sequence[Standing], card: str) -> Table:
         target, ratios = standing.target, standing.ratios.values()
         return {
             "work": target.name,
-            "against": RIVALS.get(target.rival, f"{HOST_US} µs"),
+            "against": target.against,
             "target": f"{target.least:g}x" + f", mean {target.mean:g}x" * bool(target.mean),
             "least": f"{min(ratios):.2f}x" if ratios else "",
             "mean": f"{geometric_mean(ratios):.2f}x" if ratios else "",
