@@ -160,6 +160,18 @@ def test_sets_get_their_own_folders_and_a_rerun_marks_old_pages(shipped):
     assert dead_links(out) == []
 
 
+def test_collapsed_code_is_folded_unless_it_fails(shipped):
+    hidden = {"jupyter": {"source_hidden": True}}
+    cells = [new_code_cell("print('<b>')\nsecond = 2", metadata=hidden), new_code_cell("third = 3")]
+    nbformat.write(new_notebook(cells=[*cells, new_code_cell("1 / 0", metadata=hidden)]), "folded.ipynb")
+    assert main(["report", "folded.ipynb"]) == 1
+    page = read(Path("report/folded.html"))
+    (folded,) = page.select("details")
+    assert folded.summary.text == "print('<b>') …" and "second = 2" in folded.text
+    assert folded.find_next_sibling(class_="output").text.strip() == "<b>"
+    assert "1 / 0" in page.select_one("#failure").text
+
+
 def test_a_parameter_goes_to_the_notebooks_that_declare_it(shipped):
     runs = plan(["tour", "notebooks/01_top_k.ipynb", "00_tour"], Path("report"), ["k=3", "seed=1"], None)
     assert {run.name: run.values for run in runs} == {"00_tour": {"seed": 1}, "01_top_k": {"k": 3, "seed": 1}}
