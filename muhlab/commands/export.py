@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from muhlab.commands import typed_like
+from muhlab.kernels.tunings import KERNELS
 
 
 def add(commands: argparse._SubParsersAction) -> None:
@@ -28,7 +29,7 @@ def add(commands: argparse._SubParsersAction) -> None:
     )
     parser.add_argument("--card", metavar="TEXT", help="the card's name, or a part of it")
     parser.add_argument("--algorithm", metavar="A", help="scan_by_key, rle_encode, merge or topk (default: all)")
-    parser.add_argument("--kernel", choices=("muhlab", "cub"), help="whose kernel the tunings timed")
+    parser.add_argument("--kernel", choices=KERNELS, help="whose kernel the tunings timed")
     parser.add_argument("--portable", action="store_true", help="take the tunings of the portable build")
     parser.add_argument(
         "--size", type=typed_like(1), metavar="N", help="items that a tuning must cover (default: the largest sizes)"

@@ -9,7 +9,7 @@ from functools import partial
 import muhlab
 from muhlab.checks import one_of
 from muhlab.commands import add_problem_options
-from muhlab.kernels.tunings import KINDS
+from muhlab.kernels.tunings import KERNELS, KINDS
 from muhlab.lab.parameters import convert
 
 
@@ -47,7 +47,7 @@ def add(commands: argparse._SubParsersAction) -> None:
     option("--most-trials", type=int, metavar="N", help="also stop after this many")
     option("--field", action="append", metavar="NAME=A,B", help="the choices for one field; repeat it for more")
     option("--exportable", action="store_true", help="keep to what muh and CUB can express")
-    option("--target", choices=("muhlab", "cub"), help="whose kernel to time (default: muhlab)")
+    option("--target", choices=KERNELS, help="whose kernel to time (default: muhlab)")
     option("--sms", type=int, metavar="N", help="tune for a slice of this many SMs")
     option("--portable", action="store_true", help="tune the portable build")
     option("--store", metavar="FILE", help="the trials' SQLite file (default: one beside your tunings)")

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +20,7 @@ from muhlab.policy import BatchedTopkPolicy, MergePolicy, Policy, RleEncodePolic
 
 FORMAT = 1
 SHIPPED = DATA / "tunings"
+KERNELS = ("muhlab", "cub")  # whose kernel a tuning may have timed
 # Raise one when a change to its kernel moves which policy is fastest: older tunings then stop applying.
 KERNEL_VERSIONS = {"scan_by_key": "1", "rle_encode": "1", "merge": "1", "topk": "1"}
 KINDS: dict[str, type[Policy]] = {
@@ -96,7 +97,7 @@ def read(path: Path) -> Tuning:
         table["policy"] = KINDS[algorithm](**table["policy"])
         tuning = Tuning(**table)
         one_of("build", tuning.build, ("default", "portable"))
-        one_of("kernel", tuning.kernel, ("muhlab", "cub"))
+        one_of("kernel", tuning.kernel, KERNELS)
         if wrong := [name for name in (*Scope._fields, "time") if not isinstance(table[name], str)]:
             raise ValueError(f"{wrong[0]} must be text in quotes")
         for name, (least, most) in tuning.holds.items():
@@ -120,7 +121,8 @@ def stored() -> dict[Path, Tuning]:
 
 
 def within(scope: Scope) -> dict[Path, Tuning]:
-    return {path: tuning for path, tuning in stored().items() if astuple(tuning)[: len(scope)] == scope}
+    wanted = scope._asdict().items()
+    return {path: tuning for path, tuning in stored().items() if wanted <= vars(tuning).items()}
 
 
 @cache

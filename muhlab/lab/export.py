@@ -12,8 +12,6 @@ from muhlab.kernels.tunings import Tuning
 from muhlab.lab import header_text, spelling
 from muhlab.lab.problems import element_type
 
-KERNELS = ("muhlab", "cub")
-
 
 class Export(NamedTuple):
     written: dict[Path, str]  # each header, and what it holds
@@ -35,7 +33,7 @@ def export(
     if algorithm is not None:
         wanted["algorithm"] = one_of("algorithm", algorithm, tunings.KINDS)
     if kernel is not None:
-        wanted["kernel"] = one_of("kernel", kernel, KERNELS)
+        wanted["kernel"] = one_of("kernel", kernel, tunings.KERNELS)
     if size is not None:
         whole_number("size", size)
     found, folder = _of_one_card(_load(paths), card, wanted), Path(out).expanduser()
@@ -76,15 +74,13 @@ def _load(paths: Sequence[str | Path]) -> list[Tuning]:
             _check(tuning)
         except ValueError as error:
             raise ValueError(f"{path} cannot be exported ({error}); mend it, or move it away") from None
-    return sorted(found.values(), key=lambda tuning: str(tuning.time), reverse=True) if paths else list(found.values())
+    return sorted(found.values(), key=lambda tuning: tuning.time, reverse=True) if paths else list(found.values())
 
 
 def _check(tuning: Tuning) -> None:
-    """Reading a tuning lets any text through, and these fields become C++."""
-    if not isinstance(tuning.card, str) or not tuning.card:
+    """Reading a tuning lets any text through as its card and types, and they become C++."""
+    if not tuning.card:
         raise ValueError(f"card must be a name, not {tuning.card!r}")
-    one_of("kernel", tuning.kernel, KERNELS)
-    one_of("build", tuning.build, ("default", "portable"))
     element_type("key_type", tuning.key_type, wide=tuning.algorithm in ("scan_by_key", "rle_encode"))
     if tuning.value_type != "" and tuning.algorithm in ("rle_encode", "topk"):
         raise ValueError(f"value_type is {tuning.value_type!r}, but {tuning.algorithm} has no values")

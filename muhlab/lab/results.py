@@ -80,6 +80,10 @@ def problem_of(row: Row) -> Problem:
     return Problem(**figures)
 
 
+def is_slice(device: str) -> bool:
+    return "slice of" in device
+
+
 def read(path: Path) -> list[Row]:
     return parse(path.read_bytes(), path)
 
@@ -138,5 +142,5 @@ def frame(rows: list[Row], origin: str) -> pd.DataFrame:
     table = pd.DataFrame(rows, columns=COLUMNS).sort_values("time", kind="stable")
     table = table.drop_duplicates([*CARD, *PROBLEM, "implementation", "policy", "experiment", "run"], keep="last")
     # The whole card's default build leads every notebook.
-    table = table.iloc[np.lexsort([table["device"].str.contains("slice of"), table["build"] == "portable"])]
+    table = table.iloc[np.lexsort([table["device"].map(is_slice).astype(bool), table["build"] == "portable"])]
     return table.assign(gb_s=table["bytes"] / table["median_us"] / 1000, origin=origin)

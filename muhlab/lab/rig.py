@@ -38,7 +38,8 @@ class Rig:
         wanted = {_identity(asdict(problem)): problem for problem in problems}
         stored = [(f"from {card.name}", card.rows) for card in self.archives]
         if self.archives or not self.gpu:
-            stored.append(("recorded", [r for r in results.recorded() if with_slice or "slice of" not in r["device"]]))
+            recorded = [row for row in results.recorded() if with_slice or not results.is_slice(row["device"])]
+            stored.append(("recorded", recorded))
         found = [(origin, [row for row in rows if _identity(row) in wanted]) for origin, rows in stored]
         if self.gpu:
             places = trials.places(self.gpu, sliced=with_slice)

@@ -16,8 +16,8 @@ COLORS = (BLUE, ORANGE, GREEN, PURPLE)
 MARKERS = "os^D"
 
 
-def _legend(figure: Figure, axes: Axes, columns: int = 4) -> None:
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=columns, frameon=False)
+def _legend(figure: Figure, axes: Axes) -> None:
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
 
 
 def _two_lines(card: str) -> str:

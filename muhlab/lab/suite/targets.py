@@ -91,7 +91,7 @@ def standings(rows: Sequence[results.Row], targets: Sequence[Target] = TARGETS) 
     """`rows` come from one run of the suite."""
     times: dict[tuple, dict[str, float]] = {}
     for row in rows:
-        case = (results.problem_of(row), row["build"] == "portable", "slice of" in row["device"])
+        case = (results.problem_of(row), row["build"] == "portable", results.is_slice(row["device"]))
         times.setdefault(case, {"": HOST_US})[row["implementation"]] = row["median_us"]
     for target in targets:
         found = {problem: times.get((problem, target.portable, target.sliced), {}) for problem in target.problems}

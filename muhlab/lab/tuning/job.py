@@ -25,6 +25,9 @@ class Card(NamedTuple):
     def __str__(self) -> str:
         return f"{self.name} ({self.build} build, kernel version {self.kernel_version})"
 
+    def trusts(self, policy: Policy) -> bool:
+        return self.trusts_lookback or getattr(policy, "strategy", None) != "lookback"
+
 
 @dataclass(frozen=True)
 class Job:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import muhlab
 from muhlab.kernels import tunings
@@ -12,6 +13,7 @@ from muhlab.lab.tuning.job import Card, Entry, Job, Samples
 from muhlab.policy import Policy
 
 
+@cache
 def sweep() -> list[results.Row]:
     return results.recorded(["sweep"])
 

@@ -53,9 +53,9 @@ class Space:
         kinds = {field.name: field.type for field in fields(self.base) if field.init}
         self.choices = {name: self._usual(name, kind, only or starts) for name, kind in kinds.items()}
         for name, given in narrowed.items():
-            values = given if isinstance(given, list | tuple | range) else [given]
-            checked = {getattr(self._with(one_of("field", name, kinds), value), name) for value in values}
-            self.choices[one_of("field", name, kinds)] = sorted(checked)
+            values: Any = given if isinstance(given, list | tuple | range) else [given]
+            one_of("field", name, kinds)
+            self.choices[name] = sorted({getattr(replace(self.base, **{name: value}), name) for value in values})
         if empty := [name for name, values in self.choices.items() if not values]:
             raise ValueError(f"the search space is empty: {empty[0]} has no choices; give it at least one")
         # A wait never makes a policy illegal, and the waits are most of the space.
@@ -66,9 +66,6 @@ class Space:
                 f"In its first, {'; '.join(self.objections(first))}. Widen the fields' choices"
             )
         self.starts = [point for point in map(self.point, starts) if not self.objections(self.policy(point))]
-
-    def _with(self, name: str, value: Any) -> Policy:
-        return replace(self.base, **{name: value})
 
     def _usual(self, name: str, kind: Any, known: Sequence[Policy]) -> list:
         hw, found = self.card.profile, {getattr(policy, name) for policy in known}
@@ -86,7 +83,7 @@ class Space:
 
     def objections(self, policy: Policy) -> list[str]:
         found = obstacles(policy, self.card.profile, *self.sizes)
-        if getattr(policy, "strategy", None) == "lookback" and not self.card.trusts_lookback:
+        if not self.card.trusts(policy):
             found.append("look-back has not passed `muhlab selftest` on this card")
         if self.exportable:
             found += [f"muh and CUB have no {value}" for value in spelling.unexportable(policy)]

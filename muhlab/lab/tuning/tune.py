@@ -69,7 +69,7 @@ def tune(
         raise ValueError(f"seconds is {seconds}; it must be more than 0")
     most_trials, time_limit = whole_number("most_trials", most_trials), whole_number("time_limit", time_limit)
     problems = _problems(algorithm, problem, replay)
-    if one_of("target", target, ("muhlab", "cub")) == "cub" and problems[0].algorithm not in spelling.CUB_POLICIES:
+    if one_of("target", target, tunings.KERNELS) == "cub" and problems[0].algorithm not in spelling.CUB_POLICIES:
         raise ValueError(f"CUB's {algorithm} takes no policy with muh's fields; leave the target out")
     job = Job(problems, target, time_limit, replay, **_place(device, sms, portable))
     exportable, save = exportable or target == "cub", save and not replay
@@ -145,8 +145,7 @@ def _tuned(job: Job, card: Card, problem: Problem, exportable: bool) -> Policy |
     """The stored tuning that a winner would displace."""
     for tuning in tunings.within(_scope(job, card)).values():
         policy = tuning.policy
-        safe = card.trusts_lookback or getattr(policy, "strategy", None) != "lookback"
-        usable = safe and fit(policy, card.profile, *problem.sizes) == policy
+        usable = card.trusts(policy) and fit(policy, card.profile, *problem.sizes) == policy
         if usable and tuning.covers(problem.shape) and not (exportable and spelling.unexportable(policy)):
             return policy
     return None
