@@ -35,12 +35,16 @@ def include_folder(folder: Path) -> Path:
     raise ValueError(f"{folder} holds no CUB; name the folder that has cub/device/ in it, such as the SDK's include")
 
 
-def _source(problem: Problem, policies: Sequence[Policy] = (), selector: Path | None = None) -> str:
+def _source(
+    problem: Problem, policies: Sequence[Policy] = (), selector: Path | None = None, unordered: bool = False
+) -> str:
     types = {"KEY_T": problem.key_type, "VALUE_T": problem.value_type}
     settings: dict = {role: spelling.c_type(name) for role, name in types.items() if name}
     settings |= {f"PEER_{problem.algorithm}": 1, "NEEDS_BFLOAT16": int("bfloat16" in types.values())}
     if problem.algorithm == "topk":
         settings |= {"ROW_LENGTH": problem.size, "TOP_K": problem.k}
+    if unordered:
+        settings["UNORDERED"] = 1
     if policies:
         settings |= {"POLICIES": ", ".join(map(spelling.cub_initializer, policies)), "POLICY_COUNT": len(policies)}
         settings["POLICY_T"] = spelling.CUB_POLICIES[problem.algorithm]
@@ -64,7 +68,7 @@ def build_from_wheel(
     problem: Problem, arch: int, policies: Sequence[Policy] = (), selector: Path | None = None, unordered: bool = False
 ) -> Path:
     """Needs nvcc and no GPU. The cache entry does not depend on where the wheel or nvcc is installed."""
-    wheel, source = wheel_of_headers(), "#define UNORDERED\n" * unordered + _source(problem, policies, selector)
+    wheel, source = wheel_of_headers(), _source(problem, policies, selector, unordered)
     flags = ["-std=c++17", "-O3", f"-arch=sm_{arch}", "-shared", "-Xcompiler=-fPIC"]
     flags += ["-Xcompiler=-fno-gnu-unique"]  # or the libraries' equally named templates would share their statics
     include = wheel.locate_file("cuda/cccl/headers/include")

@@ -19,6 +19,12 @@ class Contender(NamedTuple):
     policy: str = ""
 
 
+def torch_version() -> str:
+    import torch
+
+    return torch.__version__.partition("+")[0]
+
+
 def tensors(device: CudaDevice, arrays: tuple[np.ndarray, ...]) -> tuple[Any, ...]:
     import torch
 
@@ -35,7 +41,7 @@ def torch(problem: Problem, device: CudaDevice, inputs: tuple[np.ndarray, ...]) 
     import torch
 
     (x,) = tensors(device, inputs)
-    kind, version = kind_of(x), torch.__version__.partition("+")[0]
+    kind, version = kind_of(x), torch_version()
     stream = torch.cuda.ExternalStream(device.stream(), x.device) if device.stream() else None
 
     def run() -> Any:

@@ -1,6 +1,7 @@
 """What a warm call on GPU tensors costs its caller: until it returns ("host"), and until the card is done ("wall")."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
@@ -24,9 +25,15 @@ def rows(bout: measure.Bout) -> list[results.Row]:
         torch.cuda.synchronize(device.gpu_index)
         return 1e6 * (returned - started), 1e6 * (time.perf_counter() - started)
 
-    works = [ours, *[partial(torch.topk, tensors[0], problem.k)] * (problem.algorithm == "topk")]
-    turns = [list(map(timed, works)) for _ in range(measure.WARM_UPS + measure.SAMPLES)][measure.WARM_UPS :]
-    found = [(name, muhlab.__version__, [turn[0][at] for turn in turns]) for at, name in enumerate(("host", "wall"))]
-    if problem.algorithm == "topk":
-        found.append(("torch_wall", torch.__version__.partition("+")[0], [turn[1][1] for turn in turns]))
-    return [results.row(problem, device, bout.expected.nbytes, name, version, "", us) for name, version, us in found]
+    samples: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for _ in range(measure.WARM_UPS + measure.SAMPLES):
+        host, wall = timed(ours)
+        samples["host", muhlab.__version__].append(host)
+        samples["wall", muhlab.__version__].append(wall)
+        if problem.algorithm == "topk":
+            _returned, wall = timed(partial(torch.topk, tensors[0], problem.k))
+            samples["torch_wall", peers.torch_version()].append(wall)
+    return [
+        results.row(problem, device, bout.expected.nbytes, name, version, "", us[measure.WARM_UPS :])
+        for (name, version), us in samples.items()
+    ]
