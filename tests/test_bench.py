@@ -139,6 +139,9 @@ def test_every_default_problem_is_recorded_beside_cub_on_a_named_card(capsys):
     [
         (["sort"], "unknown algorithm 'sort'"),
         (["--suite", "peers", "--sms", "16"], "leave out sms"),
+        (["--suite", "peers", "--sms", "0"], "leave out sms"),
+        (["--suite", "peers", "--seed", "0"], "leave out seed"),
+        (["--suite", "peers", "--value-type", "none"], "leave out value-type"),
         (["merge", "--k", "5"], "--k does not apply to merge"),
         (["--key-type", "float"], "unknown key_type 'float'"),
         (["merge", "--sizes", "2^31"], "size is 2147483648"),

@@ -14,8 +14,10 @@ PROBLEM_OPTIONS = ("sizes", "key_type", "value_type", "workload", "rows", "lengt
 def _suite(args: argparse.Namespace) -> int:
     from muhlab.lab.suite import run, targets
 
-    others = (*PROBLEM_OPTIONS, "algorithms", "portable", "sms", "cub_include", "cub_selector")
-    if given := [name for name in others if getattr(args, name, None)]:
+    defaults = {"algorithms": [], "portable": False, "sms": None, "cub_include": None, "cub_selector": None}
+    given = [name for name in PROBLEM_OPTIONS if name in args]
+    given += [name for name, default in defaults.items() if getattr(args, name) != default]
+    if given:
         raise ValueError(f"--suite has problems and devices of its own; leave out {given[0].replace('_', '-')}")
     device = muhlab.gpu(portable=False)
     print(f"Median times on {device}:", flush=True)
