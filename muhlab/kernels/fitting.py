@@ -15,6 +15,10 @@ MOST_ITEMS = 64  # a thread keeps a bit for each of its items
 LARGEST_TILE = 1 << 16  # run-length encode lists positions in 16 bits
 
 
+def looks_back(policy: Policy) -> bool:
+    return getattr(policy, "strategy", None) == "lookback"
+
+
 def obstacles(policy: Policy, hw: Profile, key_size: int, value_size: int) -> list[str]:
     """Every reason why `hw` cannot run `policy`."""
     threads, items, found = policy.threads_per_block, policy.items_per_thread, []
@@ -48,7 +52,7 @@ def idle_fields(policy: Policy, hw: Profile) -> dict[str, Any]:
 def fit(policy: P, hw: Profile | Device, key_size: int = 4, value_size: int = 0) -> P:
     """`policy` made legal for a profile or a device, for keys and values of these sizes. `explain()` tells how."""
     if isinstance(hw, Device):
-        if getattr(policy, "strategy", None) == "lookback" and not hw.trusts_lookback:
+        if looks_back(policy) and not hw.trusts_lookback:
             step = f"`muhlab selftest` has not passed look-back on {hw.name}, so the strategy is multi_pass."
             policy = derived(policy, [step], strategy="multi_pass")
         hw = hw.profile

@@ -10,6 +10,7 @@ from typing import Any
 import muhlab
 from muhlab.checks import one_of
 from muhlab.devices.cuda import CudaDevice
+from muhlab.kernels.fitting import looks_back
 from muhlab.lab import cub as cub_peer
 from muhlab.lab import peers, problems, results
 from muhlab.lab.measure import Bout, Stopwatch
@@ -62,7 +63,7 @@ def _measure(
     if (default := problem.policy(None, device)) != fitted:
         bout.ours("tuned", default)
     bout.ours("muh" if fitted == problem.policy("muh", muhlab.profile("bi-v100")) else "fitted", fitted)
-    if getattr(fitted, "strategy", None) == "lookback":
+    if looks_back(fitted):
         changes: dict = {"strategy": "multi_pass"}
         bout.ours("multi_pass", replace(fitted, **changes))
     if cub:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import muhlab
 from muhlab.devices.cuda import CudaDevice
 from muhlab.hardware import Profile
+from muhlab.kernels.fitting import looks_back
 from muhlab.lab.problems import Problem
 from muhlab.policy import Policy
 
@@ -26,7 +27,7 @@ class Card(NamedTuple):
         return f"{self.name} ({self.build} build, kernel version {self.kernel_version})"
 
     def trusts(self, policy: Policy) -> bool:
-        return self.trusts_lookback or getattr(policy, "strategy", None) != "lookback"
+        return self.trusts_lookback or not looks_back(policy)
 
 
 @dataclass(frozen=True)

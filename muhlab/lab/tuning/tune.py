@@ -126,7 +126,7 @@ def _place(device: Device | None, sms: int | None, portable: bool | None) -> dic
 
 def _muh(problem: Problem, card: Card) -> Policy:
     policy = problem.policy("fitted", card.profile)
-    if hasattr(policy, "strategy") and not card.trusts_lookback:
+    if not card.trusts(policy):
         return settled(derived(policy, [], strategy="multi_pass"))
     return policy
 
