@@ -104,6 +104,20 @@ class Strategy(Choice):
     MULTI_PASS = auto()
 
 
+class MergeStrategy(Choice):
+    """Who finds a tile's ranges of the inputs: a launch before the merge, as in muh, or the tile's own block."""
+
+    PARTITIONED = auto()
+    FUSED = auto()
+
+
+class TopkStrategy(Choice):
+    """How top-k finds its cut-off. muh knows only radix select; the other guesses it from a sample."""
+
+    RADIX = auto()
+    SAMPLED = auto()
+
+
 P = TypeVar("P", bound="Policy")
 
 _LONGEST_SLEEP_NS = 1_000_000  # the most that __nanosleep honours
@@ -218,6 +232,7 @@ class MergePolicy(Policy):
     load_modifier: CacheLoadModifier
     store_algorithm: BlockStoreAlgorithm
     use_bulk_copy: bool
+    strategy: MergeStrategy = MergeStrategy.PARTITIONED
 
 
 @dataclass(frozen=True)
@@ -227,6 +242,7 @@ class TopkPolicy(Policy):
     load_algorithm: BlockLoadAlgorithm
     scan_algorithm: BlockScanAlgorithm
     bits_per_pass: int
+    strategy: TopkStrategy = field(default=TopkStrategy.RADIX, kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -67,8 +67,8 @@ def fetch(result, device):
     return device.download(result) if hasattr(result, "address") else tuple(map(device.download, result))
 
 
-def any_policy(rng, base, device, key_size, value_size=0):
-    """Every field drawn at random, then fitted to the device."""
+def any_policy(rng, base, device, key_size, value_size=0, **fixed):
+    """Every other field drawn at random, then fitted to the device."""
     loads = list(policies.BlockLoadAlgorithm)
     unordered = isinstance(base, policies.TopkPolicy)
     choices = {
@@ -81,24 +81,25 @@ def any_policy(rng, base, device, key_size, value_size=0):
         "delay_kind": policies.LookbackDelayAlgorithm,
         "delay_ns": [0, 100, 700],
         "l2_write_latency": [0, 300],
-        "strategy": policies.Strategy,
+        "strategy": type(base.strategy),
         "use_bulk_copy": [False, True],
         "bits_per_pass": [1, 3, 4, 8, 11, 12],
         "max_batches_per_block": [1, 3, 8, 32],
     }
     drawn = replace(base, **{name: pick(rng, values) for name, values in choices.items() if hasattr(base, name)})
-    return muhlab.fit(drawn, device.profile, key_size, value_size)
+    return muhlab.fit(replace(drawn, **fixed), device.profile, key_size, value_size)
 
 
 # muh's policy, a small tile, and the other code path.
 VARIANTS = {
     "rle_encode": [{}, {"threads_per_block": 64, "items_per_thread": 3}, {"strategy": "multi_pass"}],
     "scan_by_key": [{}, {"threads_per_block": 64, "items_per_thread": 3}, {"strategy": "multi_pass"}],
-    "merge": [{}, {"threads_per_block": 64, "items_per_thread": 3}, {"use_bulk_copy": True}],
+    "merge": [{}, {"threads_per_block": 64, "items_per_thread": 3}, {"use_bulk_copy": True, "strategy": "fused"}],
     "batched_topk": [
         {},
         {"threads_per_block": 64, "bits_per_pass": 5},
         {"bits_per_pass": 11, "load_algorithm": "striped"},
+        {"strategy": "sampled", "threads_per_block": 128, "items_per_thread": 16},
     ],
 }
 

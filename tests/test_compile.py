@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from compiling import HOPPER, DryDevice, nvrtc_cubin
-from inputs import KEY_TYPES, MUH, TYPES, any_policy
+from inputs import KEY_TYPES, MUH, TYPES, any_policy, several_policies
 
 import muhlab
 from muhlab import selectors
@@ -47,6 +47,10 @@ def build_every_kernel(device):
     muhlab.merge(*ROWS[:4], device=device)
     for k in (50, 5000):
         muhlab.topk(ROWS.ravel(), k, device=device)
+    for x in (ROWS, ROWS.ravel()):
+        muhlab.topk(x, 5, policy=several_policies("batched_topk", device)[-1], device=device)
+    by_words = replace(multi_pass, load_algorithm="vectorize", items_per_thread=48)
+    muhlab.rle_encode(ROWS[0].view(np.uint8), policy=by_words, device=device)
     stream(device, "copy_words", *[device.upload(ROWS)] * 2)
     within(device, *[device.upload(ROWS)] * 3)
     for check in ("nothing", "warp", "shared", "sum", "publication", *["sleep"] * device.profile.has_sleep):

@@ -6,7 +6,7 @@ from inputs import INF, MUH, NAN, TYPES, any_bits, any_policy, as_view, fetch, p
 
 import muhlab
 from muhlab import selectors
-from muhlab.kernels.topk import divide
+from muhlab.kernels.topk_radix import divide
 from muhlab.lab import references, workloads
 from muhlab.lab.references import assert_same
 
@@ -21,10 +21,11 @@ def some_rows(rng, rows, length, dtype):
     return x.reshape(rows, length)
 
 
-@pytest.mark.parametrize("seed", range(2 * len(TYPES)))
-def test_matches_numpy(device, seed):
-    rng, dtype = np.random.default_rng(seed), TYPES[seed % len(TYPES)]
-    policy = any_policy(rng, selectors.batched_topk(MUH), device, dtype.itemsize) if seed % 2 else None
+@pytest.mark.parametrize("strategy", [None, "radix", "sampled"])
+@pytest.mark.parametrize("dtype", TYPES, ids=str)
+def test_matches_numpy(device, dtype, strategy):
+    rng = np.random.default_rng([TYPES.index(dtype), len(strategy or ""), device.profile.smem_per_block])
+    policy = strategy and any_policy(rng, selectors.batched_topk(MUH), device, dtype.itemsize, strategy=strategy)
     largest = rng.random() < 0.5
     packed = (int(rng.integers(2, 6)) * device.profile.sm_count + 1, int(rng.integers(1, 200)), 12)
     for rows, length, most_k in (packed, (3, 3000, 300), (1, 30_001, 60), (2, 9000, 2048), (2, 2600, 2600)):

@@ -28,6 +28,6 @@ def add_problem_options(parser: argparse.ArgumentParser, title: str) -> None:
         "--workload", help="for rle_encode: causal_mask, sequence_ids, random_runs_4 or random_runs_256"
     )
     problem.add_argument("--rows", type=typed_like([1]), help="for topk: numbers of rows")
-    problem.add_argument("--length", type=typed_like(1), help="for topk: items in a row")
-    problem.add_argument("--k", type=typed_like(1), help="for topk")
+    problem.add_argument("--length", type=typed_like(1), action="append", help="for topk: items in a row; repeatable")
+    problem.add_argument("--k", type=typed_like(1), action="append", help="for topk; repeatable")
     problem.add_argument("--seed", type=typed_like(1))

@@ -2,7 +2,9 @@
 
 import math
 import sys
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -50,6 +52,7 @@ class Kind:
     """NumPy's arrays. The subclasses add what kernels need to use a GPU array in place."""
 
     name = "NumPy"
+    address: Callable[[Any], int]
 
     def gpu_index(self, array: Any) -> int | None:
         return None
@@ -66,8 +69,17 @@ class Kind:
     def describe(self, array: Any) -> Array:
         raise NotImplementedError
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Array:
+    def layout(self, array: Any) -> tuple:
+        """All but its address and its items, and quick to get."""
         raise NotImplementedError
+
+    def maker(self, shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Callable[[], Any]:
+        """Makes such arrays where `like` is, and does not keep it alive."""
+        raise NotImplementedError
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Array:
+        array = self.maker(shape, dtype, like)()
+        return dense(self.address(array), shape, dtype, array)
 
     def stream(self, like: Any) -> int:
         raise NotImplementedError
@@ -81,6 +93,7 @@ class _CuPy(Kind):
 
     def __init__(self) -> None:
         self.cupy = sys.modules["cupy"]
+        self.address = attrgetter("data.ptr")
         self.captured: list[Any] = []
 
     def gpu_index(self, array: Any) -> int:
@@ -96,12 +109,19 @@ class _CuPy(Kind):
     def describe(self, array: Any) -> Array:
         return from_byte_strides(array.data.ptr, array)
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Array:
+    def layout(self, array: Any) -> tuple:
+        memory = array.data
+        return array.shape, array.strides, array.dtype, memory.device_id, memory.ptr % array.itemsize
+
+    def maker(self, shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Callable[[], Any]:
+        return partial(self._new, shape, dtype)
+
+    def _new(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
         array, stream = self.cupy.ndarray(shape, dtype), self.cupy.cuda.get_current_stream()
         if stream.ptr and stream.is_capturing():
             # CuPy's pool knows nothing of graphs, and would lend this out again while replays still write it.
             self.captured.append(array)
-        return dense(array.data.ptr, shape, dtype, array)
+        return array
 
     def stream(self, like: Any) -> int:
         return self.cupy.cuda.get_current_stream().ptr
@@ -112,6 +132,7 @@ class _Torch(Kind):
 
     def __init__(self) -> None:
         self.torch = sys.modules["torch"]
+        self.address = self.torch.Tensor.data_ptr
         names = [
             "bool",
             "float16",
@@ -150,12 +171,16 @@ class _Torch(Kind):
     def describe(self, array: Any) -> Array:
         return Array(array.data_ptr(), tuple(array.shape), array.stride(), self.dtype(array), array)
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Array:
-        array = like.new_empty(shape, dtype=self.to_torch[dtype])
-        return dense(array.data_ptr(), shape, dtype, array)
+    def layout(self, array: Any) -> tuple:
+        return array.shape, array.stride(), array.dtype, array.get_device()
+
+    def maker(self, shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Callable[[], Any]:
+        strides = dense(0, shape, dtype, None).strides  # of PyTorch's ways to allocate, this is the quickest
+        return partial(self.torch.empty_strided, shape, strides, dtype=self.to_torch[dtype], device=like.device)
 
     def stream(self, like: Any) -> int:
-        return self.torch.cuda.current_stream(like.get_device()).cuda_stream
+        # As Triton does: the public call builds a Stream object, which takes longer than a launch.
+        return self.torch._C._cuda_getCurrentRawStream(like.get_device())
 
     def copy(self, array: Any) -> Any:
         return array.clone()

@@ -41,6 +41,7 @@ class Device(ABC):
 
     def __init__(self) -> None:
         self.programs: dict[Any, Any] = {}
+        self.real = self  # or the device that this one stands in for
 
     def __repr__(self) -> str:
         return f"<muhlab device: {self.name}>"

@@ -14,7 +14,7 @@ from muhlab import hardware
 from muhlab._version import __version__
 from muhlab.checks import whole_number
 from muhlab.devices.arrays import Array, dense
-from muhlab.devices.base import Device
+from muhlab.devices.base import Device, Launch
 from muhlab.devices.build import cache_path
 from muhlab.devices.green import slice_stream
 from muhlab.devices.query import query_profile
@@ -61,6 +61,10 @@ class CudaDevice(Device):
     @abstractmethod
     def allocate(self, nbytes: int) -> tuple[int, Any]:
         """An address, and an object that frees it when dropped."""
+
+    def launcher(self, launch: Launch, words: ctypes.Array) -> Callable[[int], None]:
+        """Repeats a launch on a given stream, with what `words` then hold as its arguments."""
+        return lambda stream: self.launch(launch._replace(arguments=bytes(words), stream=stream))
 
     @property
     def probe_file(self) -> Path:

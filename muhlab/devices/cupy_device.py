@@ -1,6 +1,8 @@
 """The main device: CuPy compiles with NVRTC, allocates and launches. It uses only what CuPy 11.4 has."""
 
 import ctypes
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +50,10 @@ class CupyDevice(CudaDevice):
             nvrtc.destroyProgram(program)
 
     def launch(self, launch: Launch) -> None:
-        module, name, blocks, threads, shared_bytes, arguments, stream, _, _ = launch
+        self.launcher(launch, ctypes.create_string_buffer(launch.arguments))(launch.stream)
+
+    def launcher(self, launch: Launch, words: ctypes.Array) -> Callable[[int], None]:
+        module, name, blocks, threads, shared_bytes = launch[:5]
         function = self._functions.get((module, name, shared_bytes))
         if function is None:
             function = module.get_function(name).kernel
@@ -56,10 +61,9 @@ class CupyDevice(CudaDevice):
                 driver.funcSetAttribute(function.ptr, MAX_DYNAMIC_SHARED, shared_bytes)
             self._functions[module, name, shared_bytes] = function
         # The driver's call takes any stream, PyTorch's too, and the packed struct as it is.
-        pointer = ctypes.c_char_p(arguments)
-        driver.launchKernel(
-            function.ptr, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, ctypes.addressof(pointer), 0
-        )
+        start = partial(driver.launchKernel, function.ptr, blocks, 1, 1, threads, 1, 1, shared_bytes)
+        pointer = ctypes.pointer(words)
+        return lambda stream: start(stream, ctypes.addressof(pointer), 0)
 
     def allocate(self, nbytes: int) -> tuple[int, Any]:
         memory = cupy.cuda.alloc(nbytes)

@@ -88,7 +88,7 @@ def fit(policy: P, hw: Profile | Device, key_size: int = 4, value_size: int = 0)
 def _shrunk(policy: Policy, hw: Profile) -> dict[str, Any]:
     """The next change that saves shared memory, if there is one."""
     if isinstance(policy, TopkPolicy):
-        if most_rows(policy) > 1:
+        if most_rows(policy) > 1 and policy.strategy == "radix":
             return {"max_batches_per_block": min(most_rows(policy), hw.smem_per_block // 16 + 2) - 1}
         if policy.bits_per_pass > 1:
             return {"bits_per_pass": policy.bits_per_pass - 1}

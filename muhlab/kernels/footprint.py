@@ -5,6 +5,7 @@ from muhlab.policy import MergePolicy, Policy, RleEncodePolicy, ScanByKeyPolicy,
 
 CHAIN_BYTES = 16
 FEWEST_RANKS, MOST_RANKS = 512, 4096  # in top-k's buffer
+CROWD = 32  # as in bucket_sort.cuh
 
 
 def shared_bytes(policy: Policy, hw: Profile, key_size: int = 4, value_size: int = 0) -> int:
@@ -19,8 +20,10 @@ def shared_bytes(policy: Policy, hw: Profile, key_size: int = 4, value_size: int
     if isinstance(policy, MergePolicy):
         store = _exchange(policy, hw, policy.store_algorithm)
         stages = [size and max(policy.tile_items * size + 64, store * size) for size in (key_size, value_size)]
-        return sum(map(_storage, (*stages, 8)))
+        return sum(map(_storage, (*stages, 16)))
     assert isinstance(policy, TopkPolicy)
+    if policy.strategy == "sampled":
+        return max(sampled_bytes(policy, hw, key_size, FEWEST_RANKS), select_bytes(policy, hw, 1))  # for a large k
     return select_bytes(policy, hw, most_rows(policy)) + FEWEST_RANKS * rank_bytes(key_size)
 
 
@@ -30,6 +33,13 @@ def most_rows(policy: TopkPolicy) -> int:
 
 def select_bytes(policy: TopkPolicy, hw: Profile, histograms: int) -> int:
     return _storage(histograms * (4 << policy.bits_per_pass)) + 16 * histograms + _scan(policy, hw, 8)
+
+
+def sampled_bytes(policy: TopkPolicy, hw: Profile, key_size: int, capacity: int) -> int:
+    rank, dealt = rank_bytes(key_size), capacity // 2 + CROWD
+    sort = (rank + 8) * capacity + (rank + 2) * dealt + 16 + _scan(policy, hw, 4)
+    spreads = _storage(3 * rank // 2 * (policy.threads_per_block // hw.warp_size))
+    return sort + spreads + 4 * policy.threads_per_block + 16
 
 
 def rank_bytes(key_size: int) -> int:

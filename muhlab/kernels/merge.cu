@@ -26,26 +26,51 @@ using Stage = Storage<ItemBytes ? greater(TILE * ItemBytes + 64, exchange_bytes(
 struct Shared {
   Stage<sizeof(KeyBits)> keys;
   Stage<VALUE_BYTES> values;
-  Storage<sizeof(u64)> ticket;
+  Storage<sizeof(u64) + 2 * sizeof(int)> ticket;  // and after it a fused tile's splits
 };
 
 // Ties go to `a`, which makes the merge stable.
 DEVICE bool b_goes_first(KeyBits a, KeyBits b) { return DESCENDING ? Key::less(a, b) : Key::less(b, a); }
 
+// The first j in [low, high) for which item j * `unit` of `a` does not come before the diagonal, or else `high`.
 // Each probe waits for memory, so when boundaries are few, several lanes share one and probe at once.
-KERNEL(find_splits, Arguments) {
-  const int lanes = args.search_lanes, lane = threadIdx.x % lanes;
-  const i64 boundary = (i64(blockIdx.x) * THREADS + threadIdx.x) / lanes;
-  const i64 diagonal = lesser(boundary * TILE, args.a_size + args.b_size);
+DEVICE u32 search(const Arguments& args, u32 diagonal, u32 low, u32 high, u32 unit) {
+  const int lanes = IS_FUSED ? WARP_SIZE / 2 : args.search_lanes, lane = threadIdx.x % lanes;
   const LaneMask my_group = ~LaneMask(0) >> (WARP_SIZE - lanes) << (lane_index() - lane);
-  u32 low = greater<i64>(diagonal - args.b_size, 0), high = lesser(diagonal, args.a_size);
   while (ballot(low < high)) {
     const u32 gap = (high - low) / (lanes + 1) + 1, probe = low + (lane + 1) * gap - 1;
-    const bool taken = probe < high && !b_goes_first(args.a[probe], args.b[diagonal - 1 - probe]);
+    const bool taken = probe < high && !b_goes_first(args.a[probe * unit], args.b[diagonal - 1 - probe * unit]);
     low += count_bits(ballot(taken) & my_group) * gap;
     high = lesser(high, low + gap - 1);
   }
-  if (lane == 0 && boundary <= args.tiles) args.splits[boundary] = low;
+  return low;
+}
+
+// A first search probes only at multiples of the tile. All boundaries share those items, so they come from cache.
+DEVICE u32 split_of(const Arguments& args, i64 boundary) {
+  const i64 diagonal = lesser(boundary * TILE, args.a_size + args.b_size);
+  const u32 low = greater<i64>(diagonal - args.b_size, 0), high = lesser(diagonal, args.a_size);
+  const i64 above = i64(search(args, diagonal, (low + TILE - 1) / TILE, (high + TILE - 1) / TILE, TILE)) * TILE;
+  return search(args, diagonal, greater<i64>(low, above - TILE + 1), lesser<i64>(high, above), 1);
+}
+
+#if !IS_FUSED
+KERNEL(find_splits, Arguments) {
+  const i64 boundary = (i64(blockIdx.x) * THREADS + threadIdx.x) / args.search_lanes;
+  const u32 split = split_of(args, boundary);
+  if (threadIdx.x % args.search_lanes == 0 && boundary <= args.tiles) args.splits[boundary] = split;
+}
+#endif
+
+// Each half of the first warp finds one of this tile's boundaries.
+DEVICE const int* find_own_splits(const Arguments& args, Shared& shared) {
+  int* splits = shared.ticket.as<int>() + 2;
+  if (warp_index() == 0) {
+    const int half = lane_index() / (WARP_SIZE / 2), split = split_of(args, blockIdx.x + half);
+    if (lane_index() % (WARP_SIZE / 2) == 0) splits[half] = split;
+  }
+  __syncthreads();
+  return splits;
 }
 
 // A tile's range of `a` and its range of `b`, as they lie in shared memory.
@@ -102,8 +127,9 @@ KERNEL(merge_tiles, Arguments) {
   Shared& shared = shared_memory<Shared>();
   const i64 first = i64(blockIdx.x) * TILE;
   const int count = lesser<i64>(args.a_size + args.b_size - first, TILE);
-  const int a_start = args.splits[blockIdx.x], b_start = first - a_start;
-  const int a_count = lesser(greater(args.splits[blockIdx.x + 1] - a_start, 0), count), b_count = count - a_count;
+  const int* splits = IS_FUSED ? find_own_splits(args, shared) : args.splits + blockIdx.x;
+  const int a_start = splits[0], b_start = first - a_start;
+  const int a_count = lesser(greater(splits[1] - a_start, 0), count), b_count = count - a_count;
 
   u64* ticket = shared.ticket.as<u64>();
 #if USE_BULK_COPY

@@ -11,12 +11,14 @@ from muhlab.kernels.elements import number_type
 from muhlab.kernels.fitting import resolve
 from muhlab.kernels.footprint import shared_bytes
 from muhlab.kernels.program import Program, build, per_device
+from muhlab.kernels.replay import replayed
 from muhlab.kernels.tunings import choose
 from muhlab.policy import MergePolicy
 
 SEARCHERS_PER_SM = 256  # more lanes than this in the split search cost more traffic than they save in waiting
 
 
+@replayed("a", "b", "a_values", "b_values")
 def merge(
     a: Any,
     b: Any,
@@ -62,6 +64,9 @@ def _common_type(call: Call, name: str, other: str) -> np.dtype:
 def _launch(call: Call, program: Program, total: int, *words: int) -> None:
     hw, policy = call.device.profile, program.policy
     tiles = -(-total // policy.tile_items)
+    if policy.strategy == "fused":
+        call.launch(program, "merge_tiles", tiles, *words, 0, tiles, 0, call.device.fault_address)
+        return
     spare_lanes = max(1, hw.sm_count * SEARCHERS_PER_SM // (tiles + 1))
     lanes = min(hw.warp_size, 1 << (spare_lanes.bit_length() - 1))
     words = (*words, call.scratch(4 * (tiles + 1)).address, tiles, lanes, call.device.fault_address)
@@ -85,6 +90,7 @@ def _program(
         shared_bytes(policy, device.profile, keys.itemsize, value_size),
         key_type=number_type("a", keys),
         value_bytes=value_size,
+        is_fused=policy.strategy == "fused",
         descending=descending,
         strided_input=strided,
     )

@@ -6,8 +6,10 @@ from muhlab.kernels.program import Program
 COUNTER_BYTES = 16
 
 
-def launch_chain(call: Call, program: Program, size: int, prefix_bytes: int, *words: int) -> None:
-    """`words` are the arguments that follow the `TileChain`."""
+def launch_chain(
+    call: Call, program: Program, size: int, prefix_bytes: int, *words: int, tiles_per_block: int = 1
+) -> None:
+    """`words` are the arguments that follow the `TileChain`. `tiles_per_block` is for the last launch."""
     tiles = -(-size // program.policy.tile_items)
     # Room for the portable TileState, a flag and two payloads, which is larger than the other layouts.
     scratch = call.scratch(COUNTER_BYTES + tiles * (4 + 2 * prefix_bytes))
@@ -17,4 +19,4 @@ def launch_chain(call: Call, program: Program, size: int, prefix_bytes: int, *wo
         call.launch(program, "scan_totals", 1, *words)
     else:
         call.device.fill(scratch, 0, call.stream)
-    call.launch(program, "scan_tiles", tiles, *words)
+    call.launch(program, "scan_tiles", -(-tiles // tiles_per_block), *words)

@@ -16,6 +16,10 @@ from muhlab.kernels.tunings import choose
 from muhlab.policy import RleEncodePolicy
 
 COUNT = np.dtype(np.int32)
+TAIL_BYTES = 2
+RESIDENT_THREADS = 1536  # on an SM
+NOTED_SHARE = 0.03  # of the input's bytes; all scratch must stay under 5%
+MOST_TOGETHER, LAST_BLOCKS_PER_SM = 8, 8  # in the last pass: tiles a block, as long as this many blocks remain
 
 
 def rle_encode(
@@ -36,10 +40,25 @@ def enqueue(call: Call, wanted: RleEncodePolicy | str | None) -> tuple[Array, Ar
     if size:
         keys = call.read("keys")
         program = _program(call.device, policy, dtype, keys.is_strided)
-        launch_chain(call, program, size, 8, *input_words(keys), *(array.address for array in outputs), size)
+        _launch(call, program, dtype, size, *input_words(keys), *(array.address for array in outputs), size)
     else:
         call.device.fill(outputs[2], 0, call.stream)
     return outputs
+
+
+def _launch(call: Call, program: Program, dtype: np.dtype, size: int, *words: int) -> None:
+    tiles, together = -(-size // program.policy.tile_items), 1
+    noted = tiles * _notes(program.policy, dtype)
+    notes = [call.scratch(noted * nbytes).address if noted else 0 for nbytes in (dtype.itemsize, TAIL_BYTES)]
+    if noted:
+        together = max(1, min(MOST_TOGETHER, tiles // (LAST_BLOCKS_PER_SM * call.device.profile.sm_count)))
+    launch_chain(call, program, size, 8, *words, *notes, together, tiles_per_block=together)
+
+
+def _notes(policy: RleEncodePolicy, dtype: np.dtype) -> int:
+    """How many runs of a tile the first of several passes keeps for the last."""
+    room = int(NOTED_SHARE * policy.tile_items * dtype.itemsize) // (dtype.itemsize + TAIL_BYTES)
+    return room if policy.strategy == "multi_pass" else 0
 
 
 @per_device
@@ -50,6 +69,10 @@ def _policy(device: Device, wanted: RleEncodePolicy | str | None, dtype: np.dtyp
 
 @per_device
 def _program(device: Device, policy: RleEncodePolicy, dtype: np.dtype, strided: bool) -> Program:
+    loads_words = policy.load_algorithm == "vectorize" and policy.items_per_thread % 4 == 0 and not strided
+    compares_words = loads_words and dtype.itemsize == 1
+    # Or the item-by-item code, which then serves only the last tile, would set the count of registers.
+    bounds = {"resident_blocks": max(1, RESIDENT_THREADS // policy.threads_per_block)} if compares_words else {}
     return build(
         device,
         "rle_encode.cu",
@@ -58,4 +81,7 @@ def _program(device: Device, policy: RleEncodePolicy, dtype: np.dtype, strided: 
         key_type=equality_type("keys", dtype),
         strided_input=strided,
         is_multi_pass=policy.strategy == "multi_pass",
+        notes=_notes(policy, dtype),
+        compares_words=compares_words,
+        **bounds,
     )

@@ -15,10 +15,12 @@ from muhlab.kernels.fitting import resolve
 from muhlab.kernels.footprint import shared_bytes
 from muhlab.kernels.prefix import launch_chain
 from muhlab.kernels.program import Program, build, per_device
+from muhlab.kernels.replay import replayed
 from muhlab.kernels.tunings import choose
 from muhlab.policy import ScanByKeyPolicy, Strategy
 
 
+@replayed("keys", "values")
 def scan_by_key(
     keys: Any,
     values: Any,

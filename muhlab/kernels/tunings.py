@@ -31,6 +31,9 @@ KINDS: dict[str, type[Policy]] = {
 }
 
 
+plans: dict[tuple, Any] = {}  # of replay.py's warm calls, which a new tuning outdates
+
+
 class Scope(NamedTuple):
     """A tuning's first fields, all of which must match for it to apply."""
 
@@ -86,6 +89,7 @@ def slug(*words: object) -> str:
 def write(path: Path, tuning: Tuning) -> None:
     write_text(path, tomli_w.dumps({"format": FORMAT} | asdict(tuning) | {"policy": tuning.policy.as_dict()}))
     _usable.cache_clear()
+    plans.clear()
 
 
 def read(path: Path) -> Tuning:
@@ -141,7 +145,7 @@ def _usable(device: Device, algorithm: str, key_type: Any, value_type: Any) -> l
 def choose(device: Device, wanted: Any, algorithm: str, key_type: Any, value_type: Any, **shape: int) -> Any:
     """The tuned policy, if `wanted` is None or "tuned" and a tuning covers the call. Otherwise `wanted`."""
     if device.gpu_index is not None and (wanted is None or (isinstance(wanted, str) and wanted == "tuned")):
-        for tuning, policy in _usable(device, algorithm, key_type, value_type):
+        for tuning, policy in _usable(device.real, algorithm, key_type, value_type):
             if tuning.covers(shape):
                 return policy
     return wanted

@@ -192,6 +192,11 @@ def merge(
 
 
 def topk(
-    rows: Sequence[int] = ROWS, length: int = 151936, k: int = 50, key_type: str = "float32", seed: int = 0
+    rows: Sequence[int] = ROWS,
+    length: int | Sequence[int] = 151936,
+    k: int | Sequence[int] = 50,
+    key_type: str = "float32",
+    seed: int = 0,
 ) -> list[Problem]:
-    return [Problem("topk", length, key_type, seed=seed, rows=count, k=k) for count in rows]
+    shapes = product(np.ravel(length).tolist(), np.ravel(k).tolist(), rows)
+    return [Problem("topk", size, key_type, seed=seed, rows=count, k=best) for size, best, count in shapes]

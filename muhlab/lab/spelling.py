@@ -24,7 +24,12 @@ CUB_POLICIES = {
 }
 SELECTORS = {"scan_by_key": "ScanByKeySelector", "rle_encode": "RleEncodeSelector", "merge": "MergeSelector"}
 # Values that only our kernels understand. CUB's striped store skips the exchange, and would scramble the result.
-OURS_ALONE = {"strategy": "multi_pass", "store_algorithm": "striped"}
+OURS_ALONE = (
+    ("strategy", "multi_pass"),
+    ("strategy", "fused"),
+    ("strategy", "sampled"),
+    ("store_algorithm", "striped"),
+)
 
 
 def c_type(name: str) -> str:
@@ -32,7 +37,7 @@ def c_type(name: str) -> str:
 
 
 def unexportable(policy: Policy) -> list[str]:
-    return [f"{name}={value}" for name, value in OURS_ALONE.items() if getattr(policy, name, None) == value]
+    return [f"{name}={value}" for name, value in OURS_ALONE if getattr(policy, name, None) == value]
 
 
 def cub_initializer(policy: Policy) -> str:

@@ -38,6 +38,7 @@ inline void __threadfence_block() { emulator_sleep(0); }
 inline unsigned __shfl_sync(unsigned, unsigned word, int lane, int) { return emulator_shuffle(word, lane); }
 inline unsigned long long __ballot_sync(unsigned, int vote) { return emulator_ballot(vote); }
 inline unsigned atomicAdd(unsigned* address, unsigned amount) { return emulator_atomic_add(address, amount); }
+inline float sqrtf(float value) { return __builtin_sqrtf(value); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline int __ffsll(unsigned long long bits) { return __builtin_ffsll(bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }

@@ -9,14 +9,21 @@ using i64 = long long;
 struct alignas(16) u128 { u64 low, high; };
 
 #define DEVICE __device__ __forceinline__
+#define ROLLED _Pragma("unroll 1")  // for a loop that runs a few times, where more code costs more than it saves
 #define CONSTEXPR __host__ __device__ constexpr  // these also size structs, which a compiler's host pass sees
 
 #ifndef MUHLAB_EMULATOR
 #ifndef LAUNCHER
 #define LAUNCHER(name, Arguments)
 #endif
+// RESIDENT_BLOCKS, where a launcher sets it, tells the compiler how many registers it may spend on loads in flight.
+#ifdef RESIDENT_BLOCKS
+#define BOUNDS __launch_bounds__(THREADS_PER_BLOCK, RESIDENT_BLOCKS)
+#else
+#define BOUNDS __launch_bounds__(THREADS_PER_BLOCK)
+#endif
 // Every kernel takes one struct of 8-byte fields, so all devices launch it alike.
-#define ENTRY(name, Arguments) extern "C" __global__ void __launch_bounds__(THREADS_PER_BLOCK) name(const Arguments args)
+#define ENTRY(name, Arguments) extern "C" __global__ void BOUNDS name(const Arguments args)
 #define KERNEL(name, Arguments) ENTRY(name, Arguments); LAUNCHER(name, Arguments) ENTRY(name, Arguments)
 extern __shared__ u128 dynamic_shared[];
 DEVICE void* shared_base() { return dynamic_shared; }
@@ -51,6 +58,8 @@ template <class To, class From> DEVICE To bit_cast(From from) {
 
 DEVICE int lowest_bit(u32 bits) { return __ffs(bits) - 1; }
 DEVICE int lowest_bit(u64 bits) { return __ffsll(bits) - 1; }
+DEVICE int bit_width(u32 bits) { return 32 - __clz(bits); }
+DEVICE int bit_width(u64 bits) { return bits >> 32 ? 32 + bit_width(u32(bits >> 32)) : bit_width(u32(bits)); }
 DEVICE int count_bits(u32 bits) { return __popc(bits); }
 DEVICE int count_bits(u64 bits) { return __popcll(bits); }
 
@@ -142,3 +151,7 @@ using LaneMask = Word<WARP_SIZE / 8>;
 
 DEVICE LaneMask ballot(bool vote) { return LaneMask(__ballot_sync(ALL_LANES, vote)); }
 DEVICE u32 word_from_lane(u32 word, int lane) { return __shfl_sync(ALL_LANES, word, lane, WARP_SIZE); }
+
+#if HAS_CACHE_HINTS && __CUDA_ARCH__ >= 800  // both need PTX. Any other card takes warp.cuh's shuffles
+DEVICE u32 warp_max(u32 word) { return __reduce_max_sync(ALL_LANES, word); }
+#endif

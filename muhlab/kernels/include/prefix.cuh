@@ -59,18 +59,22 @@ template <class Op, int Bytes> DEVICE void totals_to_prefixes(const TileChain& c
   T* totals = chain.totals<T>();
   T carried = Op::identity();
   for (i64 round = 0; round < chain.tiles; round += THREADS * STRIP) {
-    const i64 first = round + threadIdx.x * STRIP;
+    // Neighbouring lanes take neighbouring totals: one SM is slow at accesses that do not coalesce.
+    const i64 first = round + warp_index() * WARP_SIZE * STRIP + lane_index();
     T strip[STRIP], running = Op::identity();
 #pragma unroll
-    for (int i = 0; i < STRIP; ++i) strip[i] = first + i < chain.tiles ? totals[first + i] : Op::identity();
-#pragma unroll
-    for (int i = 0; i < STRIP; ++i) running = Op::combine(running, strip[i]);
-    const Scanned<T> scanned = block_scan<Op>(running, storage);
-    running = Op::combine(carried, scanned.before);
+    for (int i = 0; i < STRIP; ++i) strip[i] = first + i * WARP_SIZE < chain.tiles ? totals[first + i * WARP_SIZE] : Op::identity();
 #pragma unroll
     for (int i = 0; i < STRIP; ++i) {
-      if (first + i < chain.tiles) totals[first + i] = running;
-      running = Op::combine(running, strip[i]);
+      const T inclusive = warp_inclusive_scan<Op>(strip[i]);
+      strip[i] = Op::combine(running, exclusive_from_inclusive<Op>(inclusive));
+      running = Op::combine(running, from_lane(inclusive, WARP_SIZE - 1));
+    }
+    const Scanned<T> scanned = block_scan<Op>(lane_index() == WARP_SIZE - 1 ? running : Op::identity(), storage);
+    const T before_warp = Op::combine(carried, scanned.before);
+#pragma unroll
+    for (int i = 0; i < STRIP; ++i) {
+      if (first + i * WARP_SIZE < chain.tiles) totals[first + i * WARP_SIZE] = Op::combine(before_warp, strip[i]);
     }
     carried = Op::combine(carried, scanned.total);
     __syncthreads();

@@ -7,14 +7,19 @@ using Key = KEY_TYPE;
 using Bits = Key::Bits;
 using Order = Key::Order;
 constexpr int KEY_BITS = 8 * sizeof(Bits);
+constexpr Order BEST_KEY = Unsigned<sizeof(Bits)>::HIGHEST;
 
-DEVICE Order key_of(Bits bits) { return Key::order(bits) ^ (LARGEST ? 0 : Order(Unsigned<sizeof(Bits)>::HIGHEST)); }
+DEVICE Order order_of(Order key) { return LARGEST ? key : key ^ BEST_KEY; }  // its own inverse
+DEVICE Order key_of(Bits bits) { return order_of(Key::order(bits)); }
 
 struct alignas(2 * sizeof(Order)) Rank {
   u32 place;  // the row's length less the index; 0 stands for no item
   Order key;
 
-  DEVICE bool beats(Rank other) const { return key > other.key || (key == other.key && place > other.place); }
+  DEVICE bool beats(Rank other) const {
+    if (sizeof(Order) == 4) return (u64(key) << 32 | place) > (u64(other.key) << 32 | other.place);
+    return key > other.key || (key == other.key && place > other.place);
+  }
 };
 
 // Totals over a launch: radix passes, ranks still undecided after each, and items that passed the first filter.
@@ -47,12 +52,23 @@ struct Batch {
     return LENGTH_TYPE::less(given, 0) ? 0 : lesser<u64>(given, length);
   }
 
-  DEVICE int place_bits() const { return 32 - __clz(length); }
+  DEVICE int place_bits() const { return bit_width(u32(length)); }
   DEVICE Rank rank(Input<Bits> row, int index) const { return {u32(length - index), key_of(row[index])}; }
+
+  DEVICE void record(Counter counter, u32 amount) const {
+    if (TRACE) atomicAdd(trace + counter, amount);
+  }
 
   // The value is read again because a key forgets the sign of zero and a NaN's payload.
   DEVICE void write(Input<Bits> row, i64 slot, int index) const {
     values[slot] = index < 0 ? Bits(worst) : row[index];
+    indices[slot] = index;
+  }
+
+  DEVICE void write(Input<Bits> row, i64 slot, Rank rank) const {
+    const int index = rank.place ? int(length - rank.place) : -1;
+    if (index < 0 || Key::is_shared(order_of(rank.key))) return write(row, slot, index);
+    values[slot] = Key::from_order(order_of(rank.key));
     indices[slot] = index;
   }
 };

@@ -23,12 +23,14 @@ template <class T> struct Vector {
 
   static DEVICE int skew(const T* address) { return reinterpret_cast<u64>(address) % BYTES / sizeof(T); }
 
-  static DEVICE void load_items(const T* aligned, T* items) {
+  // A Piece is an item, or several that stay packed.
+  template <class Piece> static DEVICE void load_items(const T* aligned, Piece* pieces) {
+    constexpr int PIECES = BYTES / sizeof(Piece);
 #pragma unroll
-    for (int first = 0; first < ITEMS; first += SIZE) {
-      const auto word = bit_cast<Array<T, SIZE>>(load_word(reinterpret_cast<const Word<BYTES>*>(aligned + first)));
+    for (int load = 0; load < ITEMS / SIZE; ++load) {
+      const auto word = bit_cast<Array<Piece, PIECES>>(load_word(reinterpret_cast<const Word<BYTES>*>(aligned) + load));
 #pragma unroll
-      for (int i = 0; i < SIZE; ++i) items[first + i] = word.at[i];
+      for (int i = 0; i < PIECES; ++i) pieces[load * PIECES + i] = word.at[i];
     }
   }
 };

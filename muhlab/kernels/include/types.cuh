@@ -1,5 +1,6 @@
 // Element types. Items travel as unsigned bits; these structs say what the bits mean.
 // order() maps bits to an unsigned number that sorts as muhlab promises: NaN on top, the zeros tied.
+// from_order() undoes it, except for an order that several bit patterns share.
 #pragma once
 #include "arch.cuh"
 
@@ -8,10 +9,13 @@ template <int Bytes> struct Unsigned {
   using Order = If<(Bytes > 4), u64, u32>;
   static constexpr Bits SIGN = Bits(Bits(1) << (8 * Bytes - 1));
   static constexpr Bits LOWEST = 0, HIGHEST = Bits(~Bits(0));
+  static constexpr bool IS_FLOAT = false;
 
   static DEVICE bool is_nan(Bits) { return false; }
   static DEVICE bool equal(Bits a, Bits b) { return a == b; }
   static DEVICE Order order(Bits bits) { return bits; }
+  static DEVICE Bits from_order(Order order) { return Bits(order); }
+  static DEVICE bool is_shared(Order) { return false; }
   static DEVICE bool less(Bits a, Bits b) { return a < b; }
 };
 
@@ -26,6 +30,7 @@ template <int Bytes> struct Signed : Unsigned<Bytes> {
   static constexpr Bits LOWEST = Unsigned<Bytes>::SIGN, HIGHEST = Bits(LOWEST - 1);
 
   static DEVICE Order order(Bits bits) { return Bits(bits ^ LOWEST); }
+  static DEVICE Bits from_order(Order order) { return Bits(order ^ LOWEST); }
   static DEVICE bool less(Bits a, Bits b) { return order(a) < order(b); }
 };
 
@@ -35,6 +40,7 @@ template <int Bytes, int MantissaBits> struct Float {
   using Order = typename Unsigned<Bytes>::Order;
   static constexpr Bits SIGN = Unsigned<Bytes>::SIGN;
   static constexpr Bits HIGHEST = Bits(SIGN - (Bits(1) << MantissaBits)), LOWEST = Bits(SIGN | HIGHEST);
+  static constexpr bool IS_FLOAT = true;
 
   static DEVICE Order magnitude(Bits bits) { return bits & Bits(SIGN - 1); }
   static DEVICE bool is_nan(Bits bits) { return magnitude(bits) > HIGHEST; }
@@ -43,6 +49,8 @@ template <int Bytes, int MantissaBits> struct Float {
     if (is_nan(bits)) return Unsigned<Bytes>::HIGHEST;
     return bits & SIGN ? SIGN - magnitude(bits) : SIGN + magnitude(bits);
   }
+  static DEVICE Bits from_order(Order order) { return Bits(order < SIGN ? SIGN | (SIGN - order) : order - SIGN); }
+  static DEVICE bool is_shared(Order order) { return order == SIGN || order == Unsigned<Bytes>::HIGHEST; }
   static DEVICE bool less(Bits a, Bits b) { return order(a) < order(b); }
 };
 

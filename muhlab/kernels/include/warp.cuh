@@ -28,3 +28,9 @@ template <class Op> DEVICE typename Op::T exclusive_from_inclusive(typename Op::
   const auto earlier = from_lane(inclusive, lane_index() - 1);
   return lane_index() ? earlier : Op::identity();
 }
+
+template <class T> DEVICE T warp_max(T value) {
+#pragma unroll
+  for (int reach = 1; reach < WARP_SIZE; reach *= 2) value = greater(value, from_lane(value, lane_index() ^ reach));
+  return value;
+}

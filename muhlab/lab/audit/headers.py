@@ -7,7 +7,7 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -144,7 +144,9 @@ def _collect(tree: Tree, name: str, cases: Sequence[Case], hw: Profile, lines: d
 
 def _policy(kind: type[Policy], words: Sequence[str]) -> Policy:
     values: dict[str, Any] = {}
-    for entry, word in zip((entry for entry in fields(kind) if entry.init), words, strict=False):
+    for entry, word in zip(
+        (entry for entry in fields(kind) if entry.init and entry.default is MISSING), words, strict=False
+    ):
         values[entry.name] = int(word)
         if isinstance(entry.type, type) and issubclass(entry.type, Choice):
             if int(word) < 0:

@@ -49,12 +49,19 @@ def _merges(size: int) -> list[Problem]:
 
 _AXES = (1, 8, 64, 256, 1024), (32000, 151936, 262144), (20, 50, 512, 2048)
 _GRID = [_topk(*point) for point in product(*_AXES, ("float32", "bfloat16"), ("logits", "normal"))]
+# Between the grid's shapes, and at odd lengths: a tuning must be no table of the grid.
+_BETWEEN = [
+    _topk(rows, length, k, key_type)
+    for length, k in ((50257, 100), (128256, 1000), (200019, 30))
+    for rows, key_type in product((3, 40, 150, 600), ("float32", "float16"))
+]
 _HARD = ("ascending", "all_equal", "narrow_range", "mostly_masked")
 _MASK, _RUNS_OF_4 = _rle("uint8", "causal_mask"), _rle("int32", "random_runs_4")
 _BYTE_RUNS, _INT_RUNS = (_rle(key_type, "random_runs_256") for key_type in ("uint8", "int32"))
 
 TARGETS = [
     Target("top-k, all shapes", _GRID, 1, mean=2),
+    Target("top-k, shapes in between", _BETWEEN, 1, mean=2),
     Target("top-k, 1024 x 151936", [_topk(1024)], 0.85, rival="copy"),
     Target("top-k, hard rows", [_topk(rows, workload=name) for name in _HARD for rows in (1, 64, 1024)], 0.8),
     Target("top-k, 16384 x 256", [_topk(16384, 256, 8)], 1.5, rival="cub_unordered"),

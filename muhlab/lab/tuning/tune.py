@@ -109,7 +109,7 @@ def _problems(algorithm: str, options: dict[str, Any], replay: bool) -> tuple[Pr
     options[axis] = sorted(set(np.ravel(options[axis]).tolist()))
     problems = chosen_problems([algorithm], options)
     if not problems:
-        raise ValueError(f"{axis} is empty; name at least one")
+        raise ValueError(f"{axis if not options[axis] else 'length or k'} is empty; name at least one")
     # A benchmark of merged pairs adds keys alone, but one tuning is for one pair of types.
     return tuple(problem for problem in problems if problem.value_type == problems[-1].value_type)
 

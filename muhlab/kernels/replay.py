@@ -1,0 +1,138 @@
+"""Warm calls on GPU arrays. What a call allocates and launches depends only on its options and on its arrays' layout,
+so it is recorded once, and later calls put in their own addresses."""
+
+import ctypes
+import inspect
+import os
+import secrets
+from collections.abc import Callable, Sequence
+from functools import wraps
+from operator import itemgetter
+from threading import get_ident
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from muhlab.devices import default_device
+from muhlab.devices.arrays import NUMPY, Array, Kind, dense, kind_of
+from muhlab.devices.base import Device, Launch
+from muhlab.devices.cuda import CudaDevice
+from muhlab.devices.rehearsal import Rehearsal
+from muhlab.kernels import tunings
+from muhlab.policy import Policy
+
+MOST_PLANS = 4096
+OPTION_TYPES = (int, float, str, type(None), np.number, np.bool_, Policy, Device)  # none can change once made
+OPTION = Kind()  # in place of an array's kind
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_kinds: dict[type, Kind] = {}
+
+
+class Plan(Rehearsal):
+    """Stands in for a card while a call is recorded. Arrays get random addresses, which mark them in a launch."""
+
+    def __init__(self, card: CudaDevice, like: Any) -> None:
+        super().__init__(card)
+        self.gpu_index, self.portable, self.fault_address = card.gpu_index, card.portable, card.fault_address
+        self.card, self.kind, self.like, self.programs = card, kind_of(like), like, card.programs
+        self.slots: dict[int, int] = {}  # for each mark, which array: the inputs, then those that the call makes
+        self.makers: list[Callable[[], Any]] = []
+        self.arguments: dict[bytes, ctypes.Array] = {}
+        self.patches: list[tuple[Any, int, int]] = []  # some words, which of them is an address, and of which array
+        self.steps: list[Callable[[int], None]] = []  # each takes the stream
+        self.results: Callable[[list[Any]], Any] = tuple
+
+    def marked(self, array: Array) -> Array:
+        mark = secrets.randbits(63)
+        self.slots[mark] = len(self.slots)
+        return array._replace(address=mark, owner=None)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        self.makers.append(self.kind.maker(shape, dtype, self.like))
+        return self.marked(dense(0, shape, dtype, None))
+
+    def fill(self, array: Array, byte: int, stream: int) -> None:
+        words, fill, nbytes = [0], self.card.runtime.memsetAsync, array.nbytes
+        self.patches.append((words, 0, self.slots[array.address]))
+        self.steps.append(lambda stream: fill(words[0], byte, nbytes, stream))
+
+    def launch(self, launch: Launch) -> None:
+        if (words := self.arguments.get(launch.arguments)) is None:
+            words = (ctypes.c_int64 * (len(launch.arguments) // 8)).from_buffer_copy(launch.arguments)
+            self.patches += [(words, at, self.slots[word]) for at, word in enumerate(words) if word in self.slots]
+            self.arguments[launch.arguments] = words
+        self.steps.append(self.card.launcher(launch._replace(inputs=(), outputs=()), words))
+
+    def run(self, arrays: list[Any]) -> Any:
+        self.card.raise_fault()
+        stream, address = self.kind.stream(arrays[0]), self.kind.address
+        arrays += [make() for make in self.makers]
+        for words, at, slot in self.patches:
+            words[at] = address(arrays[slot])
+        for step in self.steps:
+            step(stream)
+        return self.results(arrays)
+
+
+def replayed(*array_names: str) -> Callable[[F], F]:
+    """For a call that never waits for the device. `array_names` are its parameters that take arrays."""
+
+    def decorate(function: F) -> F:
+        @wraps(function)
+        def call(*args: Any, **options: Any) -> Any:
+            key: list[Any] = [function, get_ident(), *options]  # a plan's words serve one thread
+            arrays = []
+            for value in (*args, *options.values()):
+                kind = _kinds.get(form := type(value)) or _learn_kind(value)
+                if kind is OPTION:
+                    # 1, 1.0 and True are equal keys, and so are 0.0 and -0.0.
+                    key += form, value if value or value is None else repr(value)
+                elif kind is NUMPY:
+                    return function(*args, **options)
+                else:
+                    key.append(kind.layout(value))
+                    arrays.append(value)
+            if options.get("device") is None:
+                key += os.environ.get("MUHLAB_DEVICE"), os.environ.get("MUHLAB_PORTABLE")
+            plan = tunings.plans.get(found := tuple(key))
+            if plan and plan.card.runtime.getDevice() == plan.gpu_index:
+                return plan.run(arrays)
+            result = function(*args, **options)  # which checks the arguments
+            if found not in tunings.plans:
+                if len(tunings.plans) >= MOST_PLANS:
+                    tunings.plans.clear()
+                tunings.plans[found] = _record(function, array_names, args, options)
+            return result
+
+        return cast(F, call)
+
+    return decorate
+
+
+def _learn_kind(value: object) -> Kind:
+    kind = _kinds[type(value)] = OPTION if isinstance(value, OPTION_TYPES) else kind_of(value)
+    return kind
+
+
+def _record(function: Callable[..., Any], array_names: Sequence[str], args: tuple, options: dict) -> Plan | None:
+    """None unless every array is used in place, on the caller's own stream."""
+    given = dict(zip(inspect.signature(function).parameters, args, strict=False)) | options
+    arrays = {name: value for name, value in given.items() if _kinds[type(value)] is not OPTION}
+    homes = {(kind := kind_of(array), kind.gpu_index(array)) for array in arrays.values()}
+    flat = all(array.ndim == 1 for name, array in arrays.items() if name != array_names[0])
+    if len(homes) != 1 or not flat or not arrays.keys() <= set(array_names) or array_names[0] not in arrays:
+        return None
+    ((kind, index),) = homes
+    if index is None:
+        return None
+    device = cast(CudaDevice, given.get("device") or default_device(index))
+    if device.gpu_index != index or device.sms or device.trace:
+        return None
+    plan = Plan(device, arrays[array_names[0]])
+    results = function(**given | {name: plan.marked(kind.describe(a)) for name, a in arrays.items()} | {"device": plan})
+    returned = [results] if isinstance(results, Array) else results
+    plan.results = itemgetter(*(plan.slots[array.address] for array in returned))
+    plan.like = None  # or the plan would keep the caller's array alive
+    return plan

@@ -1,0 +1,139 @@
+"""A warm call on GPU arrays must do what a first call does, with its own arrays."""
+
+import ctypes
+import gc
+import sys
+import weakref
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from inputs import MUH
+from test_tunings import folders, put  # noqa: F401
+
+import muhlab
+from muhlab import selectors
+from muhlab.devices import arrays
+from muhlab.devices.cuda import CudaDevice
+from muhlab.devices.emulation import Emulator
+from muhlab.kernels import replay, tunings
+from muhlab.lab import references
+from muhlab.lab.references import assert_same
+
+LIVE = weakref.WeakValueDictionary()
+
+
+class OnCard(np.ndarray):
+    """Host memory behind the part of CuPy's interface that muhlab uses."""
+
+    device = SimpleNamespace(id=0)
+
+    def __array_finalize__(self, _):
+        LIVE[id(self)] = self
+
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=self.ctypes.data, device_id=0)
+
+
+class Card(Emulator):
+    gpu_index, sms, launcher = 0, None, CudaDevice.launcher
+    runtime = SimpleNamespace(getDevice=lambda: 0, memsetAsync=lambda *fill: ctypes.memset(*fill[:3]))
+
+    def launch(self, launch):
+        self.threads = launch.threads
+        live = [self.upload(array) for array in list(LIVE.values())]
+        super().launch(launch._replace(inputs=(), outputs=live))
+
+
+@pytest.fixture
+def card(monkeypatch):
+    cuda = SimpleNamespace(get_current_stream=lambda: SimpleNamespace(ptr=0))
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=OnCard, cuda=cuda))
+    monkeypatch.setattr(arrays, "_instance", arrays.cache(lambda kind: kind()))
+    monkeypatch.setattr(replay, "_kinds", {})
+    monkeypatch.setattr(tunings, "plans", {})
+    device = Card(MUH, 0, 8)
+    device.name = "dry run"
+    return device
+
+
+def there(array):
+    return array.view(OnCard)
+
+
+def back(result):
+    return tuple(map(np.asarray, result)) if isinstance(result, tuple) else np.asarray(result)
+
+
+def calls(library, keys, values, lengths, **how):
+    rows = values.reshape(3, -1)
+    return (
+        library.scan_by_key(keys, values, **how),
+        library.scan_by_key(values=values, keys=keys, op="max", **how),
+        *library.merge(keys[1:], keys[::2], values[1:], values[::2], **how),
+        library.merge(keys, keys, **how),
+        *library.topk(values, 5, **how),
+        *library.topk(rows, 5, **how),
+        *library.topk(rows[:, ::2], 5, **how),
+        *library.topk(rows, 6, largest=False, lengths=lengths, **how),
+    )
+
+
+def test_warm_calls_use_their_own_arrays(card, monkeypatch):
+    earlier = []
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        host = np.cumsum(rng.random(18_000) < 0.01), rng.integers(-999, 999, 18_000, np.int32), rng.integers(0, 12, 3)
+        earlier.append((calls(muhlab, *map(there, host), device=card), calls(references, *host)))
+        monkeypatch.setattr(replay, "_record", None)  # so every later call must be a warm one
+    assert len(tunings.plans) == 8 and all(tunings.plans.values())
+    for got, expected in earlier:
+        assert_same(back(got), expected)
+
+
+def test_options_that_compare_equal_are_told_apart(card):
+    keys, values = there(np.zeros(2, np.int32)), there(np.ones(2, np.float32))
+    for init in (0.0, -0.0, 0.0):
+        first = muhlab.scan_by_key(keys, values, op="max", exclusive=True, init=init, device=card)[0]
+        assert np.signbit(first) == np.signbit(init)
+    muhlab.topk(values, 1, device=card)
+    for k in (True, 1.0):
+        with pytest.raises(TypeError, match="k must be an integer"):
+            muhlab.topk(values, k, device=card)
+
+
+def test_what_may_change_between_calls_is_not_recorded(card):
+    x, k, lengths = there(np.int32([[[1, 2, 3]]])), there(np.array(1)), there(np.array([[1]]))
+    for count in (1, 2, 3):
+        k[...] = lengths[...] = count
+        assert muhlab.topk(x, k, device=card)[0].shape == (1, 1, count)
+        assert muhlab.topk(x, 1, lengths=lengths, device=card)[0].item() == count
+
+
+def test_a_plan_keeps_no_array_alive(card):
+    x = there(np.arange(9))
+    seen = [weakref.ref(array) for _ in range(2) for array in (x, *muhlab.topk(x, 2, device=card))]
+    del x
+    gc.collect()
+    assert not any(alive() is not None for alive in seen)
+
+
+def test_a_warm_call_raises_an_earlier_fault(card):
+    muhlab.topk(x := there(np.arange(9)), 2, device=card)
+    card._fault.value = 1
+    with pytest.raises(muhlab.DeviceError, match="reached its bound"):
+        muhlab.topk(x, 2, device=card)
+
+
+def test_another_policy_or_a_new_tuning_takes_effect(card, folders):  # noqa: F811
+    def threads(**how):
+        for _ in range(2):
+            muhlab.topk(there(np.zeros(150, np.int32)), 3, device=card, **how)
+        return card.threads
+
+    assert [threads(policy=replace(selectors.topk(MUH), threads_per_block=n)) for n in (64, 128)] == [64, 128]
+    assert threads() == 512
+    put(folders[0], 96, "topk")
+    assert threads() == 96
