@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Callable
 from functools import cache, partial
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -77,6 +77,10 @@ class Kind:
         """Makes such arrays where `like` is, and does not keep it alive."""
         raise NotImplementedError
 
+    def scratch_maker(self, shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Callable[[], Any]:
+        """For memory that the caller never sees, which needs only an address."""
+        return self.maker(shape, dtype, like)
+
     def empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Array:
         array = self.maker(shape, dtype, like)()
         return dense(self.address(array), shape, dtype, array)
@@ -132,7 +136,7 @@ class _Torch(Kind):
 
     def __init__(self) -> None:
         self.torch = sys.modules["torch"]
-        self.address = self.torch.Tensor.data_ptr
+        self.address = methodcaller("data_ptr")
         names = [
             "bool",
             "float16",
@@ -177,6 +181,9 @@ class _Torch(Kind):
     def maker(self, shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Callable[[], Any]:
         strides = dense(0, shape, dtype, None).strides  # of PyTorch's ways to allocate, this is the quickest
         return partial(self.torch.empty_strided, shape, strides, dtype=self.to_torch[dtype], device=like.device)
+
+    def scratch_maker(self, shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Callable[[], Any]:
+        return partial(self.torch.UntypedStorage, math.prod(shape) * dtype.itemsize, device=like.device)
 
     def stream(self, like: Any) -> int:
         # As Triton does: the public call builds a Stream object, which takes longer than a launch.

@@ -33,11 +33,12 @@ _kinds: dict[type, Kind] = {}
 class Plan(Rehearsal):
     """Stands in for a card while a call is recorded. Arrays get random addresses, which mark them in a launch."""
 
-    def __init__(self, card: CudaDevice, like: Any) -> None:
+    def __init__(self, card: CudaDevice, kind: Kind) -> None:
         super().__init__(card)
         self.gpu_index, self.portable, self.fault_address = card.gpu_index, card.portable, card.fault_address
-        self.card, self.kind, self.like, self.programs = card, kind_of(like), like, card.programs
+        self.card, self.kind, self.programs = card, kind, card.programs
         self.slots: dict[int, int] = {}  # for each mark, which array: the inputs, then those that the call makes
+        self.made: list[Array] = []
         self.makers: list[Callable[[], Any]] = []
         self.arguments: dict[bytes, ctypes.Array] = {}
         self.patches: list[tuple[Any, int, int]] = []  # some words, which of them is an address, and of which array
@@ -50,8 +51,8 @@ class Plan(Rehearsal):
         return array._replace(address=mark, owner=None)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
-        self.makers.append(self.kind.maker(shape, dtype, self.like))
-        return self.marked(dense(0, shape, dtype, None))
+        self.made.append(self.marked(dense(0, shape, dtype, None)))
+        return self.made[-1]
 
     def fill(self, array: Array, byte: int, stream: int) -> None:
         words, fill, nbytes = [0], self.card.runtime.memsetAsync, array.nbytes
@@ -64,6 +65,12 @@ class Plan(Rehearsal):
             self.patches += [(words, at, self.slots[word]) for at, word in enumerate(words) if word in self.slots]
             self.arguments[launch.arguments] = words
         self.steps.append(self.card.launcher(launch._replace(inputs=(), outputs=()), words))
+
+    def close(self, returned: Sequence[Array], like: Any) -> None:
+        self.results = itemgetter(*(self.slots[array.address] for array in returned))
+        for array in self.made:
+            maker = self.kind.maker if array in returned else self.kind.scratch_maker
+            self.makers.append(maker(array.shape, array.dtype, like))
 
     def run(self, arrays: list[Any]) -> Any:
         self.card.raise_fault()
@@ -130,9 +137,7 @@ def _record(function: Callable[..., Any], array_names: Sequence[str], args: tupl
     device = cast(CudaDevice, given.get("device") or default_device(index))
     if device.gpu_index != index or device.sms or device.trace:
         return None
-    plan = Plan(device, arrays[array_names[0]])
+    plan = Plan(device, kind)
     results = function(**given | {name: plan.marked(kind.describe(a)) for name, a in arrays.items()} | {"device": plan})
-    returned = [results] if isinstance(results, Array) else results
-    plan.results = itemgetter(*(plan.slots[array.address] for array in returned))
-    plan.like = None  # or the plan would keep the caller's array alive
+    plan.close([results] if isinstance(results, Array) else results, arrays[array_names[0]])
     return plan
