@@ -158,3 +158,8 @@ def test_bench_on_a_card(tmp_path):
     rows = results.read(tmp_path / "rows.csv")
     assert {row["device"] for row in rows} == {muhlab.gpu().name}
     assert sum(row["implementation"] == "copy" and row["median_us"] > 0 for row in rows) == len(SMALL)
+
+
+def test_top_k_takes_several_lengths_and_ks():
+    chosen = chosen_problems(["topk"], {"rows": [3], "length": [100, 200], "k": [1, 7]})
+    assert [(p.rows, p.size, p.k) for p in chosen] == [(3, 100, 1), (3, 100, 7), (3, 200, 1), (3, 200, 7)]

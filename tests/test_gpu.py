@@ -13,6 +13,7 @@ from muhlab.lab import references
 from muhlab.lab.references import assert_same
 
 pytestmark = pytest.mark.gpu
+SAMPLED = replace(selectors.batched_topk(MUH), strategy="sampled")
 
 
 @pytest.fixture
@@ -38,6 +39,7 @@ def unwaiting_calls(library, keys, values, **how):
         library.merge(keys[1:], keys[3:], **how),
         library.topk(values, 50, **how)[1],
         library.topk(values[:9000], 3000, **how)[1],
+        library.topk(values, 50, **how | ({"policy": SAMPLED} if how else {}))[1],
     )
 
 
@@ -152,9 +154,11 @@ def test_the_largest_size_works_and_one_more_is_refused(torch):
         policy = replace(selectors.rle_encode(MUH, 1), strategy=strategy)
         assert muhlab.rle_encode(x, policy=policy)[1].tolist() == [most - 3, 3]
     assert muhlab.scan_by_key(x, x)[-4:].tolist() == [0, 1, 2, 3]
-    assert muhlab.topk(x, 4)[1].tolist() == [most - 3, most - 2, most - 1, 0]
-    assert muhlab.topk(x, 2049)[1].tolist() == [most - 3, most - 2, most - 1, *range(2046)]
-    assert torch.equal(muhlab.merge(x[: 2**30], x[2**30 :]), x)
+    for policy in (None, SAMPLED):
+        assert muhlab.topk(x, 4, policy=policy)[1].tolist() == [most - 3, most - 2, most - 1, 0]
+        assert muhlab.topk(x, 2049, policy=policy)[1].tolist() == [most - 3, most - 2, most - 1, *range(2046)]
+    for policy in (None, replace(selectors.merge(MUH, 1), strategy="fused")):
+        assert torch.equal(muhlab.merge(x[: 2**30], x[2**30 :], policy=policy), x)
 
 
 @pytest.mark.full_size

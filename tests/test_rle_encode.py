@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from inputs import KEY_TYPES, MUH, NAN, any_policy, as_view, fetch, runs, several_policies, some_size
 
 import muhlab
 from muhlab import selectors
+from muhlab.kernels.rle_encode import _notes
 from muhlab.lab import references
 from muhlab.lab.references import assert_same
 
@@ -40,3 +43,28 @@ def test_hard_cases(device):
 def test_a_short_result_does_not_hold_the_input_s_size(device):
     keys, lengths = muhlab.rle_encode(np.zeros(50_000, np.int32), device=device)
     assert (keys.base, lengths.base, lengths.tolist()) == (None, None, [50_000])
+
+
+def two_passes_of_words(device, key_size):
+    changes = {"strategy": "multi_pass", "load_algorithm": "vectorize", "threads_per_block": 64, "items_per_thread": 16}
+    return muhlab.fit(replace(selectors.rle_encode(MUH), **changes), device.profile, key_size)
+
+
+@pytest.mark.parametrize("dtype", [np.dtype("uint8"), np.dtype("int32")], ids=str)
+def test_tiles_with_runs_just_within_and_beyond_their_notes(device, dtype):
+    rng, policy = np.random.default_rng(0), two_passes_of_words(device, dtype.itemsize)
+    room, tile = _notes(policy, dtype), policy.tile_items
+    # Enough tiles that a block of the last pass takes several.
+    ends = rng.choice([0, 0, 1, room - 1, room, room + 1, tile], 25 * device.profile.sm_count)
+    tails = np.concatenate([rng.permutation(tile) < count for count in ends])
+    keys = np.cumsum([False, *tails]).astype(dtype)
+    assert room > 2
+    assert_same(muhlab.rle_encode(keys, policy=policy, device=device), references.rle_encode(keys))
+
+
+def test_every_pair_of_bytes_is_told_apart_within_a_word(device):
+    keys = np.indices((256, 256), np.uint8).reshape(2, -1).T.ravel()
+    for shift in range(4):
+        keys = np.roll(keys, shift)
+        got = muhlab.rle_encode(keys, policy=two_passes_of_words(device, 1), device=device)
+        assert_same(got, references.rle_encode(keys))

@@ -20,7 +20,7 @@ from muhlab import selectors
 from muhlab.cli import main
 from muhlab.files import child_environment, lock_for
 from muhlab.kernels import tunings
-from muhlab.kernels.fitting import obstacles
+from muhlab.kernels.fitting import looks_back, obstacles
 from muhlab.lab import problems, spelling
 from muhlab.lab.tuning import crew, final, replay
 from muhlab.lab.tuning.job import CandidateError, Card
@@ -119,7 +119,7 @@ def test_only_new_and_legal_policies_are_proposed(algorithm, profile):
     hw, problem = muhlab.profile(profile), getattr(problems, algorithm)()[0]
     trusted = profile == "h100"
     card, start = Card("card", "default", "1", "", hw, trusted), problem.policy("fitted", hw)
-    if hasattr(start, "strategy") and not trusted:
+    if waits := looks_back(start) and not trusted:
         start = replace(start, strategy="multi_pass")
     proposer, seen = Proposer(Space([start], card, problem.sizes, {}, exportable=trusted), {}, 0), set()
     for _ in range(60):
@@ -130,7 +130,7 @@ def test_only_new_and_legal_policies_are_proposed(algorithm, profile):
         seen.add(policy)
         proposer.tell(policy, 1 + abs(policy.tile_items - 4000))
     fixed = {name for name in start.as_dict() if len({getattr(policy, name) for policy in seen}) == 1}
-    idle = {"load_modifier", "delay_kind", "delay_ns", "l2_write_latency", "use_bulk_copy", "strategy"}
+    idle = {"load_modifier", "delay_kind", "delay_ns", "l2_write_latency", "use_bulk_copy", *["strategy"] * waits}
     assert fixed == (set() if trusted else idle & start.as_dict().keys())
 
 

@@ -121,7 +121,8 @@ def test_a_shipped_policy_gives_right_results(path):
     policy, types = tuning.policy, (tuning.key_type, tuning.value_type or None)
     shapes = [{"size": 3 * policy.threads_per_block * policy.items_per_thread + 5}]
     if tuning.algorithm == "topk":
-        shapes = [{"size": size, "k": k, "rows": 70} for size in tuning.holds["size"] for k in tuning.holds["k"]]
+        sizes = [min(size, 70_001) for size in tuning.holds["size"]]
+        shapes = [{"size": n, "k": min(k, n), "rows": 2 + 20_000 // n} for n in sizes for k in tuning.holds["k"]]
     for shape in shapes:
         problem = Problem(tuning.algorithm, shape.pop("size"), *types, **shape)
         outputs = problem.run(device, tuple(map(device.upload, inputs := problem.inputs())), policy)

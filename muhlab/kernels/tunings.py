@@ -21,7 +21,7 @@ from muhlab.policy import BatchedTopkPolicy, MergePolicy, Policy, RleEncodePolic
 FORMAT = 1
 SHIPPED = DATA / "tunings"
 KERNELS = ("muhlab", "cub")  # whose kernel a tuning may have timed
-# Raise one when a change to its kernel moves which policy is fastest: older tunings then stop applying.
+# Raise one when a change to its kernel reorders the policies it had; a new strategy does not. Older tunings then lapse.
 KERNEL_VERSIONS = {"scan_by_key": "1", "rle_encode": "1", "merge": "1", "topk": "1"}
 KINDS: dict[str, type[Policy]] = {
     "scan_by_key": ScanByKeyPolicy,

@@ -20,7 +20,11 @@ BENCH_SIZES, BENCH_ROWS = (2**16, 2**20, 2**24, 2**26), (1, 64, 1024)
 TOPK_SHAPES = ((1, 100, 5), (4096, 256, 8), (1, 151936, 50), (2, 20_000, 5000), (64, 151936, 2048))
 REPEATS = 3
 CONVINCING_SIZE = SIZES[-1]  # a small input may never make one tile wait for another
-NEVER_WAITING = (("merge", ""), ("topk", ""), ("scan_by_key", "multi_pass"), ("rle_encode", "multi_pass"))
+NEVER_WAITING = (
+    *(("merge", strategy) for strategy in ("", "fused")),
+    *(("topk", strategy) for strategy in ("", "sampled")),
+    *((algorithm, "multi_pass") for algorithm in ("scan_by_key", "rle_encode")),
+)
 WAITING = (("scan_by_key", "lookback"), ("rle_encode", "lookback"))
 
 
@@ -41,9 +45,12 @@ def run_kernel(algorithm: str, strategy: str, most_items: int) -> Iterator[dict]
     changes: dict = {"strategy": strategy} if strategy else {}
     for problem in cases(algorithm, most_items):
         yield {"case": str(problem)}
-        policy, bout = problem.policy("fitted", device.profile), Bout(problem, device)
+        policy = muhlab.fit(
+            replace(problem.policy("fitted", device.profile), **changes), device.profile, *problem.sizes
+        )
+        bout = Bout(problem, device)
         for _ in range(REPEATS):
-            bout.ours("fitted", replace(policy, **changes))
+            bout.ours("fitted", policy)
 
 
 def run_bench(out: str, most_items: int) -> Iterator[dict]:

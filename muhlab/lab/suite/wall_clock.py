@@ -1,7 +1,6 @@
 """What a warm call on GPU tensors costs its caller: until it returns ("host"), and until the card is done ("wall")."""
 
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
@@ -9,8 +8,11 @@ import muhlab
 from muhlab.devices.arrays import kind_of
 from muhlab.lab import measure, peers, results
 
+WARM_UPS = 20  # Python specialises code only after several runs
+
 
 def rows(bout: measure.Bout) -> list[results.Row]:
+    """The row "torch_host" is the host's time for one trivial PyTorch operation, which shows how quick this host is."""
     import torch
 
     problem, device = bout.problem, bout.device
@@ -25,15 +27,13 @@ def rows(bout: measure.Bout) -> list[results.Row]:
         torch.cuda.synchronize(device.gpu_index)
         return 1e6 * (returned - started), 1e6 * (time.perf_counter() - started)
 
-    samples: dict[tuple[str, str], list[float]] = defaultdict(list)
-    for _ in range(measure.WARM_UPS + measure.SAMPLES):
-        host, wall = timed(ours)
-        samples["host", muhlab.__version__].append(host)
-        samples["wall", muhlab.__version__].append(wall)
-        if problem.algorithm == "topk":
-            _returned, wall = timed(partial(torch.topk, tensors[0], problem.k))
-            samples["torch_wall", peers.torch_version()].append(wall)
-    return [
-        results.row(problem, device, bout.expected.nbytes, name, version, "", us[measure.WARM_UPS :])
-        for (name, version), us in samples.items()
-    ]
+    def series(work: Callable[[], object]) -> list[list[float]]:
+        """Not in turns, or each contender would find the host's caches filled by the other."""
+        pairs = [timed(work) for _ in range(WARM_UPS + measure.SAMPLES)]
+        return [list(us) for us in zip(*pairs[WARM_UPS:], strict=True)]
+
+    found = [(name, muhlab.__version__, us) for name, us in zip(("host", "wall"), series(ours), strict=True)]
+    found.append(("torch_host", peers.torch_version(), series(partial(torch.neg, tensors[0][..., :1]))[0]))
+    if problem.algorithm == "topk":
+        found.append(("torch_wall", peers.torch_version(), series(partial(torch.topk, tensors[0], problem.k))[1]))
+    return [results.row(problem, device, bout.expected.nbytes, name, version, "", us) for name, version, us in found]

@@ -1,0 +1,62 @@
+"""The sampled strategy's guess may be wrong either way. An instrumented build shows that each path was taken."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from inputs import MUH, several_policies
+
+import muhlab
+from muhlab.kernels.topk_sampled import USUAL_RANKS, part_length, warps_with_a_row
+from muhlab.lab import references, tracing, workloads
+from muhlab.lab.references import assert_same
+
+LENGTH, K = 20_000, 50
+ONE_SM = replace(MUH, sm_count=1)
+POLICY = several_policies("batched_topk", muhlab.emulator())[-1]
+SPLIT_AND_WHOLE = pytest.mark.parametrize("rows", [1, 8])
+
+
+def gathered(row, rows):
+    """How many items of each copy of the row reached the buffer. The result must be right."""
+    x, device = np.tile(row.astype(np.float32), (rows, 1)), tracing.instrumented(muhlab.emulator(ONE_SM))
+    assert (part_length(POLICY, ONE_SM, rows, LENGTH, 8 * USUAL_RANKS) < LENGTH) == (rows == 1)
+    device.trace = device.upload(np.zeros(len(tracing.TOPK_COUNTERS), np.uint32))
+    assert_same(muhlab.topk(x, K, policy=POLICY, device=device), references.topk(x, K))
+    return device.download(device.trace)[tracing.TOPK_COUNTERS.index("candidates")] / rows / (1 + (rows == 1))
+
+
+def sampled_positions():
+    """As `offer_sample` has them for this policy and length: for each of a thread's 7 items, all threads' positions."""
+    threads, stretch = np.arange(128), LENGTH // (7 * 32)
+    jitter = (threads // 4 * 2654435761 % 2**32) * (stretch // 4) >> 32
+    return threads // 4 * stretch + 4 * jitter + threads % 4 + 32 * stretch * np.arange(7)[:, None]
+
+
+@SPLIT_AND_WHOLE
+@pytest.mark.parametrize("kind", ["normal", "all_equal", "narrow_range", "mostly_masked"])
+def test_a_fair_sample_lets_few_items_through(rows, kind):
+    assert K <= gathered(workloads.synthetic_rows(kind, 1, LENGTH)[0], rows) < USUAL_RANKS
+
+
+@SPLIT_AND_WHOLE
+def test_a_guess_too_high_leads_to_a_second_read(rows):
+    row = np.random.default_rng(0).random(LENGTH)
+    row[sampled_positions()[0, : K - 1]] += 1
+    assert gathered(row, rows) > USUAL_RANKS / (1 + (rows == 1))
+
+
+@SPLIT_AND_WHOLE
+def test_a_guess_too_low_is_raised_when_the_buffer_fills(rows):
+    row = np.arange(1.0, LENGTH + 1)
+    row[sampled_positions()] = 0
+    assert gathered(row, rows) > 4 * USUAL_RANKS
+
+
+@pytest.mark.parametrize("length", [1, 31, 32, 33, 255, 511, 512])
+def test_a_warp_takes_a_short_row(device, length):
+    rng, k = np.random.default_rng(length), min(length, 32)
+    x, lengths = rng.integers(-9, 9, (11, length)).astype(np.float32), rng.integers(0, length + 1, 11)
+    assert warps_with_a_row(POLICY, device.profile, length, k) == 128 // device.profile.warp_size
+    for how in ({}, {"lengths": lengths, "largest": False}):
+        assert_same(muhlab.topk(x, k, policy=POLICY, device=device, **how), references.topk(x, k, **how))
