@@ -85,7 +85,8 @@ class Kind:
         array = self.maker(shape, dtype, like)()
         return dense(self.address(array), shape, dtype, array)
 
-    def stream(self, like: Any) -> int:
+    def stream_getter(self, like: Any) -> Callable[[], int]:
+        """Tells the library's current stream where `like` is."""
         raise NotImplementedError
 
     def copy(self, array: Any) -> Any:
@@ -127,8 +128,8 @@ class _CuPy(Kind):
             self.captured.append(array)
         return array
 
-    def stream(self, like: Any) -> int:
-        return self.cupy.cuda.get_current_stream().ptr
+    def stream_getter(self, like: Any) -> Callable[[], int]:
+        return lambda: self.cupy.cuda.get_current_stream().ptr
 
 
 class _Torch(Kind):
@@ -185,9 +186,9 @@ class _Torch(Kind):
     def scratch_maker(self, shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Callable[[], Any]:
         return partial(self.torch.UntypedStorage, math.prod(shape) * dtype.itemsize, device=like.device)
 
-    def stream(self, like: Any) -> int:
+    def stream_getter(self, like: Any) -> Callable[[], int]:
         # As Triton does: the public call builds a Stream object, which takes longer than a launch.
-        return self.torch._C._cuda_getCurrentRawStream(like.get_device())
+        return partial(self.torch._C._cuda_getCurrentRawStream, like.get_device())
 
     def copy(self, array: Any) -> Any:
         return array.clone()

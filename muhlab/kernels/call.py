@@ -51,7 +51,7 @@ class Call:
         self.device.raise_fault()
         self._current = self.device.current()
         self._current.__enter__()
-        self._caller = self.kind.stream(self.like) if self.in_place else None
+        self._caller = self.kind.stream_getter(self.like)() if self.in_place else None
         self.stream = self.device.stream() if self._caller is None else self.device.fork(self._caller)
         return self
 

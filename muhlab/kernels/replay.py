@@ -43,7 +43,6 @@ class Plan(Rehearsal):
         self.arguments: dict[bytes, ctypes.Array] = {}
         self.patches: list[tuple[Any, int, int]] = []  # some words, which of them is an address, and of which array
         self.steps: list[Callable[[int], None]] = []  # each takes the stream
-        self.results: Callable[[list[Any]], Any] = tuple
 
     def marked(self, array: Array) -> Array:
         mark = secrets.randbits(63)
@@ -68,14 +67,16 @@ class Plan(Rehearsal):
 
     def close(self, returned: Sequence[Array], like: Any) -> None:
         self.results = itemgetter(*(self.slots[array.address] for array in returned))
+        self.caller_stream = self.kind.stream_getter(like)
         for array in self.made:
             maker = self.kind.maker if array in returned else self.kind.scratch_maker
             self.makers.append(maker(array.shape, array.dtype, like))
 
     def run(self, arrays: list[Any]) -> Any:
         self.card.raise_fault()
-        stream, address = self.kind.stream(arrays[0]), self.kind.address
-        arrays += [make() for make in self.makers]
+        stream, address = self.caller_stream(), self.kind.address
+        for make in self.makers:
+            arrays.append(make())
         for words, at, slot in self.patches:
             words[at] = address(arrays[slot])
         for step in self.steps:
@@ -92,10 +93,11 @@ def replayed(*array_names: str) -> Callable[[F], F]:
             key: list[Any] = [function, get_ident(), *options]  # a plan's words serve one thread
             arrays = []
             for value in (*args, *options.values()):
-                kind = _kinds.get(form := type(value)) or _learn_kind(value)
-                if kind is OPTION:
+                if value is None:
+                    key.append(None)
+                elif (kind := _kinds.get(form := type(value)) or _learn_kind(value)) is OPTION:
                     # 1, 1.0 and True are equal keys, and so are 0.0 and -0.0.
-                    key += form, value if value or value is None else repr(value)
+                    key += form, value or repr(value)
                 elif kind is NUMPY:
                     return function(*args, **options)
                 else:
@@ -126,7 +128,7 @@ def _learn_kind(value: object) -> Kind:
 def _record(function: Callable[..., Any], array_names: Sequence[str], args: tuple, options: dict) -> Plan | None:
     """None unless every array is used in place, on the caller's own stream."""
     given = dict(zip(inspect.signature(function).parameters, args, strict=False)) | options
-    arrays = {name: value for name, value in given.items() if _kinds[type(value)] is not OPTION}
+    arrays = {name: value for name, value in given.items() if not isinstance(value, OPTION_TYPES)}
     homes = {(kind := kind_of(array), kind.gpu_index(array)) for array in arrays.values()}
     flat = all(array.ndim == 1 for name, array in arrays.items() if name != array_names[0])
     if len(homes) != 1 or not flat or not arrays.keys() <= set(array_names) or array_names[0] not in arrays:
