@@ -131,7 +131,8 @@ KERNEL(scan_totals, Arguments) { totals_to_prefixes<Runs>(args.chain, shared_mem
 // A block takes several tiles. Teams of its threads copy the noted ones at once, then all read the others again in turn.
 KERNEL(scan_tiles, Arguments) {
   const Runs::T* before = args.chain.totals<Runs::T>();
-  const int tiles = args.chain.tiles, begin = blockIdx.x * args.tiles_per_block, end = lesser<i64>(begin + args.tiles_per_block, tiles);
+  const int tiles = args.chain.tiles, begin = blockIdx.x * args.tiles_per_block;
+  const int end = lesser<i64>(begin + args.tiles_per_block, tiles);
   // No prefix follows the last tile's, so that one counts as not noted.
   const auto runs_in = [&](int tile) { return tile + 1 < tiles ? before[tile + 1].count - before[tile].count : ~0u; };
 

@@ -98,7 +98,9 @@ struct Shortlist {
       gather(RowPart(row, 0, valid));
     }
     shared.sort.keep_best(count, k, batch);
-    ROLLED for (u32 i = threadIdx.x; i < k; i += THREADS) batch.write(row, number * k + i, i < count ? shared.sort.ranks[i] : Rank{});
+    ROLLED for (u32 i = threadIdx.x; i < k; i += THREADS) {
+      batch.write(row, number * k + i, i < count ? shared.sort.ranks[i] : Rank{});
+    }
   }
 };
 
@@ -113,7 +115,9 @@ struct Gathered {
     u32 part[IN_FLIGHT] = {};
     ROLLED for (u32 step = 1 << bit_width(parts - 1) >> 1; step; step /= 2) {
 #pragma unroll
-      for (int i = 0; i < IN_FLIGHT; ++i) part[i] += starts[lesser<u32>(part[i] + step, THREADS)] <= next + i * THREADS ? step : 0;
+      for (int i = 0; i < IN_FLIGHT; ++i) {
+        part[i] += starts[lesser<u32>(part[i] + step, THREADS)] <= next + i * THREADS ? step : 0;
+      }
     }
 #pragma unroll
     for (int i = 0; i < IN_FLIGHT; ++i) {
@@ -144,7 +148,9 @@ KERNEL(sift_rows, Arguments) {
   list.gather(RowPart(list.row, begin, lesser<u32>(begin + args.part, list.valid)));
   if (args.parts == 1) return list.finish();
 
-  ROLLED for (u32 i = threadIdx.x; i < list.count; i += THREADS) args.gathered[blockIdx.x * CAPACITY + i] = list.shared.sort.ranks[i];
+  ROLLED for (u32 i = threadIdx.x; i < list.count; i += THREADS) {
+    args.gathered[blockIdx.x * CAPACITY + i] = list.shared.sort.ranks[i];
+  }
   if (threadIdx.x == 0) args.counts()[blockIdx.x] = list.count;
 }
 

@@ -76,7 +76,9 @@ class RowPart {
   ItemMask unseen = ~ItemMask(0);  // of this thread's items in that tile
 
   // Positions before the part wrap around, so one comparison tests both ends.
-  DEVICE u32 position(u32 slot) const { return tile + threadIdx.x * THREAD_GAP - skew + slot / IN_LOAD * LOAD_GAP + slot % IN_LOAD; }
+  DEVICE u32 position(u32 slot) const {
+    return tile + threadIdx.x * THREAD_GAP - skew + slot / IN_LOAD * LOAD_GAP + slot % IN_LOAD;
+  }
   DEVICE bool is_whole(int load) const { return position(load * IN_LOAD) < greater<u32>(size + 1, IN_LOAD) - IN_LOAD; }
 
   // A load that would cross an end of the part is not made. Its items skip the sieve, and are read one by one.
