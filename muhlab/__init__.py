@@ -9,6 +9,8 @@ from muhlab.devices.base import DeviceError
 from muhlab.hardware import Profile, profile
 from muhlab.kernels.fitting import fit
 from muhlab.kernels.merge import merge
+from muhlab.kernels.radix_sort import radix_sort
+from muhlab.kernels.reduce_by_key import reduce_by_key
 from muhlab.kernels.rle_encode import rle_encode
 from muhlab.kernels.scan_by_key import scan_by_key
 from muhlab.kernels.topk import topk
@@ -23,6 +25,8 @@ __all__ = [
     "merge",
     "policy",
     "profile",
+    "radix_sort",
+    "reduce_by_key",
     "rle_encode",
     "scan_by_key",
     "selectors",

@@ -10,7 +10,7 @@ from statistics import fmean, geometric_mean
 from typing import Any, NamedTuple
 
 from muhlab.checks import one_of, whole_number
-from muhlab.policy import BatchedTopkPolicy, LookbackDelayAlgorithm, P, Policy, TopkPolicy, derived
+from muhlab.policy import BatchedTopkPolicy, LookbackDelayAlgorithm, P, Policy, RunPolicy, TopkPolicy, derived
 
 Fields = dict[str, Any]
 
@@ -85,6 +85,8 @@ def read(text: str, kind: type[P], key_size: int = 4) -> P:
             raise ValueError(f"bad token {token!r} in this {kind.algorithm} annotation: {error}") from None
 
     missing = [name for name, meaning in theirs.items() if _set_by(name, meaning, 1).keys() - values.keys()]
+    if not theirs:
+        missing = [name for name in ("items", "threads") if name not in seen]
     if missing := missing + ["batches"] * (kind is BatchedTopkPolicy and "batches" not in seen):
         raise ValueError(f"the {kind.algorithm} annotation {annotation} lacks {', '.join(missing)}; add each as name_N")
     policy = (widest if "batches" in seen else kind)(**values)
@@ -110,6 +112,8 @@ def _cub_tokens(kind: type[Policy], key_size: int) -> dict[str, Meaning]:
     movements = ("direct", "warp_transpose")
     if issubclass(kind, TopkPolicy):
         return tile | {"ipt": _nominal(key_size), "ld": [{"load_algorithm": way} for way in (*movements, "vectorize")]}
+    if kind.algorithm == "radix_sort":
+        return {}
     if kind.algorithm == "merge":
         loads = (("default", False), ("ldg", False), ("ca", False), ("default", True))
         return {
@@ -128,7 +132,7 @@ def _cub_tokens(kind: type[Policy], key_size: int) -> dict[str, Meaning]:
         "l2w": _Number("l2_write_latency", least=0),
     }
     hints = [{"load_modifier": modifier} for modifier in ("default", "ca")]
-    if kind.algorithm == "rle_encode":
+    if issubclass(kind, RunPolicy):
         return {**tile, "trp": [{"load_algorithm": way} for way in movements], "ld": hints, **waits}
     both = [{"load_algorithm": way, "store_algorithm": way} for way in movements]
     return {**tile, **waits, "trp": both, "ld": [*hints, hints[1]]}  # CUB's rows marked ld_2 have LOAD_CA too
@@ -143,4 +147,6 @@ def _implied(kind: type[Policy], key_size: int) -> Fields:
     """What CUB's benchmarks hold fixed."""
     if issubclass(kind, TopkPolicy):
         return {"scan_algorithm": "warp_scans", "bits_per_pass": 11 if key_size in (2, 4, 8) else 8}
+    if kind.algorithm == "radix_sort":
+        return {"scan_algorithm": "warp_scans", "bits_per_pass": 8}
     return {} if kind.algorithm == "merge" else {"scan_algorithm": "warp_scans"}

@@ -199,8 +199,8 @@ def derived(policy: P, steps: Iterable[str], **changes: Any) -> P:
 
 
 @dataclass(frozen=True)
-class RleEncodePolicy(Policy):
-    algorithm = "rle_encode"
+class RunPolicy(Policy):
+    """The fields of the two algorithms that write a result for each run."""
 
     load_algorithm: BlockLoadAlgorithm
     load_modifier: CacheLoadModifier
@@ -208,6 +208,27 @@ class RleEncodePolicy(Policy):
     delay_kind: LookbackDelayAlgorithm
     delay_ns: int
     l2_write_latency: int
+    strategy: Strategy = Strategy.LOOKBACK
+
+
+@dataclass(frozen=True)
+class RleEncodePolicy(RunPolicy):
+    algorithm = "rle_encode"
+
+
+@dataclass(frozen=True)
+class ReduceByKeyPolicy(RunPolicy):
+    algorithm = "reduce_by_key"
+
+
+@dataclass(frozen=True)
+class RadixSortPolicy(Policy):
+    """With look-back, this is onesweep."""
+
+    algorithm = "radix_sort"
+
+    scan_algorithm: BlockScanAlgorithm
+    bits_per_pass: int
     strategy: Strategy = Strategy.LOOKBACK
 
 

@@ -92,8 +92,10 @@ def any_policy(rng, base, device, key_size, value_size=0, **fixed):
 
 # muh's policy, a small tile, and the other code path.
 VARIANTS = {
-    "rle_encode": [{}, {"threads_per_block": 64, "items_per_thread": 3}, {"strategy": "multi_pass"}],
-    "scan_by_key": [{}, {"threads_per_block": 64, "items_per_thread": 3}, {"strategy": "multi_pass"}],
+    **dict.fromkeys(
+        ("rle_encode", "scan_by_key", "reduce_by_key", "radix_sort"),
+        ({}, {"threads_per_block": 64, "items_per_thread": 3}, {"strategy": "multi_pass"}),
+    ),
     "merge": [{}, {"threads_per_block": 64, "items_per_thread": 3}, {"use_bulk_copy": True, "strategy": "fused"}],
     "batched_topk": [
         {},

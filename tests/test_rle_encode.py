@@ -6,7 +6,7 @@ from inputs import KEY_TYPES, MUH, NAN, any_policy, as_view, fetch, runs, severa
 
 import muhlab
 from muhlab import selectors
-from muhlab.kernels.rle_encode import _notes
+from muhlab.kernels.rle_encode import sizes
 from muhlab.lab import references
 from muhlab.lab.references import assert_same
 
@@ -53,7 +53,7 @@ def two_passes_of_words(device, key_size):
 @pytest.mark.parametrize("dtype", [np.dtype("uint8"), np.dtype("int32")], ids=str)
 def test_tiles_with_runs_just_within_and_beyond_their_notes(device, dtype):
     rng, policy = np.random.default_rng(0), two_passes_of_words(device, dtype.itemsize)
-    room, tile = _notes(policy, dtype), policy.tile_items
+    room, tile = sizes(dtype).notes(policy), policy.tile_items
     # Enough tiles that a block of the last pass takes several.
     ends = rng.choice([0, 0, 1, room - 1, room, room + 1, tile], 25 * device.profile.sm_count)
     tails = np.concatenate([rng.permutation(tile) < count for count in ends])

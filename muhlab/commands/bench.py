@@ -7,8 +7,9 @@ from pathlib import Path
 
 import muhlab
 from muhlab.commands import add_problem_options
+from muhlab.kernels.tunings import KINDS
 
-PROBLEM_OPTIONS = ("sizes", "key_type", "value_type", "workload", "rows", "length", "k", "seed")
+PROBLEM_OPTIONS = ("sizes", "key_type", "value_type", "workload", "rows", "length", "k", "seed", "data")
 
 
 def _suite(args: argparse.Namespace) -> int:
@@ -43,9 +44,7 @@ def add(commands: argparse._SubParsersAction) -> None:
 
     parser = commands.add_parser("bench", help="time the kernels beside CUB, PyTorch and a copy, and store the rows")
     parser.set_defaults(run=run)
-    parser.add_argument(
-        "algorithms", nargs="*", metavar="ALGORITHM", help="scan_by_key, rle_encode, merge or topk (default: all)"
-    )
+    parser.add_argument("algorithms", nargs="*", metavar="ALGORITHM", help=f"{', '.join(KINDS)} (default: all)")
     parser.add_argument("--out", type=Path, default="measurements.csv", help="to append to (default: %(default)s)")
     parser.add_argument("--suite", choices=["peers"], help="measure the speed targets, and print how each stands")
     parser.add_argument("--portable", action="store_true", help="use no feature that only some cards have")

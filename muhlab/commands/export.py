@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from muhlab.commands import typed_like
-from muhlab.kernels.tunings import KERNELS
+from muhlab.kernels.tunings import KERNELS, KINDS
 
 
 def add(commands: argparse._SubParsersAction) -> None:
@@ -28,7 +28,7 @@ def add(commands: argparse._SubParsersAction) -> None:
         "paths", nargs="*", type=Path, metavar="FILE_OR_FOLDER", help="tunings (default: yours and the shipped ones)"
     )
     parser.add_argument("--card", metavar="TEXT", help="the card's name, or a part of it")
-    parser.add_argument("--algorithm", metavar="A", help="scan_by_key, rle_encode, merge or topk (default: all)")
+    parser.add_argument("--algorithm", metavar="A", help=f"{', '.join(KINDS)} (default: all)")
     parser.add_argument("--kernel", choices=KERNELS, help="whose kernel the tunings timed")
     parser.add_argument("--portable", action="store_true", help="take the tunings of the portable build")
     parser.add_argument(

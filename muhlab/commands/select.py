@@ -11,7 +11,7 @@ from typing import Any
 import muhlab
 from muhlab import selectors
 
-SELECTORS = ("rle_encode", "merge", "scan_by_key", "topk", "batched_topk")
+SELECTORS = ("rle_encode", "merge", "scan_by_key", "topk", "batched_topk", "reduce_by_key", "radix_sort")
 
 
 def add(commands: argparse._SubParsersAction) -> None:

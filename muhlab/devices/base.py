@@ -54,6 +54,11 @@ class Device(ABC):
         return "portable" if self.portable else "default"
 
     @property
+    def memory_bytes(self) -> int:
+        """0 where it uses the host's."""
+        return 0
+
+    @property
     def trusts_lookback(self) -> bool:
         """Whether policies may by default let one block wait for another."""
         return True

@@ -67,6 +67,11 @@ class CudaDevice(Device):
         return lambda stream: self.launch(launch._replace(arguments=bytes(words), stream=stream))
 
     @property
+    def memory_bytes(self) -> int:
+        with self.current():
+            return self.runtime.memGetInfo()[1]
+
+    @property
     def probe_file(self) -> Path:
         return cache_path("cards", ".toml", (self.queried.name, self.driver, self.backend))
 

@@ -70,6 +70,10 @@ class Cudart:
     def deviceSynchronize(self) -> None:
         self._call("cudaDeviceSynchronize")
 
+    def memGetInfo(self) -> tuple[int, int]:
+        self._call("cudaMemGetInfo", byref(free := c_size_t()), byref(total := c_size_t()))
+        return free.value, total.value
+
     def malloc(self, nbytes: int) -> int:
         return self._ask("cudaMalloc", c_void_p, c_size_t(nbytes))
 

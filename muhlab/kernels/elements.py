@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from muhlab.checks import one_of
 from muhlab.devices.arrays import BFLOAT16
+from muhlab.hardware import Profile
 
 FLOATS: dict[np.dtype, str] = {
     np.dtype("float16"): "Float16",
@@ -28,6 +30,15 @@ def number_type(name: str, dtype: np.dtype, also: str = "") -> str:
 def equality_type(name: str, dtype: np.dtype) -> str:
     """For keys that are only tested for equality: the sign does not matter, and 16 bytes are allowed."""
     return "Unsigned<16>" if dtype == WIDE_KEY else number_type(name, dtype, ", V16").replace("Signed", "Unsigned")
+
+
+def require_operator(op: str, values: np.dtype, hw: Profile) -> None:
+    number_type("values", values)
+    if one_of("op", op, ("sum", "min", "max")) == "sum":
+        if values.kind == "b":
+            raise TypeError('values has type bool, which has no sum; convert it to an integer type, or use op="max"')
+        if values == np.float64 and not hw.has_float64:
+            raise TypeError(f"values has type float64, which {hw.name} cannot add; convert it to float32")
 
 
 def extreme(dtype: np.dtype, highest: bool) -> float | int:

@@ -8,8 +8,19 @@ from muhlab import annotation, selectors
 from muhlab.checks import one_of, whole_number
 from muhlab.devices.base import Device
 from muhlab.hardware import Profile, profile
-from muhlab.kernels.footprint import most_rows, shared_bytes
-from muhlab.policy import MergePolicy, P, Policy, RleEncodePolicy, ScanByKeyPolicy, TopkPolicy, derived
+from muhlab.kernels.footprint import counter_bytes, most_rows, shared_bytes
+from muhlab.policy import (
+    MergePolicy,
+    P,
+    Policy,
+    RadixSortPolicy,
+    ReduceByKeyPolicy,
+    RleEncodePolicy,
+    RunPolicy,
+    ScanByKeyPolicy,
+    TopkPolicy,
+    derived,
+)
 
 MOST_ITEMS = 64  # a thread keeps a bit for each of its items
 LARGEST_TILE = 1 << 16  # run-length encode lists positions in 16 bits
@@ -34,7 +45,7 @@ def obstacles(policy: Policy, hw: Profile, key_size: int, value_size: int) -> li
         found.append(f"{needed} B of shared memory exceed the limit of {hw.smem_per_block} B")
     if isinstance(policy, MergePolicy) and policy.use_bulk_copy and not hw.has_bulk_copy:
         found.append("the card has no bulk copies")
-    if isinstance(policy, RleEncodePolicy | ScanByKeyPolicy) and policy.load_algorithm == "striped":
+    if isinstance(policy, RunPolicy | ScanByKeyPolicy) and policy.load_algorithm == "striped":
         found.append("striped loads part a thread's items from their neighbours (transpose loads rejoin them)")
     if isinstance(policy, TopkPolicy) and "transpose" in policy.load_algorithm:
         found.append("top-k takes items in any order and has nothing to transpose (striped loads coalesce)")
@@ -58,8 +69,10 @@ def fit(policy: P, hw: Profile | Device, key_size: int = 4, value_size: int = 0)
         hw = hw.profile
     hw = profile(hw)
     key_size, value_size = whole_number("key_size", key_size), whole_number("value_size", value_size, least=0)
-    if isinstance(policy, ScanByKeyPolicy) and not value_size:
-        raise ValueError("value_size is 0, but scan-by-key has values; pass their size in bytes")
+    if isinstance(policy, ScanByKeyPolicy | ReduceByKeyPolicy) and not value_size:
+        raise ValueError(
+            f"value_size is 0, but {policy.algorithm.replace('_', '-')} has values; pass their size in bytes"
+        )
     fitted = replace(policy, **idle_fields(policy, hw))
     if isinstance(fitted, MergePolicy) and not hw.has_bulk_copy:
         fitted = replace(fitted, use_bulk_copy=False)
@@ -67,7 +80,9 @@ def fit(policy: P, hw: Profile | Device, key_size: int = 4, value_size: int = 0)
     threads = max(1, warps) * hw.warp_size
     items = max(1, min(policy.items_per_thread, MOST_ITEMS, LARGEST_TILE // threads))
     fitted = replace(fitted, threads_per_block=threads, items_per_thread=items)
-    while shared_bytes(fitted, hw, key_size, value_size) > hw.smem_per_block and (smaller := _shrunk(fitted, hw)):
+    while shared_bytes(fitted, hw, key_size, value_size) > hw.smem_per_block and (
+        smaller := _shrunk(fitted, hw, key_size)
+    ):
         fitted = replace(fitted, **smaller)
     if found := obstacles(fitted, hw, key_size, value_size):
         raise ValueError(f"this {policy.algorithm} policy cannot be fitted to {hw.name}: {'; '.join(found)}")
@@ -85,12 +100,15 @@ def fit(policy: P, hw: Profile | Device, key_size: int = 4, value_size: int = 0)
     return derived(policy, steps, **changes)
 
 
-def _shrunk(policy: Policy, hw: Profile) -> dict[str, Any]:
+def _shrunk(policy: Policy, hw: Profile, key_size: int) -> dict[str, Any]:
     """The next change that saves shared memory, if there is one."""
     if isinstance(policy, TopkPolicy):
         if most_rows(policy) > 1 and policy.strategy == "radix":
             return {"max_batches_per_block": min(most_rows(policy), hw.smem_per_block // 16 + 2) - 1}
         if policy.bits_per_pass > 1:
+            return {"bits_per_pass": policy.bits_per_pass - 1}
+    elif isinstance(policy, RadixSortPolicy) and 2 * counter_bytes(policy, hw, key_size) > hw.smem_per_block:
+        if policy.threads_per_block <= 2 * hw.warp_size and policy.bits_per_pass > 1:
             return {"bits_per_pass": policy.bits_per_pass - 1}
     elif policy.items_per_thread > 1:
         return {"items_per_thread": policy.items_per_thread - 1}
@@ -104,6 +122,8 @@ def select(kind: type[P], hw: Profile, key_size: int, value_size: int) -> P:
     answers: dict[type, Any] = {
         RleEncodePolicy: lambda: selectors.rle_encode(hw, key_size),
         ScanByKeyPolicy: lambda: selectors.scan_by_key(hw, key_size, value_size),
+        ReduceByKeyPolicy: lambda: selectors.reduce_by_key(hw, key_size, value_size),
+        RadixSortPolicy: lambda: selectors.radix_sort(hw, key_size, value_size),
         MergePolicy: lambda: selectors.merge(hw, key_size, value_size, can_bulk_copy=True),
         TopkPolicy: lambda: selectors.batched_topk(hw, key_size),
     }

@@ -1,7 +1,16 @@
 """Each kernel's shared memory in bytes. Every build asserts that these figures are the compiler's."""
 
 from muhlab.hardware import Profile
-from muhlab.policy import MergePolicy, Policy, RleEncodePolicy, ScanByKeyPolicy, TopkPolicy
+from muhlab.policy import (
+    MergePolicy,
+    Policy,
+    RadixSortPolicy,
+    ReduceByKeyPolicy,
+    RleEncodePolicy,
+    RunPolicy,
+    ScanByKeyPolicy,
+    TopkPolicy,
+)
 
 CHAIN_BYTES = 16
 FEWEST_RANKS, MOST_RANKS = 512, 4096  # in top-k's buffer
@@ -13,6 +22,16 @@ def shared_bytes(policy: Policy, hw: Profile, key_size: int = 4, value_size: int
     if isinstance(policy, RleEncodePolicy):
         tile = max(_exchange(policy, hw, policy.load_algorithm) * key_size, 2 * policy.tile_items)
         return _storage(tile) + _scan(policy, hw, 8) + CHAIN_BYTES
+    if isinstance(policy, ReduceByKeyPolicy):
+        load, total = _exchange(policy, hw, policy.load_algorithm) * max(key_size, value_size), max(4, value_size)
+        return (
+            _storage(max(load, (total + 2) * policy.tile_items))
+            + _scan(policy, hw, 2 * total)
+            + _storage(2 * total + 4)
+        )
+    if isinstance(policy, RadixSortPolicy):
+        tiles = sum(_storage(policy.tile_items * size) for size in (key_size, value_size))
+        return tiles + counter_bytes(policy, hw, key_size) + _scan(policy, hw, 4) + 16
     if isinstance(policy, ScanByKeyPolicy):
         load = _exchange(policy, hw, policy.load_algorithm) * max(key_size, value_size)
         store = _exchange(policy, hw, policy.store_algorithm) * value_size
@@ -25,6 +44,18 @@ def shared_bytes(policy: Policy, hw: Profile, key_size: int = 4, value_size: int
     if policy.strategy == "sampled":
         return max(sampled_bytes(policy, hw, key_size, FEWEST_RANKS), select_bytes(policy, hw, 1))  # for a large k
     return select_bytes(policy, hw, most_rows(policy)) + FEWEST_RANKS * rank_bytes(key_size)
+
+
+def sort_passes(policy: RadixSortPolicy, key_size: int) -> int:
+    return -(-8 * key_size // policy.bits_per_pass)
+
+
+def counter_bytes(policy: RadixSortPolicy, hw: Profile, key_size: int) -> int:
+    histograms, each = (
+        max(policy.threads_per_block // hw.warp_size, sort_passes(policy, key_size)),
+        4 << policy.bits_per_pass,
+    )
+    return _storage(histograms * each) + _storage(each)
 
 
 def most_rows(policy: TopkPolicy) -> int:
@@ -50,7 +81,7 @@ def _storage(nbytes: int) -> int:
     return max(16, (nbytes + 15) // 16 * 16)
 
 
-def _scan(policy: RleEncodePolicy | ScanByKeyPolicy | TopkPolicy, hw: Profile, item_bytes: int) -> int:
+def _scan(policy: RunPolicy | ScanByKeyPolicy | TopkPolicy | RadixSortPolicy, hw: Profile, item_bytes: int) -> int:
     threads = policy.threads_per_block
     return _storage(item_bytes * (threads // hw.warp_size if policy.scan_algorithm == "warp_scans" else threads + 1))
 

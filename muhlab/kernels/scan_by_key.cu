@@ -22,7 +22,7 @@ struct Shared {
   Storage<greater(exchange_bytes(LOAD_PATTERN, greater(sizeof(KeyBits), sizeof(ValueBits))),
                   exchange_bytes(STORE_PATTERN, sizeof(ValueBits)))> tile;
   ScanStorage<Segment> scan;
-  ChainStorage chain;
+  ChainStorage<Op::T> chain;
 };
 
 struct LoadedTile {

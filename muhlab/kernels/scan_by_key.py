@@ -7,10 +7,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from muhlab.checks import flag, one_of
+from muhlab.checks import flag
 from muhlab.devices.base import Device
 from muhlab.kernels.call import Call, input_words
-from muhlab.kernels.elements import FLOATS, bits_of, equality_type, extreme, number_type
+from muhlab.kernels.elements import FLOATS, bits_of, equality_type, extreme, number_type, require_operator
 from muhlab.kernels.fitting import resolve
 from muhlab.kernels.footprint import shared_bytes
 from muhlab.kernels.prefix import launch_chain
@@ -77,12 +77,7 @@ def _policy(
     device: Device, wanted: Any, keys: np.dtype, values: np.dtype, op: str, deterministic: bool
 ) -> ScanByKeyPolicy:
     equality_type("keys", keys)
-    number_type("values", values)
-    if one_of("op", op, ("sum", "min", "max")) == "sum":
-        if values.kind == "b":
-            raise TypeError('values has type bool, which has no sum; convert it to an integer type, or use op="max"')
-        if values == np.float64 and not device.profile.has_float64:
-            raise TypeError(f"values has type float64, which {device.profile.name} cannot add; convert it to float32")
+    require_operator(op, values, device.profile)
     policy = resolve(ScanByKeyPolicy, wanted, device, keys.itemsize, values.itemsize)
     return replace(policy, strategy=Strategy.MULTI_PASS) if deterministic else policy
 

@@ -16,18 +16,36 @@ from muhlab.checks import one_of, whole_number
 from muhlab.devices.base import Device
 from muhlab.files import DATA, write_text
 from muhlab.kernels.fitting import fit
-from muhlab.policy import BatchedTopkPolicy, MergePolicy, Policy, RleEncodePolicy, ScanByKeyPolicy, derived
+from muhlab.policy import (
+    BatchedTopkPolicy,
+    MergePolicy,
+    Policy,
+    RadixSortPolicy,
+    ReduceByKeyPolicy,
+    RleEncodePolicy,
+    ScanByKeyPolicy,
+    derived,
+)
 
 FORMAT = 1
 SHIPPED = DATA / "tunings"
 KERNELS = ("muhlab", "cub")  # whose kernel a tuning may have timed
 # Raise one when a change to its kernel reorders the policies it had; a new strategy does not. Older tunings then lapse.
-KERNEL_VERSIONS = {"scan_by_key": "1", "rle_encode": "1", "merge": "1", "topk": "1"}
+KERNEL_VERSIONS = {
+    "scan_by_key": "1",
+    "rle_encode": "1",
+    "merge": "1",
+    "topk": "1",
+    "reduce_by_key": "1",
+    "radix_sort": "1",
+}
 KINDS: dict[str, type[Policy]] = {
     "scan_by_key": ScanByKeyPolicy,
     "rle_encode": RleEncodePolicy,
     "merge": MergePolicy,
     "topk": BatchedTopkPolicy,
+    "reduce_by_key": ReduceByKeyPolicy,
+    "radix_sort": RadixSortPolicy,
 }
 
 
@@ -131,7 +149,7 @@ def within(scope: Scope) -> dict[Path, Tuning]:
 
 @cache
 def _usable(device: Device, algorithm: str, key_type: Any, value_type: Any) -> list[tuple[Tuning, Policy]]:
-    types = (str(key_type), "" if value_type is None else str(value_type))
+    types = (str(key_type).lstrip("|"), "" if value_type is None else str(value_type))
     scope = Scope(algorithm, device.name, device.build, "muhlab", KERNEL_VERSIONS[algorithm], *types)
     sizes, found = (key_type.itemsize, 0 if value_type is None else value_type.itemsize), []
     for path, t in within(scope).items():

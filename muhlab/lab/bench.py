@@ -7,12 +7,14 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import muhlab
 from muhlab.checks import one_of
 from muhlab.devices.cuda import CudaDevice
 from muhlab.kernels.fitting import looks_back
 from muhlab.lab import cub as cub_peer
-from muhlab.lab import peers, problems, results
+from muhlab.lab import own_data, peers, problems, results
 from muhlab.lab.measure import Bout, Stopwatch
 from muhlab.lab.problems import Problem
 
@@ -20,15 +22,31 @@ from muhlab.lab.problems import Problem
 def chosen_problems(algorithms: Sequence[str], options: dict[str, Any]) -> list[Problem]:
     """Each option goes to the algorithms that take it."""
     names = [one_of("algorithm", name.replace("-", "_"), problems.WORKLOADS) for name in algorithms]
-    chosen, unused = [], set(options)
-    for name in names or problems.WORKLOADS:
+    if "data" in options:
+        return _own_problems(names, options)
+    chosen, unused, names = [], set(options), names or list(problems.WORKLOADS)
+    takers = [name for name in names if options.get("workload") in problems.WORKLOADS[name]]
+    for name in names:
         series = getattr(problems, name)
         taken = options.keys() & inspect.signature(series).parameters
+        if name not in takers and any("workload" in inspect.signature(getattr(problems, n)).parameters for n in takers):
+            taken -= {"workload"}
         chosen += series(**{option: options[option] for option in taken})
         unused -= taken
     if unused:
         raise ValueError(f"--{min(unused).replace('_', '-')} does not apply to {', '.join(names)}; leave it out")
     return chosen
+
+
+def _own_problems(algorithms: Sequence[str], options: dict[str, Any]) -> list[Problem]:
+    if len(algorithms) != 1:
+        raise ValueError("--data is the input of one algorithm; name that one")
+    (name,) = algorithms
+    if others := options.keys() - {"data", *["k"] * (name == "topk")}:
+        raise ValueError(
+            f"--{min(others).replace('_', '-')} does not apply beside --data, which is the input; leave it out"
+        )
+    return [own_data.problem(name, options["data"], k) for k in np.ravel(options.get("k", 50)).tolist()]
 
 
 def bench(
@@ -40,6 +58,8 @@ def bench(
     selector: Path | None = None,
 ) -> list[results.Row]:
     """`cub`: True for the wheel's, a folder for another, False for none. `selector` is an exported header."""
+    for problem in chosen:
+        own_data.require_room(problem, device)
     results.append(out, [])  # a file that cannot take rows is refused before any time is spent
     progress(f"Median times on {device}, in microseconds:")
     rows, say_once = [], cache(print)

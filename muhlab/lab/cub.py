@@ -24,7 +24,6 @@ from muhlab.policy import Policy
 SOURCE = Path(__file__).with_name("cub_peer.cu")
 INT = np.dtype(np.int32)
 POLICIES_PER_LIBRARY = 12  # parsing CUB costs as much as compiling several kernels
-HEADERS = {"scan_by_key": "scan", "rle_encode": "run_length_encode", "merge": "merge", "topk": "batched_topk"}
 
 
 def include_folder(folder: Path) -> Path:
@@ -44,7 +43,7 @@ def _source(
     if problem.algorithm == "topk":
         settings |= {"ROW_LENGTH": problem.size, "TOP_K": problem.k}
     if unordered:
-        settings["UNORDERED"] = 1
+        settings["ONE_ROW" if problem.rows == 1 else "UNORDERED"] = 1
     if policies:
         settings |= {"POLICIES": ", ".join(map(spelling.cub_initializer, policies)), "POLICY_COUNT": len(policies)}
         settings["POLICY_T"] = spelling.CUB_POLICIES[problem.algorithm]
@@ -82,7 +81,7 @@ def build_from_wheel(
 
 
 def build_from_folder(problem: Problem, arch: int, include: Path) -> Path:
-    header = include / "cub" / "device" / f"device_{HEADERS[problem.algorithm]}.cuh"
+    header = include / "cub" / "device" / f"device_{spelling.CUB_HEADERS[problem.algorithm]}.cuh"
     text = header.read_text(encoding="utf-8", errors="replace") if header.exists() else ""
     if not text or (problem.algorithm == "scan_by_key" and "InclusiveSumByKey" not in text):
         raise DeviceError(f"the one in {include} has no {problem.algorithm}")
@@ -92,7 +91,7 @@ def build_from_folder(problem: Problem, arch: int, include: Path) -> Path:
 def default(problem: Problem, device: CudaDevice, inputs: tuple[Array, ...], include: Path | None) -> list[Contender]:
     """CUB with its own tuning."""
     arch = device.profile.arch_version
-    if not device.trusts_lookback and problem.algorithm in ("scan_by_key", "rle_encode"):
+    if not device.trusts_lookback and problem.algorithm not in ("merge", "topk"):
         raise DeviceError("its look-back has no bound, so it runs only once `muhlab selftest` has passed ours")
     if include is None and device.profile.vendor != "nvidia":
         raise DeviceError("current CUB does not build for this card; `muhlab bench --cub-include DIR` times the SDK's")
@@ -101,7 +100,10 @@ def default(problem: Problem, device: CudaDevice, inputs: tuple[Array, ...], inc
 
 
 def unordered_topk(problem: Problem, device: CudaDevice, inputs: tuple[Array, ...]) -> list[Contender]:
-    """CUB's top-k with no promise of order or of which ties it takes, so that only its values can be checked."""
+    """CUB's top-k with no promise of order or of which ties it takes, so that only its values can be checked.
+
+    One row goes to `DeviceTopK`, and several to `DeviceBatchedTopK`.
+    """
     library = build_from_wheel(problem, device.profile.arch_version, unordered=True)
     peer = _contender(problem, device, inputs, _outputs(problem, device, inputs), library, 0, "")
     return [peer._replace(name="cub_unordered", results=lambda got: (np.sort(device.download(got[0]))[:, ::-1],))]
@@ -142,6 +144,8 @@ def _outputs(problem: Problem, device: CudaDevice, inputs: tuple[Array, ...]) ->
     layouts: dict[str, list[tuple[tuple[int, ...], np.dtype]]] = {
         "scan_by_key": [(size, inputs[-1].dtype)],
         "rle_encode": [(size, keys), (size, INT), ((1,), INT)],
+        "reduce_by_key": [(size, keys), (size, inputs[-1].dtype), ((1,), INT)],
+        "radix_sort": [(size, array.dtype) for array in inputs],
         "merge": [(size, array.dtype) for array in inputs[::2]],
         "topk": [((problem.rows, problem.k), dtype) for dtype in (keys, INT)],
     }

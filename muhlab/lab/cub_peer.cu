@@ -16,6 +16,14 @@ extern "C" int cub_version() { return CUB_VERSION; }
 #define CALL void* scratch, size_t* bytes, void** arrays, const int* sizes, cudaStream_t stream
 #define PEER extern "C" int run(int which, CALL)
 #define ARRAY(type, i) static_cast<type*>(arrays[i])
+#define REDUCED ARRAY(KEY_T, 0), ARRAY(KEY_T, 2), ARRAY(VALUE_T, 1), ARRAY(VALUE_T, 3), ARRAY(int, 4)
+#ifdef VALUE_T
+#define SORT SortPairs
+#define SORTED ARRAY(KEY_T, 0), ARRAY(KEY_T, 2), ARRAY(VALUE_T, 1), ARRAY(VALUE_T, 3), sizes[0], 0, int(8 * sizeof(KEY_T))
+#else
+#define SORT SortKeys
+#define SORTED ARRAY(KEY_T, 0), ARRAY(KEY_T, 1), sizes[0], 0, int(8 * sizeof(KEY_T))
+#endif
 
 struct Descending {
   template <class T> __host__ __device__ bool operator()(const T& a, const T& b) const { return a > b; }
@@ -26,6 +34,10 @@ struct Descending {
 #include <cub/device/device_scan.cuh>
 #elif defined(PEER_rle_encode)
 #include <cub/device/device_run_length_encode.cuh>
+#elif defined(PEER_reduce_by_key)
+#include <cub/device/device_reduce.cuh>
+#elif defined(PEER_radix_sort)
+#include <cub/device/device_radix_sort.cuh>
 #else
 #include <cub/device/device_merge.cuh>
 #endif
@@ -57,6 +69,10 @@ template <class Selector> int run_tuned(CALL) {
 #elif defined(PEER_rle_encode)
   const int status = cub::DeviceRunLengthEncode::Encode(ARRAY(KEY_T, 0), ARRAY(KEY_T, 1), ARRAY(int, 2), ARRAY(int, 3),
                                                         sizes[0], how);
+#elif defined(PEER_reduce_by_key)
+  const int status = cub::DeviceReduce::ReduceByKey(REDUCED, cuda::std::plus<>{}, sizes[0], how);
+#elif defined(PEER_radix_sort)
+  const int status = cub::DeviceRadixSort::SORT(SORTED, how);
 #elif defined(VALUE_T)
   const int status = cub::DeviceMerge::MergePairs(ARRAY(KEY_T, 0), ARRAY(VALUE_T, 2), sizes[0], ARRAY(KEY_T, 1),
                                                   ARRAY(VALUE_T, 3), sizes[1], ARRAY(KEY_T, 4), ARRAY(VALUE_T, 5), Descending{}, how);
@@ -119,6 +135,35 @@ PEER {
   return cub::DeviceMerge::MergeKeys(scratch, *bytes, ARRAY(KEY_T, 0), sizes[0], ARRAY(KEY_T, 1), sizes[1],
                                      ARRAY(KEY_T, 2), Descending{}, stream);
 #endif
+}
+
+#elif defined(PEER_reduce_by_key)
+#include <cub/device/device_reduce.cuh>
+
+// CUB picks its tuning by this type, and older releases have another name for it.
+#if CUB_VERSION >= 200800
+using Plus = cuda::std::plus<>;
+#else
+using Plus = cub::Sum;
+#endif
+
+PEER { return cub::DeviceReduce::ReduceByKey(scratch, *bytes, REDUCED, Plus{}, sizes[0], stream); }
+
+#elif defined(PEER_radix_sort)
+#include <cub/device/device_radix_sort.cuh>
+
+PEER { return cub::DeviceRadixSort::SORT(scratch, *bytes, SORTED, stream); }
+
+#elif defined(ONE_ROW)
+#include <cub/device/device_topk.cuh>
+#include <cuda/iterator>
+#include <cuda/stream>
+
+PEER {
+  using namespace cuda::execution;
+  const auto how = cuda::std::execution::env{cuda::stream_ref{stream}, require(determinism::not_guaranteed, output_ordering::unsorted)};
+  return cub::DeviceTopK::MaxPairs(scratch, *bytes, ARRAY(KEY_T, 0), ARRAY(KEY_T, 1), cuda::make_counting_iterator(0),
+                                   ARRAY(int, 2), ROW_LENGTH, TOP_K, how);
 }
 
 #elif defined(PEER_topk)

@@ -10,7 +10,7 @@ from muhlab.files import write_text
 from muhlab.kernels import tunings
 from muhlab.kernels.tunings import Tuning
 from muhlab.lab import header_text, spelling
-from muhlab.lab.problems import element_type
+from muhlab.lab.problems import BY_KEY, element_type
 
 
 class Export(NamedTuple):
@@ -81,10 +81,10 @@ def _check(tuning: Tuning) -> None:
     """Reading a tuning lets any text through as its card and types, and they become C++."""
     if not tuning.card:
         raise ValueError(f"card must be a name, not {tuning.card!r}")
-    element_type("key_type", tuning.key_type, wide=tuning.algorithm in ("scan_by_key", "rle_encode"))
+    element_type("key_type", tuning.key_type, wide=tuning.algorithm in BY_KEY)
     if tuning.value_type != "" and tuning.algorithm in ("rle_encode", "topk"):
         raise ValueError(f"value_type is {tuning.value_type!r}, but {tuning.algorithm} has no values")
-    if tuning.value_type != "" or tuning.algorithm == "scan_by_key":
+    if tuning.value_type != "" or tuning.algorithm in ("scan_by_key", "reduce_by_key"):
         element_type("value_type", tuning.value_type)
 
 

@@ -36,20 +36,28 @@ def tensors(device: CudaDevice, arrays: tuple[np.ndarray, ...]) -> tuple[Any, ..
 
 def torch(problem: Problem, device: CudaDevice, inputs: tuple[np.ndarray, ...]) -> list[Contender]:
     """Nothing where PyTorch has no such operation."""
-    if problem.algorithm not in ("topk", "rle_encode") or problem.key_type == "V16":
+    if problem.algorithm not in ("topk", "rle_encode", "radix_sort") or problem.key_type == "V16":
         return []
     import torch
 
-    (x,) = tensors(device, inputs)
+    x, *carried = tensors(device, inputs)
     kind, version = kind_of(x), torch_version()
     stream = torch.cuda.ExternalStream(device.stream(), x.device) if device.stream() else None
 
     def run() -> Any:
         with torch.cuda.stream(stream):
+            if problem.algorithm == "radix_sort":
+                keys, order = x.sort(stable=True)
+                # As signed integers, since PyTorch cannot index its wider unsigned types.
+                return keys, *(
+                    v.view(getattr(torch, f"int{8 * v.element_size()}"))[order].view(v.dtype) for v in carried
+                )
             return torch.topk(x, problem.k) if problem.k else torch.unique_consecutive(x, return_counts=True)
 
     def results(found: Any) -> tuple[np.ndarray, ...]:
         device.synchronize()
+        if problem.algorithm == "radix_sort":
+            return tuple(map(kind.to_numpy, found))
         if not problem.k:
             return kind.to_numpy(found[0]), kind.to_numpy(found[1]).astype(np.int32)
         # PyTorch breaks ties as it likes: its indices need only be distinct and lead to its values.

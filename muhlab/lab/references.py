@@ -1,9 +1,12 @@
 """Plain NumPy answers to compare the kernels with. They share no code with them."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
+
+UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 
 
 def _is_float(array: np.ndarray) -> bool:
@@ -19,7 +22,15 @@ def _order(array: np.ndarray, descending: bool) -> np.ndarray:
     """The stable order, in which NaN is the highest value."""
     if descending:
         return len(array) - 1 - np.argsort(_comparable(array[::-1]), kind="stable")[::-1]
+    if array.dtype.kind in "iu" and array.itemsize == 4:  # ten times as quick, with each index packed below its key
+        packed = (array.astype(f"{array.dtype.kind}8") << 32).view(np.int64) | np.arange(len(array))
+        return np.sort(packed.view(f"{array.dtype.kind}8")).astype(np.uint32).astype(np.intp)
     return np.argsort(_comparable(array), kind="stable")
+
+
+def is_descending(array: np.ndarray) -> bool:
+    array = _comparable(array)
+    return bool(((array[:-1] >= array[1:]) | (array[:-1] != array[:-1])).all())
 
 
 def run_starts(keys: np.ndarray) -> np.ndarray:
@@ -43,7 +54,7 @@ def scan_by_key(
     keys: np.ndarray, values: np.ndarray, *, op: str = "sum", exclusive: bool = False, init: Any = None
 ) -> np.ndarray:
     """Float sums come back in float64, so that a kernel's rounding can be judged against them."""
-    ufunc = {"sum": np.add, "min": np.minimum, "max": np.maximum}[op]
+    ufunc = UFUNCS[op]
     with np.errstate(invalid="ignore"):
         out = values.astype(np.float64 if _is_float(values) else values.dtype)
     starts = run_starts(keys)
@@ -55,6 +66,22 @@ def scan_by_key(
         for start, end in zip(starts.tolist(), [*starts[1:].tolist(), len(out)], strict=False):
             ufunc.accumulate(out[start:end], out=out[start:end], dtype=out.dtype)
     return out if op == "sum" and _is_float(values) else out.astype(values.dtype)
+
+
+def reduce_by_key(keys: np.ndarray, values: np.ndarray, *, op: str = "sum") -> tuple[np.ndarray, np.ndarray]:
+    """Float sums come back in float64."""
+    starts, wide = run_starts(keys), np.float64 if _is_float(values) else values.dtype
+    with np.errstate(invalid="ignore", over="ignore"):
+        totals = UFUNCS[op].reduceat(values.astype(wide, copy=False), starts, dtype=wide)
+        totals = totals if op == "sum" and _is_float(values) else totals.astype(values.dtype)
+    return keys[starts + np.diff(starts, append=len(keys)) - 1], totals
+
+
+def radix_sort(keys: np.ndarray, values: Any = None, *, descending: bool = False) -> Any:
+    if values is None and not _is_float(keys):
+        return np.sort(keys)[:: -1 if descending else 1].copy()  # equal integers cannot be told apart
+    order = _order(keys, descending)
+    return keys[order] if values is None else (keys[order], values[order])
 
 
 def merge(a: np.ndarray, b: np.ndarray, a_values: Any = None, b_values: Any = None, *, descending: bool = False) -> Any:
@@ -99,10 +126,20 @@ def scan_bounds(keys: np.ndarray, values: np.ndarray, **options: Any) -> tuple[n
     expected = scan_by_key(keys, values, **options)
     if not _is_float(values) or options.get("op", "sum") != "sum":
         return expected, expected
-    with np.errstate(invalid="ignore", over="ignore"):
-        slack = _rounding(keys, values, expected, options)
-        slack[~np.isfinite(slack)] = 0
-        return (expected - slack).astype(values.dtype), (expected + slack).astype(values.dtype)
+    with np.errstate(invalid="ignore"):
+        one_sign = not options.get("init") and ((values <= 0).all() or (values >= 0).all())
+    sizes: dict = options | {"init": abs(options.get("init") or 0)}
+    return _rounded(
+        expected, np.abs(expected) if one_sign else scan_by_key(keys, np.abs(values), **sizes), values.dtype
+    )
+
+
+def reduce_bounds(keys: np.ndarray, values: np.ndarray, op: str = "sum") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The runs' keys, and the least and the most that their totals may be."""
+    run_keys, totals = reduce_by_key(keys, values, op=op)
+    if not _is_float(values) or op != "sum":
+        return run_keys, totals, totals
+    return run_keys, *_rounded(totals, reduce_by_key(keys, np.abs(values))[1], values.dtype)
 
 
 def assert_between(got: np.ndarray, least: np.ndarray, most: np.ndarray) -> None:
@@ -120,12 +157,21 @@ def scan_check(keys: np.ndarray, values: np.ndarray, **options: Any) -> Callable
     return lambda got: assert_between(got, *bounds)
 
 
-def _rounding(keys: np.ndarray, values: np.ndarray, expected: np.ndarray, options: dict) -> np.ndarray:
-    """64 roundings of the type that adds, each on the sum of the magnitudes."""
-    one_sign = not options.get("init") and ((values <= 0).all() or (values >= 0).all())
-    sizes: dict = options | {"init": abs(options.get("init") or 0)}
-    magnitudes = np.abs(expected) if one_sign else scan_by_key(keys, np.abs(values), **sizes)
-    return magnitudes * (64 * 2.0 ** (-53 if values.itemsize == 8 else -24))
+def reduce_check(keys: np.ndarray, values: np.ndarray, op: str = "sum") -> Callable[[tuple], None]:
+    return partial(assert_reduced, *reduce_bounds(keys, values, op))
+
+
+def assert_reduced(run_keys: np.ndarray, least: np.ndarray, most: np.ndarray, got: tuple) -> None:
+    assert_same(got[0], run_keys)
+    assert_between(got[1], least, most)
+
+
+def _rounded(sums: np.ndarray, magnitudes: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """Less and more by 64 roundings of the type that adds, each on the sum of the magnitudes."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        slack = magnitudes * (64 * 2.0 ** (-53 if dtype.itemsize == 8 else -24))
+        slack[~np.isfinite(slack)] = 0
+        return (sums - slack).astype(dtype), (sums + slack).astype(dtype)
 
 
 def _require_layout(got: np.ndarray, expected: np.ndarray) -> None:

@@ -6,7 +6,7 @@ import json
 import os
 import subprocess
 from collections.abc import Collection
-from dataclasses import asdict, fields
+from dataclasses import fields
 from datetime import datetime, timezone
 from functools import cache
 from importlib import metadata
@@ -23,7 +23,7 @@ from muhlab.lab.problems import Problem
 
 FORMAT = 1
 RECORDED = DATA / "measurements"
-PROBLEM = [field.name for field in fields(Problem)]
+PROBLEM = [field.name for field in fields(Problem) if field.name != "source"]
 CARD = ["device", "build", "backend", "driver"]
 COLUMNS = ["format", "time", *CARD, "commit", *PROBLEM, "implementation", "version", "policy", "bytes"]
 COLUMNS += ["median_us", "low_us", "high_us", "samples_us", "experiment", "run", "trace"]
@@ -59,7 +59,7 @@ def row(problem: Problem, device: CudaDevice, nbytes: int, name: str, version: s
         "backend": device.backend,
         "driver": device.driver,
         "commit": commit(),
-        **asdict(problem),
+        **{name: getattr(problem, name) for name in PROBLEM},
         "value_type": problem.value_type or "",
         "implementation": name,
         "version": version,

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import muhlab
 from muhlab import selectors
 from muhlab.devices.cuda import CudaDevice
-from muhlab.lab import cub, results, tracing
+from muhlab.lab import cub, problems, results, tracing
 from muhlab.lab.measure import Bout, Case, Stopwatch
 from muhlab.lab.problems import USUAL_WORKLOADS, Problem
 from muhlab.policy import LookbackDelayAlgorithm, Policy
@@ -59,7 +59,21 @@ def delay(sizes: Sequence[int], delays: Sequence[int], latencies: Sequence[int],
     trials += [Trial("step", _scan(n * scan.tile_items, seed), huge, with_cub=True) for n in (490, 499, 500, 510)]
     trials.append(Trial("timeline", _rle(600 * rle.tile_items, seed), [rle], traced=True))
     sleepless = [_waiting(rle, kind, max(delays), max(latencies)) for kind in LookbackDelayAlgorithm]
-    return [*trials, Trial("sleepless", _rle(max(sizes), seed), sleepless, portable=True)]
+    trials.append(Trial("sleepless", _rle(max(sizes), seed), sleepless, portable=True))
+    reduces = problems.reduce_by_key(sizes, workload="packed_batch", seed=seed)
+    return trials + [Trial("rewrite", problem, list(reduce_waits().values()), with_cub=True) for problem in reduces]
+
+
+def reduce_waits() -> dict[str, Policy]:
+    """Reduce-by-key's policy for 4-byte keys and values, with CUB's wait and with each of muh's."""
+    v2 = selectors.reduce_by_key(MUH)
+    row = next(row for row in selectors.table("reduce_by_key") if row["key_size"] == row["value_size"] == 4)
+    kind, delay, latency = row["delay_kind"], row["delay_ns"], row["l2_write_latency"]
+    return {
+        "CUB's": _waiting(v2, kind, delay, latency),
+        "v1": _waiting(v2, kind, delay // 2, latency * 6 // 10),
+        "v2": v2,
+    }
 
 
 def policy_for_bits(bits: int, key_size: int) -> Policy:
@@ -75,6 +89,16 @@ def bits(widths: Sequence[int], shapes: Sequence[Sequence[int]], seed: int = 0) 
         problem = Problem("topk", length, key_type, workload=workload, seed=seed, rows=rows, k=k)
         trials.append(Trial("bits", problem, [policy_for_bits(w, problem.sizes[0]) for w in widths], traced=True))
     return trials
+
+
+def sort_bits(widths: Sequence[int], size: int, seed: int = 0) -> list[Trial]:
+    """The tile stays muh's wherever the card has room for it beside the histograms."""
+    return [
+        Trial(
+            "sort_bits", problem, [replace(selectors.radix_sort(MUH, *problem.sizes), bits_per_pass=w) for w in widths]
+        )
+        for problem in problems.radix_sort([size], seed=seed)
+    ]
 
 
 def cap(sizes: Sequence[int], seed: int = 0) -> list[Trial]:

@@ -121,6 +121,24 @@ def random_runs(size: int, mean_run: float, dtype: DTypeLike = "int32", seed: in
     return _generate(size, dtype, seed, number)
 
 
+def random_bits(size: int, dtype: DTypeLike = "uint32", seed: int = 0) -> np.ndarray:
+    """Uniform bit patterns, on which every digit of a radix sort matters. Floats are kept finite."""
+    size, dtype = _size(size), _type(dtype, _NUMBERS)
+
+    def draw(start: int, stop: int, rng: np.random.Generator) -> np.ndarray:
+        bits = np.frombuffer(rng.bytes((stop - start) * dtype.itemsize), f"u{dtype.itemsize}")
+        if dtype in _FLOATS:  # a clear lowest bit of the exponent rules out infinity and NaN
+            bits = bits & ~bits.dtype.type(1 << ml_dtypes.finfo(dtype).nmant)
+        return bits % 2 if dtype.kind == "b" else bits.view(dtype)
+
+    return _generate(size, dtype, seed, draw)
+
+
+def positions(size: int, dtype: DTypeLike = "uint32") -> np.ndarray:
+    """0, 1, 2 and so on, wrapped to the type: the values that show a sort to be stable."""
+    return _wrap(np.arange(_size(size), dtype=np.int32), _type(dtype, _NUMBERS))
+
+
 def synthetic_rows(kind: str, rows: int, length: int, dtype: DTypeLike = "float32", seed: int = 0) -> np.ndarray:
     """Top-k input of a kind in SYNTHETIC."""
     size, dtype = _size(_size(rows, "rows") * _size(length, "length"), "rows * length"), _type(dtype, _NUMBERS)

@@ -42,8 +42,12 @@ def rle_encode(hw: Profile, key_size: int = 4, length_size: int = 4) -> RleEncod
     return derived(policy, [scaled], delay_ns=delay, l2_write_latency=latency)
 
 
+def default_items(key_size: int, result_size: int) -> int:
+    return 6 if max(key_size, result_size) <= 8 else min(6, -(-48 // (key_size + result_size)))
+
+
 def _default(key_size: int, length_size: int) -> RleEncodePolicy:
-    items = 6 if max(key_size, length_size) <= 8 else min(6, -(-48 // (key_size + length_size)))
+    items = default_items(key_size, length_size)
     step = (
         f"No table has a row for {key_size}-byte keys with {length_size}-byte counts, so the default applies: "
         f"128 threads x {items} items, with no shared-memory cap."

@@ -2,11 +2,12 @@
 
 from muhlab.checks import flag, whole_number
 from muhlab.hardware import Profile, profile
-from muhlab.policy import BlockLoadAlgorithm, ScanByKeyPolicy, derived
+from muhlab.policy import P, ScanByKeyPolicy, derived
 from muhlab.selectors._scaling import cap_items
 from muhlab.selectors._tables import from_row, table
 
-BUDGET = 49152 - 1024  # the header hard-codes this and ignores the device
+HEADROOM = 1024
+BUDGET = 49152 - HEADROOM  # the header hard-codes this and ignores the device
 DEFAULT_ROW = {
     "threads_per_block": 256,
     "load_algorithm": "warp_transpose",
@@ -48,16 +49,17 @@ def scan_by_key(
         f"{found}: {row['threads_per_block']} threads x {row['items_per_thread']} items.",
         f"Delay v2: no_delay, with the row's L2 write latency of {row['l2_write_latency']} ns.",
     ]
-    return _cap(derived(from_row(ScanByKeyPolicy, row, scan_algorithm="warp_scans"), steps), key_size + value_size)
+    policy = derived(from_row(ScanByKeyPolicy, row, scan_algorithm="warp_scans"), steps)
+    return cap_pairs(policy, key_size + value_size, BUDGET)
 
 
-def _cap(policy: ScanByKeyPolicy, pair_bytes: int) -> ScanByKeyPolicy:
-    transposed = policy.load_algorithm is BlockLoadAlgorithm.WARP_TRANSPOSE
+def cap_pairs(policy: P, pair_bytes: int, budget: int) -> P:
+    transposed = policy.as_dict()["load_algorithm"] == "warp_transpose"
     item_bytes = 2 * pair_bytes if transposed else pair_bytes
     model = "Shared-memory cap, counting key and value" + (" twice for the transpose" if transposed else "")
-    policy = cap_items(policy, item_bytes, BUDGET, model)
-    if policy.tile_items * item_bytes <= BUDGET:
+    policy = cap_items(policy, item_bytes, budget, model)
+    if policy.tile_items * item_bytes <= budget:
         return policy
-    threads = max(32, BUDGET // item_bytes // 32 * 32)
+    threads = max(32, budget // item_bytes // 32 * 32)
     step = f"Threads go from {policy.threads_per_block} to {threads}, in steps of 32 and no lower than 32."
     return derived(policy, [step], threads_per_block=threads)

@@ -20,7 +20,9 @@ def _read(algorithm: str) -> list[Row]:
 
 def table(algorithm: str) -> list[Row]:
     """Every row of an algorithm's tables in the header's order, reachable or not."""
-    return [dict(row) for row in _read(one_of("table", algorithm, ("merge", "rle_encode", "scan_by_key")))]
+    return [
+        dict(row) for row in _read(one_of("table", algorithm, ("merge", "reduce_by_key", "rle_encode", "scan_by_key")))
+    ]
 
 
 def from_row(kind: type[P], row: Row, **others: Any) -> P:

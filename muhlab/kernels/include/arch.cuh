@@ -155,3 +155,15 @@ DEVICE u32 word_from_lane(u32 word, int lane) { return __shfl_sync(ALL_LANES, wo
 #if HAS_CACHE_HINTS && __CUDA_ARCH__ >= 800  // both need PTX. Any other card takes warp.cuh's shuffles
 DEVICE u32 warp_max(u32 word) { return __reduce_max_sync(ALL_LANES, word); }
 #endif
+
+// The lanes whose word has the same value as this one's in `bit`.
+DEVICE LaneMask lanes_that_agree(u32 word, u32 bit) {
+#if HAS_CACHE_HINTS && !defined(MUHLAB_EMULATOR)  // from C++ the compiler makes twice the instructions
+  LaneMask lanes;
+  asm volatile("{ .reg .pred clear; and.b32 %0, %1, %2; setp.eq.u32 clear, %0, 0;"
+               "  vote.sync.ballot.b32 %0, !clear, -1; @clear not.b32 %0, %0; }" : "=&r"(lanes) : "r"(word), "r"(bit));
+  return lanes;
+#else
+  return ballot(word & bit) ^ (word & bit ? 0 : ~LaneMask(0));
+#endif
+}

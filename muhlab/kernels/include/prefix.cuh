@@ -18,10 +18,10 @@ struct TileChain {
   template <class T> DEVICE TileState<T>* states() const { return reinterpret_cast<TileState<T>*>(scratch + 16); }
 };
 
-struct alignas(16) ChainStorage { u64 prefix; u32 tile; };
+template <class T> struct alignas(16) ChainStorage { T prefix; u32 tile; };
 
 // Blocks may start in any order. Numbering tiles as they start means a tile waits only for running ones.
-DEVICE int claim_tile(const TileChain& chain, ChainStorage& storage) {
+template <class T> DEVICE int claim_tile(const TileChain& chain, ChainStorage<T>& storage) {
   if (STRATEGY == Strategy::MULTI_PASS) return blockIdx.x;
   if (threadIdx.x == 0) storage.tile = atomicAdd(reinterpret_cast<u32*>(chain.scratch), 1u);
   if (TRACE && threadIdx.x == 0) chain.trace[storage.tile].started = now();
@@ -33,9 +33,7 @@ DEVICE int claim_tile(const TileChain& chain, ChainStorage& storage) {
 // `restarts`: the running total after this tile does not depend on earlier ones, so successors need not wait.
 // `needs_prefix` may be false only where it does restart.
 template <class Op, class T>
-DEVICE T chain_prefix(const TileChain& chain, int tile, T total, bool restarts, bool needs_prefix, ChainStorage& storage) {
-  static_assert(sizeof(T) <= sizeof(storage.prefix), "the prefix must fit its slot");
-  T& slot = *reinterpret_cast<T*>(&storage.prefix);
+DEVICE T chain_prefix(const TileChain& chain, int tile, T total, bool restarts, bool needs_prefix, ChainStorage<T>& storage) {
   if (warp_index() == 0) {
     TileState<T>* states = chain.states<T>();
     if (lane_index() == 0) states[tile].publish(restarts ? RUNNING_TOTAL : OWN_TOTAL, total);
@@ -44,12 +42,12 @@ DEVICE T chain_prefix(const TileChain& chain, int tile, T total, bool restarts, 
     const T prefix = needs_prefix ? look_back<Op>(states, tile, {chain.fault, 0}, walk) : Op::identity();
     if (lane_index() == 0) {
       if (!restarts) states[tile].publish(RUNNING_TOTAL, Op::combine(prefix, total));
-      slot = prefix;
+      storage.prefix = prefix;
       if (TRACE) chain.trace[tile] = {chain.trace[tile].started, published, now(), walk.polls, walk.tiles};
     }
   }
   __syncthreads();
-  return slot;
+  return storage.prefix;
 }
 
 // The middle launch of multi-pass: one block turns the tiles' totals into their prefixes.

@@ -20,12 +20,13 @@ BENCH_SIZES, BENCH_ROWS = (2**16, 2**20, 2**24, 2**26), (1, 64, 1024)
 TOPK_SHAPES = ((1, 100, 5), (4096, 256, 8), (1, 151936, 50), (2, 20_000, 5000), (64, 151936, 2048))
 REPEATS = 3
 CONVINCING_SIZE = SIZES[-1]  # a small input may never make one tile wait for another
+CHAINED = ("scan_by_key", "rle_encode", "reduce_by_key", "radix_sort")
 NEVER_WAITING = (
     *(("merge", strategy) for strategy in ("", "fused")),
     *(("topk", strategy) for strategy in ("", "sampled")),
-    *((algorithm, "multi_pass") for algorithm in ("scan_by_key", "rle_encode")),
+    *((algorithm, "multi_pass") for algorithm in CHAINED),
 )
-WAITING = (("scan_by_key", "lookback"), ("rle_encode", "lookback"))
+WAITING = tuple((algorithm, "lookback") for algorithm in CHAINED)
 
 
 def cases(algorithm: str, most_items: int) -> list[Problem]:
@@ -54,7 +55,7 @@ def run_kernel(algorithm: str, strategy: str, most_items: int) -> Iterator[dict]
 
 
 def run_bench(out: str, most_items: int) -> Iterator[dict]:
-    chosen = [*problems.scan_by_key(BENCH_SIZES), *problems.rle_encode(BENCH_SIZES), *problems.merge(BENCH_SIZES)]
+    chosen = [problem for name in (*CHAINED, "merge") for problem in getattr(problems, name)(BENCH_SIZES)]
     chosen += problems.topk(BENCH_ROWS)
     yield {"rows": len(bench([p for p in chosen if p.rows * p.size <= most_items], muhlab.gpu(), Path(out), cub=False))}
 

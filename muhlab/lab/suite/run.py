@@ -1,7 +1,7 @@
 """Measures every problem that a target names, once for each build and slice that it is wanted on."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
@@ -40,7 +40,7 @@ def run(
         for batch in _batches(list(wanted)):
             # Never beside a timing: a busy thread would hold up the launches between two events.
             with ThreadPoolExecutor() as pool:
-                cases = list(pool.map(lambda problem: _prepared(problem, list(wanted[problem])), batch))
+                cases = list(pool.map(lambda problem: _prepared(problem, wanted[problem]), batch))
             measured = []
             while cases:
                 case = cases.pop(0)
@@ -68,19 +68,20 @@ def _batches(problems: Sequence[Problem]) -> Iterator[list[Problem]]:
     yield batch
 
 
-def _prepared(problem: Problem, places: Sequence[CudaDevice]) -> Case:
-    for place in places:
+def _prepared(problem: Problem, places: Mapping[CudaDevice, set[str]]) -> Case:
+    for place, names in places.items():
         with place.current():
             problem.build(place, problem.policy(None, place))
-    with suppress(muhlab.DeviceError):  # the measurement will say why CUB is left out
-        cub.build_from_wheel(problem, places[0].profile.arch_version)
+        with suppress(muhlab.DeviceError):  # the measurement will say why CUB is left out
+            cub.build_from_wheel(problem, place.profile.arch_version, (), None, "cub_unordered" in names)
     return Case.of(problem)
 
 
 def _measure(bout: Bout, stopwatch: Stopwatch, names: set[str], say: Callable[[str], object]) -> list[results.Row]:
     problem, device = bout.problem, bout.device
     bout.ours("muhlab", problem.policy(None, device))
-    bout.peers("CUB", partial(cub.default, problem, device, bout.inputs, None), say)
+    if names != {"muhlab", "cub_unordered"}:
+        bout.peers("CUB", partial(cub.default, problem, device, bout.inputs, None), say)
     if "cub_unordered" in names:
         bout.peers("CUB", partial(cub.unordered_topk, problem, device, bout.inputs), say)
     rows = bout.rows(stopwatch, roof=True)

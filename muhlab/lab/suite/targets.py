@@ -5,7 +5,7 @@ from itertools import product
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from muhlab.lab import results
+from muhlab.lab import problems, results
 from muhlab.lab.problems import Problem
 from muhlab.lab.tables import Table
 
@@ -58,6 +58,9 @@ _BETWEEN = [
 _HARD = ("ascending", "all_equal", "narrow_range", "mostly_masked")
 _MASK, _RUNS_OF_4 = _rle("uint8", "causal_mask"), _rle("int32", "random_runs_4")
 _BYTE_RUNS, _INT_RUNS = (_rle(key_type, "random_runs_256") for key_type in ("uint8", "int32"))
+_REDUCES = [
+    p for name in problems.WORKLOADS["reduce_by_key"] for p in problems.reduce_by_key((2**24, LARGE), workload=name)
+]
 
 TARGETS = [
     Target("top-k, all shapes", _GRID, 1, mean=2),
@@ -71,6 +74,14 @@ TARGETS = [
     *(Target(f"scan, 2^{power}", [_scan(2**power)], least) for power, least in ((20, 1), (24, 1.05), (28, 1))),
     Target("scan, 2^26 on a 16-SM slice", [_scan(2**26)], 1.6, sliced=True),
     *(Target(f"merge, 2^{power}", _merges(2**power), least) for power, least in ((20, 1.3), (24, 1.1), (28, 1))),
+    Target("reduce-by-key, 2^24 and 2^28", _REDUCES, 1),
+    Target("sort, keys and pairs, 2^24 and 2^28", problems.radix_sort((2**24, LARGE)), 0.9),
+    Target(
+        "top-k, one row of 2^28",
+        [_topk(1, LARGE, 2048, workload=w) for w in ("logits", "normal")],
+        1,
+        rival="cub_unordered",
+    ),
     Target("portable top-k, 256 rows and more", [p for p in _GRID if p.rows >= 256], 2, portable=True),
     Target("portable encode, runs of 256", [_BYTE_RUNS, _INT_RUNS], 1.25, portable=True),
     Target("portable, the rest at 2^28", [_MASK, _RUNS_OF_4, _scan(LARGE), *_merges(LARGE)], 0.8, portable=True),

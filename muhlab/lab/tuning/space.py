@@ -30,7 +30,7 @@ WAITS = ("delay_kind", "delay_ns", "l2_write_latency")
 def settled(policy: Policy) -> Policy:
     """With neutral values in the fields that its kernel never reads, so that one kernel is tried once."""
     neutral: dict = {}
-    if getattr(policy, "strategy", None) == "multi_pass":
+    if getattr(policy, "strategy", None) == "multi_pass" and hasattr(policy, "delay_kind"):
         neutral = dict(zip(WAITS, ("no_delay", 0, 0), strict=True))
     elif getattr(policy, "delay_kind", None) == "no_delay":
         neutral = {"delay_ns": 0}

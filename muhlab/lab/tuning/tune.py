@@ -92,7 +92,8 @@ def tune(
 
     ours, theirs = (np.median(final.overall(samples)) for samples in (outcome.challenger, outcome.incumbent))
     incumbent = "the stored tuning" if any(held) else _baseline_name(job)
-    progress(f"On fresh inputs: the best took {ours:.1f} us and {incumbent} {theirs:.1f} us, {theirs / ours:.3f}x.")
+    final_on = "Timed afresh" if problems[0].is_own else "On fresh inputs"
+    progress(f"{final_on}: the best took {ours:.1f} us and {incumbent} {theirs:.1f} us, {theirs / ours:.3f}x.")
     best = derived(outcome.best, [f"Searched on {card.name}: {theirs / ours:.2f} times as fast as {incumbent}."])
     file = _write(job, card, exportable, outcome) if outcome.won and save else None
     if outcome.won:
@@ -103,14 +104,20 @@ def tune(
 
 
 def _problems(algorithm: str, options: dict[str, Any], replay: bool) -> tuple[Problem, ...]:
+    if "data" in options:
+        if replay:
+            raise ValueError("data is given, but a replay has only its recorded sweep; leave one out")
+        return tuple(chosen_problems([algorithm], options))
     axis = "rows" if algorithm == "topk" else "sizes"
     defaults = {axis: [recording.sweep()[0]["size"]] if replay and axis == "sizes" else DEFAULT_SHAPES[axis]}
-    options = defaults | ({"value_type": None} if algorithm == "merge" else {}) | options
+    options = (
+        defaults | ({"value_type": None} if algorithm.replace("-", "_") in ("merge", "radix_sort") else {}) | options
+    )
     options[axis] = sorted(set(np.ravel(options[axis]).tolist()))
     problems = chosen_problems([algorithm], options)
     if not problems:
         raise ValueError(f"{axis if not options[axis] else 'length or k'} is empty; name at least one")
-    # A benchmark of merged pairs adds keys alone, but one tuning is for one pair of types.
+    # A benchmark of pairs adds keys alone, but one tuning is for one pair of types.
     return tuple(problem for problem in problems if problem.value_type == problems[-1].value_type)
 
 
@@ -157,6 +164,8 @@ def _store(
     scope = _scope(job, card)
     identity = {name.replace("_", " "): value for name, value in scope._asdict().items()}
     identity["set of problems"] = "; ".join(f"{problem}, seed {problem.seed}" for problem in job.problems)
+    if source := job.problems[0].source:
+        identity["version of the data"] = ", ".join(str(array.changed_ns) for array in source)
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:12]
     usual = tunings.folder() / "searches" / f"{tunings.slug(*scope[:2], digest)}.sqlite" if save else None
     return store.opened(Path(path).expanduser() if path else usual, identity, tunings.KINDS[scope.algorithm])

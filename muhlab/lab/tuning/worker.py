@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from muhlab.devices.base import DeviceError
 from muhlab.files import lock_for
 from muhlab.kernels import tunings
-from muhlab.lab import cub
+from muhlab.lab import cub, own_data
 from muhlab.lab.tuning.job import CandidateError, Card, Entry, Job, Samples
 from muhlab.lab.tuning.replay import Replay
 from muhlab.lab.tuning.timer import Timer
@@ -18,6 +18,7 @@ class Worker:
         self.job, self.device, self.timer = job, job.device(), Timer(job)
         self._turn, self._stopped = threading.Lock(), False
         device = self.device
+        own_data.require_room(job.problems[0], device)
         if job.kernel == "cub" and device.profile.vendor != "nvidia":
             raise ValueError(f"the target is cub, but CUB 3.6 does not build for {device.name}; leave it out")
         ours = tunings.KERNEL_VERSIONS[job.problems[0].algorithm]

@@ -1,0 +1,99 @@
+"""Radix sort: checks, scratch, and the launches of each pass."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from muhlab.checks import flag
+from muhlab.devices.arrays import Array
+from muhlab.devices.base import Device
+from muhlab.kernels.call import Call, input_words
+from muhlab.kernels.elements import number_type
+from muhlab.kernels.fitting import resolve
+from muhlab.kernels.footprint import shared_bytes, sort_passes
+from muhlab.kernels.program import Program, build, per_device
+from muhlab.kernels.replay import replayed
+from muhlab.kernels.tunings import choose
+from muhlab.policy import RadixSortPolicy
+
+SPANS_PER_SM = 12  # a multiple of the blocks that an SM may hold, so that the last wave is full
+REGISTERS_PER_SM, REGISTERS_BESIDE_ITEMS = 65536, 28
+
+
+@replayed("keys", "values")
+def radix_sort(
+    keys: Any,
+    values: Any = None,
+    *,
+    descending: bool = False,
+    policy: RadixSortPolicy | str | None = None,
+    device: Device | None = None,
+) -> Any:
+    """Sort stably, with NaN as the highest key. Returns the keys, or (keys, values)."""
+    arrays = {"keys": keys} | ({} if values is None else {"values": values})
+    with Call(device, **arrays) as call:
+        size = call.length("keys") if values is None else call.same_length("keys", "values")
+        types = tuple(map(call.dtype, arrays))
+        wanted = choose(call.device, policy, "radix_sort", types[0], None if values is None else types[1], size=size)
+        chosen, descending = _policy(call.device, wanted, types), flag("descending", descending)
+        outputs = [call.output((size,), dtype) for dtype in types]
+        if size:
+            inputs = [call.read(name) for name in arrays]
+            strided = any(array.is_strided for array in inputs)
+            _launch(call, _program(call.device, chosen, types, descending, strided), inputs, outputs)
+        return call.result(outputs[0]) if values is None else tuple(map(call.result, outputs))
+
+
+def _launch(call: Call, program: Program, source: Sequence[Array], outputs: Sequence[Array]) -> None:
+    policy, hw, size = program.policy, call.device.profile, outputs[0].size
+    radix, passes = 1 << policy.bits_per_pass, sort_passes(policy, outputs[0].dtype.itemsize)
+    tiles, looks_back = -(-size // policy.tile_items), policy.strategy == "lookback"
+    span = -(-tiles // (SPANS_PER_SM * hw.sm_count)) * policy.tile_items
+    spans = -(-size // span)
+    spare = [call.output(array.shape, array.dtype) for array in outputs] if passes > 1 else outputs
+    totals = call.scratch(4 * passes * (radix + 1))
+    # Look-back takes turns between two arrays of words: a pass clears the other for the next.
+    places = [call.scratch(4 * radix * (tiles if looks_back else spans)) for _ in range(min(passes, 1 + looks_back))]
+    if looks_back:
+        call.device.fill(totals, 0, call.stream)
+        call.device.fill(places[0], 0, call.stream)
+    for done in range(passes):
+        to = outputs if (passes - done) % 2 else spare
+        words = (
+            *(*input_words(source[0]), *input_words(source[-1]), to[0].address, to[-1].address, size, done, span),
+            *(totals.address, places[0].address, places[-1].address, call.device.fault_address),
+        )
+        if not (looks_back and done):
+            call.launch(program, "count_digits", spans, *words)
+        if not looks_back:
+            call.launch(program, "scan_spans", -(-radix * hw.warp_size // policy.threads_per_block), *words)
+        call.launch(program, "sort_tiles", tiles if looks_back else spans, *words)
+        source, places = to, places[::-1]
+
+
+@per_device
+def _policy(device: Device, wanted: Any, types: tuple[np.dtype, ...]) -> RadixSortPolicy:
+    for name, dtype in zip(("keys", "values"), types, strict=False):
+        number_type(name, dtype)
+    return resolve(RadixSortPolicy, wanted, device, *(dtype.itemsize for dtype in types))
+
+
+@per_device
+def _program(
+    device: Device, policy: RadixSortPolicy, types: tuple[np.dtype, ...], descending: bool, strided: bool
+) -> Program:
+    sizes = [dtype.itemsize for dtype in types]
+    registers = policy.items_per_thread * sum(-(-size // 4) for size in sizes) + REGISTERS_BESIDE_ITEMS
+    return build(
+        device,
+        "radix_sort.cu",
+        policy,
+        shared_bytes(policy, device.profile, *sizes),
+        key_type=number_type("keys", types[0]),
+        value_bytes=sum(sizes[1:]),
+        descending=descending,
+        strided_input=strided,
+        is_multi_pass=policy.strategy == "multi_pass",
+        resident_blocks=max(1, min(8, REGISTERS_PER_SM // (registers * policy.threads_per_block))),
+    )

@@ -1,0 +1,83 @@
+"""Reduce-by-key: checks and launch."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from muhlab.checks import flag
+from muhlab.devices.arrays import Array
+from muhlab.devices.base import Device
+from muhlab.kernels import runs
+from muhlab.kernels.call import Call, input_words
+from muhlab.kernels.elements import equality_type, number_type, require_operator
+from muhlab.kernels.fitting import resolve
+from muhlab.kernels.footprint import shared_bytes
+from muhlab.kernels.program import Program, build, per_device
+from muhlab.kernels.tunings import choose
+from muhlab.policy import ReduceByKeyPolicy, Strategy
+
+
+def reduce_by_key(
+    keys: Any,
+    values: Any,
+    *,
+    op: str = "sum",
+    deterministic: bool = False,
+    policy: ReduceByKeyPolicy | str | None = None,
+    device: Device | None = None,
+) -> tuple[Any, Any]:
+    """Each run's last key and the "sum", "min" or "max" of its values, as (keys, totals). Waits for the device.
+
+    `deterministic` takes the policy's multi-pass form, whose float sums repeat bit for bit.
+    """
+    with Call(device, keys=keys, values=values) as call:
+        return runs.cut_to_count(call, *enqueue(call, policy, op, flag("deterministic", deterministic)))
+
+
+def enqueue(
+    call: Call, wanted: ReduceByKeyPolicy | str | None, op: str = "sum", deterministic: bool = False
+) -> tuple[Array, Array, Array]:
+    """All the device's work, with no wait."""
+    size, types = call.same_length("keys", "values"), (call.dtype("keys"), call.dtype("values"))
+    policy = _policy(call.device, choose(call.device, wanted, "reduce_by_key", *types, size=size), *types, op)
+    outputs = runs.outputs(call, size, *types)
+    if size:
+        keys, values = call.read("keys"), call.read("values")
+        program = _program(call.device, policy, *types, op, deterministic, keys.is_strided or values.is_strided)
+        runs.launch(call, program, sizes(*types), keys, outputs, *input_words(values))
+    return outputs
+
+
+def sizes(keys: np.dtype, values: np.dtype) -> runs.Sizes:
+    total = max(4, values.itemsize)
+    return runs.Sizes(keys.itemsize, values.itemsize, note=total, prefix=2 * total)
+
+
+@per_device
+def _policy(device: Device, wanted: Any, keys: np.dtype, values: np.dtype, op: str) -> ReduceByKeyPolicy:
+    equality_type("keys", keys)
+    require_operator(op, values, device.profile)
+    return resolve(ReduceByKeyPolicy, wanted, device, keys.itemsize, values.itemsize)
+
+
+@per_device
+def _program(
+    device: Device,
+    policy: ReduceByKeyPolicy,
+    keys: np.dtype,
+    values: np.dtype,
+    op: str,
+    deterministic: bool,
+    strided: bool,
+) -> Program:
+    policy = replace(policy, strategy=Strategy.MULTI_PASS) if deterministic else policy
+    return build(
+        device,
+        "reduce_by_key.cu",
+        policy,
+        shared_bytes(policy, device.profile, keys.itemsize, values.itemsize),
+        value_type=number_type("values", values),
+        operator=op.title(),
+        **runs.constants(policy, keys, sizes(keys, values), strided),
+    )

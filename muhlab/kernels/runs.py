@@ -1,0 +1,70 @@
+"""The host's side of include/runs.cuh, which run-length encode and reduce-by-key share."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from muhlab.devices.arrays import Array
+from muhlab.kernels.call import Call, input_words
+from muhlab.kernels.elements import equality_type
+from muhlab.kernels.prefix import launch_chain
+from muhlab.kernels.program import Program
+from muhlab.policy import RunPolicy
+
+COUNT = np.dtype(np.int32)
+RESIDENT_THREADS = 1536  # on an SM
+NOTED_SHARE = 0.03  # of the input's bytes; all scratch must stay under 5%
+MOST_TOGETHER, LAST_BLOCKS_PER_SM = 8, 8  # in the last pass: tiles a block, as long as this many blocks remain
+
+
+class Sizes(NamedTuple):
+    """In bytes. `value` is 0 where there are none."""
+
+    key: int
+    value: int
+    note: int
+    prefix: int
+
+    def notes(self, policy: RunPolicy) -> int:
+        """How many runs of a tile the first of several passes keeps for the last."""
+        room = int(NOTED_SHARE * policy.tile_items * (self.key + self.value)) // (self.key + self.note)
+        return room if policy.strategy == "multi_pass" else 0
+
+
+def constants(policy: RunPolicy, keys: np.dtype, sizes: Sizes, strided: bool) -> dict[str, object]:
+    loads_words = policy.load_algorithm == "vectorize" and policy.items_per_thread % 4 == 0 and not strided
+    compares_words = loads_words and sizes.key == 1
+    found = {
+        "key_type": equality_type("keys", keys),
+        "strided_input": strided,
+        "is_multi_pass": policy.strategy == "multi_pass",
+        "notes": sizes.notes(policy),
+        "compares_words": compares_words,
+    }
+    if compares_words and not sizes.value:
+        # Or the item-by-item code, which then serves only the last tile, would set the count of registers.
+        found["resident_blocks"] = max(1, RESIDENT_THREADS // policy.threads_per_block)
+    return found
+
+
+def outputs(call: Call, size: int, keys: np.dtype, results: np.dtype) -> tuple[Array, Array, Array]:
+    """The runs' keys and results at their largest size, and the count of runs."""
+    found = call.output((size,), keys), call.output((size,), results), call.output((1,), COUNT)
+    if not size:
+        call.device.fill(found[2], 0, call.stream)
+    return found
+
+
+def launch(call: Call, program: Program, sizes: Sizes, keys: Array, to: tuple[Array, ...], *more: int) -> None:
+    tiles, together = -(-keys.size // program.policy.tile_items), 1
+    noted = tiles * sizes.notes(program.policy)
+    notes = [call.scratch(noted * nbytes).address if noted else 0 for nbytes in (sizes.key, sizes.note)]
+    if noted:
+        together = max(1, min(MOST_TOGETHER, tiles // (LAST_BLOCKS_PER_SM * call.device.profile.sm_count)))
+    words = (*input_words(keys), *(array.address for array in to), keys.size, *notes, together, *more)
+    launch_chain(call, program, keys.size, sizes.prefix, *words, tiles_per_block=together)
+
+
+def cut_to_count(call: Call, run_keys: Array, results: Array, run_count: Array) -> tuple[Any, Any]:
+    runs = int(call.device.download(run_count, call.stream)[0])
+    return call.result(run_keys, runs), call.result(results, runs)

@@ -1,0 +1,103 @@
+"""A problem made of the user's own arrays."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from muhlab.checks import INT32_MAX, one_of
+from muhlab.devices.base import Device
+from muhlab.lab import array_files
+from muhlab.lab.array_files import Stored
+from muhlab.lab.problems import OWN, Problem, element_type
+
+Data = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+# The arrays that each call may be given, under its own names for them.
+ROLES: dict[str, list[tuple[str, ...]]] = {
+    "scan_by_key": [("keys", "values")],
+    "rle_encode": [("keys",)],
+    "merge": [("a", "b", "a_values", "b_values"), ("a", "b")],
+    "topk": [("x",)],
+    "reduce_by_key": [("keys", "values")],
+    "radix_sort": [("keys", "values"), ("keys",)],
+}
+COPIES = 8  # that a measurement holds: the input, its reference, each contender's results and a plain copy's two sides
+
+
+def problem(algorithm: str, data: Data, k: int = 50) -> Problem:
+    """`data` is FILE or FILE:NAME for each array in the call's order, or one file with the call's names."""
+    forms = ROLES[one_of("algorithm", algorithm, ROLES)]
+    arrays = _found([data] if isinstance(data, str | os.PathLike) else data, forms)
+    roles = next((form for form in forms if len(form) == len(arrays)), None)
+    if roles is None:
+        raise ValueError(f"{algorithm} takes {_spelled(forms)}, and the data gives {', '.join(map(str, arrays))}")
+    for role, array in zip(roles, arrays, strict=True):
+        _check(algorithm, role, array)
+    sides = 2 if algorithm == "merge" else 1
+    keys, values = arrays[:sides], arrays[sides:]
+    for one, other in zip(keys, values, strict=False):
+        if one.size != other.size:
+            raise ValueError(f"{one} has {one.size} items and {other} has {other.size}; they must be equal")
+    for group in (keys, values):
+        if len({array.type_name for array in group}) > 1:
+            raise TypeError(f"{' and '.join(f'{a} has type {a.type_name}' for a in group)}; convert one to match")
+
+    size, rows = sum(array.size for array in keys), 1
+    if algorithm == "topk":
+        size, rows = keys[0].shape[-1], size // keys[0].shape[-1]
+    types = keys[0].type_name, values[0].type_name if values else None
+    return Problem(algorithm, size, *types, _label(arrays), 0, rows, k if algorithm == "topk" else 0, tuple(arrays))
+
+
+def require_room(problem: Problem, device: Device) -> None:
+    """Before the arrays are read."""
+    for array in problem.source:
+        if device.most_items and array.size > device.most_items:
+            raise ValueError(f"{array} has {array.size} items; the limit is {device.most_items} on the {device.name}")
+    nbytes = problem.rows * problem.size * sum(problem.sizes) if problem.source else 0
+    host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for place, memory in ((device.name, nbytes and device.memory_bytes), ("this host", host_bytes)):
+        if memory and nbytes > memory // COPIES:
+            raise ValueError(
+                f"the data has {nbytes} bytes; the limit is {memory // COPIES} on {place}, since a measurement holds "
+                f"up to {COPIES} copies. Save a part of it"
+            )
+
+
+def _found(texts: Sequence[str | os.PathLike[str]], forms: Sequence[Sequence[str]]) -> list[Stored]:
+    arrays = []
+    for file, name in map(array_files.split, texts):
+        held = array_files.arrays_in(Path(file))
+        if name in held or (not name and len(held) == 1):
+            arrays.append(held[name] if name else next(iter(held.values())))
+        elif not name and len(texts) == 1 and (form := next((f for f in forms if held.keys() >= set(f)), None)):
+            arrays += [held[role] for role in form]
+        else:
+            names = ", ".join(map(repr, [*held][:12])) + " and more" * (len(held) > 12)
+            cause = f"has no array {name!r}, and holds" if name else "holds"
+            raise ValueError(
+                f"{file} {cause} {names or 'nothing'}; choose with FILE:NAME, or name them {_spelled(forms)}"
+            )
+    return arrays
+
+
+def _check(algorithm: str, role: str, array: Stored) -> None:
+    try:
+        element_type("type", array.type_name, wide=role == "keys" and algorithm != "radix_sort")
+    except ValueError as error:
+        raise TypeError(f"{array}: {error}") from None
+    if len(array.shape) != 1 and not (algorithm == "topk" and array.shape):
+        raise ValueError(f"{array} has shape {array.shape}, and {role} must have one axis; save it flattened")
+    if not 0 < array.size <= INT32_MAX:
+        raise ValueError(f"{array} has {array.size} items; it must have from 1 to {INT32_MAX}")
+
+
+def _spelled(forms: Sequence[Sequence[str]]) -> str:
+    return " or ".join(f"({', '.join(form)})" for form in reversed(forms))
+
+
+def _label(arrays: Sequence[Stored]) -> str:
+    """It starts with a word and holds no separator, so that no spreadsheet finds a formula in it."""
+    text = " + ".join(map(str, arrays))
+    return OWN + re.sub("[;,]", "_", "".join(c if c.isprintable() else "_" for c in text))

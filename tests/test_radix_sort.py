@@ -1,0 +1,81 @@
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pytest
+from compiling import DryDevice
+from inputs import INF, MUH, NAN, TYPES, any_bits, any_policy, as_view, fetch, pick, several_policies, some_size
+
+import muhlab
+from muhlab import selectors
+from muhlab.devices.arrays import dense
+from muhlab.lab import references
+from muhlab.lab.references import assert_same
+
+
+@pytest.mark.parametrize("seed", range(2 * len(TYPES)))
+def test_matches_numpy(device, seed):
+    rng, dtype = np.random.default_rng(seed), TYPES[seed % len(TYPES)]
+    value_type, descending = pick(rng, TYPES) if seed % 2 else None, rng.random() < 0.5
+    sizes = dtype.itemsize, value_type.itemsize if value_type else 0
+    bits = pick(rng, [1, 3, 8] if dtype.itemsize == 1 else [5, 8, 8, 11])
+    policy = any_policy(rng, selectors.radix_sort(MUH), device, *sizes, bits_per_pass=bits) if seed % 3 else None
+    for _ in range(3):
+        size = min(12_000, some_size(rng, policy.tile_items if policy else 2000))
+        keys = any_bits(rng, size, dtype)
+        if rng.random() < 0.3:
+            keys = keys[rng.integers(min(5, size), size=size)]
+        arrays = [keys, *([any_bits(rng, size, value_type)] if value_type else [])]
+        views = [as_view(rng, array, device) for array in arrays]
+        got = muhlab.radix_sort(*views, descending=descending, policy=policy, device=device)
+        assert_same(fetch(got, device), references.radix_sort(*arrays, descending=descending))
+
+
+def test_hard_cases(device):
+    top = np.iinfo(np.int32).max
+    for policy in several_policies("radix_sort", device, 4, 4):
+        how = {"policy": policy, "device": device}
+
+        def order(keys, dtype=np.int32, how=how, **options):
+            keys = np.array(keys, dtype)
+            ordered, tags = muhlab.radix_sort(keys, np.arange(len(keys), dtype=np.int32), **options, **how)
+            assert_same(ordered, keys[tags])
+            return tags.tolist()
+
+        assert order([top, 1, top, 1]) == [1, 3, 0, 2]
+        assert order([]) == []
+        assert order([5] * (2 * policy.tile_items + 1)) == list(range(2 * policy.tile_items + 1))
+        assert order([0.0, NAN, -0.0, -1], np.float32) == [3, 0, 2, 1]
+        assert order([0.0, -NAN, -INF, -0.0, NAN, INF], np.float32, descending=True) == [1, 4, 5, 0, 3, 2]
+
+        both = np.arange(300, 0, -1, dtype=np.int32)
+        assert_same(muhlab.radix_sort(both, both, **how), (both[::-1], both[::-1]))
+        assert both[0] == 300
+
+
+@pytest.mark.parametrize("strategy", ["lookback", "multi_pass"])
+def test_many_tiles_and_spans_stay_stable(device, strategy):
+    policy = replace(several_policies("radix_sort", device, 2, 4)[1], strategy=strategy, bits_per_pass=6)
+    size = (13 if device.gpu_index is None else 50) * device.profile.sm_count * policy.tile_items + 7
+    keys, tags = np.random.default_rng(0).integers(-99, 99, size, np.int16), np.arange(size, dtype=np.int32)
+    assert_same(muhlab.radix_sort(keys, tags, policy=policy, device=device), references.radix_sort(keys, tags))
+
+
+def test_the_quick_reference_is_a_stable_sort():
+    for dtype, descending in product(["int8", "uint16", "int32", "uint32"], [False, True]):
+        keys = any_bits(np.random.default_rng(0), 500, np.dtype(dtype))
+        expected = sorted(range(500), key=keys.tolist().__getitem__, reverse=descending)
+        assert references.radix_sort(keys, np.arange(500), descending=descending)[1].tolist() == expected
+
+
+@pytest.mark.parametrize("limit", [32768, 49152, 232448])
+@pytest.mark.parametrize("strategy", ["lookback", "multi_pass"])
+def test_scratch_is_one_copy_and_15_percent(limit, strategy):
+    for key_size, value_size, size in product((1, 2, 4, 8), (0, 1, 4, 8), (2**17, 2**28)):
+        device = DryDevice(replace(MUH, smem_per_block=limit))
+        policy = replace(
+            muhlab.fit(selectors.radix_sort(MUH, key_size, value_size), device, key_size, value_size), strategy=strategy
+        )
+        arrays = [dense(0, (size,), np.dtype(f"u{width}"), None) for width in (key_size, value_size) if width]
+        muhlab.radix_sort(*arrays, policy=policy, device=device)
+        assert sum(array.nbytes for array in device.allocated[len(arrays) :]) <= 1.15 * size * (key_size + value_size)

@@ -1,0 +1,109 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from inputs import (
+    INF,
+    KEY_TYPES,
+    MUH,
+    NAN,
+    TYPES,
+    any_bits,
+    any_policy,
+    as_view,
+    fetch,
+    pick,
+    runs,
+    several_policies,
+    some_size,
+)
+
+import muhlab
+from muhlab import selectors
+from muhlab.kernels.elements import FLOATS
+from muhlab.kernels.reduce_by_key import sizes
+from muhlab.lab import references
+from muhlab.lab.references import assert_same, reduce_check
+
+
+@pytest.mark.parametrize("seed", range(2 * len(TYPES)))
+def test_matches_numpy(device, seed):
+    rng = np.random.default_rng(seed)
+    key_type, value_type = KEY_TYPES[seed % len(KEY_TYPES)], TYPES[seed % len(TYPES)]
+    summable = value_type.kind != "b" and (value_type != np.float64 or device.profile.has_float64)
+    op = "sum" if summable and seed < len(TYPES) else pick(rng, ["min", "max"])
+    widths = key_type.itemsize, value_type.itemsize
+    policy = any_policy(rng, selectors.reduce_by_key(MUH), device, *widths) if seed % 4 else None
+    for _ in range(4):
+        size = some_size(rng, policy.tile_items if policy else 2912)
+        keys, values = runs(rng, size, key_type), any_bits(rng, size, value_type)
+        if value_type in FLOATS and (op == "sum" or rng.random() < 0.5):
+            values = rng.normal(size=size).astype(value_type)
+        views = as_view(rng, keys, device), as_view(rng, values, device)
+        reduce_check(keys, values, op)(fetch(muhlab.reduce_by_key(*views, op=op, policy=policy, device=device), device))
+
+
+def test_hard_cases(device):
+    for policy in several_policies("reduce_by_key", device, 8, 8):
+        tile, how = policy.tile_items, {"policy": policy, "device": device}
+
+        def counted(keys, how=how):
+            return muhlab.reduce_by_key(np.float64(keys), np.ones(len(keys), np.int64), **how)
+
+        assert_same(counted([NAN, NAN, 2, 2]), (np.float64([NAN, NAN, 2]), np.int64([1, 1, 2])))
+        assert counted([2] * (tile - 1) + [NAN, NAN, 2])[1].tolist() == [tile - 1, 1, 1, 1]
+        assert_same(counted([]), (np.float64([]), np.int64([])))
+        assert_same(counted([-0.0, 0.0, 0.0]), (np.float64([0.0]), np.int64([3])))
+        assert_same(counted([0.0] * 3 * tile + [-0.0]), (np.float64([-0.0]), np.int64([3 * tile + 1])))
+        assert counted([*range(tile), tile, tile, tile])[1].tolist() == [1] * tile + [3]
+        assert muhlab.reduce_by_key([1, 1, 2, 2], [2**40, 1, 2**41, 1], **how)[1].tolist() == [2**40 + 1, 2**41 + 1]
+
+        both = np.arange(21 * (tile // 7)) // 7
+        assert_same(muhlab.reduce_by_key(both, both, **how), (both[::7], 7 * both[::7]))
+        assert_same(both, np.arange(len(both)) // 7)
+
+
+def test_a_fresh_flag_never_comes_with_a_stale_payload(device):
+    calls, tiles = (3, 80) if device.gpu_index is None else (200, 1000)
+    policy, rng = several_policies("reduce_by_key", device, 1, 8)[1], np.random.default_rng(0)
+    keys = (np.arange(tiles * policy.tile_items) // (9 * policy.tile_items + 1)).astype(np.uint8)
+    for _ in range(calls):
+        values = rng.integers(-(2**63), 2**63, len(keys))
+        got = muhlab.reduce_by_key(keys, values, policy=policy, device=device)
+        assert_same(got, references.reduce_by_key(keys, values))
+
+
+def test_deterministic_sums_repeat(device):
+    policy = several_policies("reduce_by_key", device, 4, 4)[1]
+    values = np.resize(np.float32([1e8, 1, -1e8, 0.3]), 64 * policy.tile_items)
+    keys, how = np.zeros(len(values), np.int32), {"deterministic": True, "policy": policy, "device": device}
+    for summed in (values, np.random.default_rng(0).normal(size=len(values)).astype(np.float32)):
+        calls = range(4 if device.gpu_index is None else 200)
+        assert len({muhlab.reduce_by_key(keys, summed, **how)[1].tobytes() for _ in calls}) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_half_types_add_in_float32_across_tiles(device, dtype):
+    for policy in several_policies("reduce_by_key", device, 8, 2):
+        assert muhlab.reduce_by_key(np.zeros(8192, int), np.ones(8192, dtype), policy=policy, device=device)[1] == 8192
+
+
+def test_extremes_pass_nan_on_and_keep_the_first_of_a_tie(device):
+    for policy in several_policies("reduce_by_key", device, 4, 4):
+        zeros = np.resize(np.float32([-0.0, 0.0, 0.0]), 3 * policy.tile_items)
+        keys, values = np.repeat(np.int32([0, 1]), [len(zeros), 3]), np.r_[zeros, np.float32([-NAN, INF, NAN])]
+        got = muhlab.reduce_by_key(keys, values, op="max", policy=policy, device=device)
+        assert_same(got[1], np.float32([-0.0, -NAN]))
+
+
+def test_tiles_with_runs_just_within_and_beyond_their_notes(device):
+    rng = np.random.default_rng(0)
+    policy = replace(several_policies("reduce_by_key", device, 4, 4)[1], strategy="multi_pass")
+    room, tile = sizes(*[np.dtype(np.int32)] * 2).notes(policy), policy.tile_items
+    ends = rng.choice([0, 0, 1, room - 1, room, room + 1, tile], 25 * device.profile.sm_count)
+    keys = np.cumsum([False, *np.concatenate([rng.permutation(tile) < count for count in ends])], dtype=np.int32)
+    values = any_bits(rng, len(keys), keys.dtype)
+    assert room > 2
+    assert_same(
+        muhlab.reduce_by_key(keys, values, policy=policy, device=device), references.reduce_by_key(keys, values)
+    )
