@@ -69,13 +69,11 @@ template <bool Whole> DEVICE void sort_tile(const Arguments& args, int tile, u32
   volatile u32* const own_words = args.places + i64(tile) * RADIX;
 
   Bits keys[ITEMS];
-  ValueBits values[ITEMS];
   // Slots past the end take the last digit, and so stay last.
   const auto digit_at = [&](int i) { return is_held<Whole>(i, valid) ? digit_of(keys[i], pass) : RADIX - 1; };
   fetch_in_warp_order<Whole>(args.keys.from(first), valid, keys);
 #pragma unroll
   for (int i = 0; i < ITEMS; ++i) atomicAdd(of_warp + digit_at(i), 1u);
-  if (VALUE_BYTES) fetch_in_warp_order<Whole>(args.values.from(first), valid, values);
   __syncthreads();
 
   u32 counts[OWNED] = {}, starts[OWNED] = {};
@@ -98,12 +96,15 @@ template <bool Whole> DEVICE void sort_tile(const Arguments& args, int tile, u32
   __syncthreads();
 
   pass = from_lane(pass, 0);  // the same, but now the compiler works the digits out again and does not hold them all
+  u32 taken[(ITEMS + 1) / 2] = {};  // two places to a register
 #pragma unroll
   for (int i = 0; i < ITEMS; ++i) {
     const u32 place = take_place(of_warp, digit_at(i));
     shared.keys.as<Bits>()[place] = keys[i];
-    if (VALUE_BYTES) shared.values.as<ValueBits>()[place] = values[i];
+    taken[i / 2] += place << i % 2 * 16;
   }
+  ValueBits values[ITEMS];  // they arrive during the look-back, in the registers that the keys have left
+  if (VALUE_BYTES) fetch_in_warp_order<Whole>(args.values.from(first), valid, values);
 
   for_owned_digits([&](int i, u32 digit) {
     if (!IS_MULTI_PASS && tile) {
@@ -114,6 +115,8 @@ template <bool Whole> DEVICE void sort_tile(const Arguments& args, int tile, u32
     shared.shifts.as<u32>()[digit] = places[i] - starts[i];
     places[i] += counts[i];
   });
+#pragma unroll
+  for (int i = 0; i < ITEMS && VALUE_BYTES; ++i) shared.values.as<ValueBits>()[u16(taken[i / 2] >> i % 2 * 16)] = values[i];
   __syncthreads();
 
 #pragma unroll

@@ -1,5 +1,6 @@
 """Radix sort: checks, scratch, and the launches of each pass."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from muhlab.kernels.tunings import choose
 from muhlab.policy import RadixSortPolicy
 
 SPANS_PER_SM = 12  # a multiple of the blocks that an SM may hold, so that the last wave is full
-REGISTERS_PER_SM, REGISTERS_BESIDE_ITEMS = 65536, 28
+REGISTERS_PER_SM, REGISTERS_BESIDE_ITEMS, MOST_RESIDENT = 65536, 26, 8
 
 
 @replayed("keys", "values")
@@ -84,16 +85,21 @@ def _program(
     device: Device, policy: RadixSortPolicy, types: tuple[np.dtype, ...], descending: bool, strided: bool
 ) -> Program:
     sizes = [dtype.itemsize for dtype in types]
-    registers = policy.items_per_thread * sum(-(-size // 4) for size in sizes) + REGISTERS_BESIDE_ITEMS
+    needed = shared_bytes(policy, device.profile, *sizes)
+    words = -(-max(sizes) // 4) + 0.5 * (
+        len(sizes) - 1
+    )  # values follow the keys, and half a word keeps each one's place
+    registers = 8 * math.ceil((policy.items_per_thread * words + REGISTERS_BESIDE_ITEMS) / 8)
+    resident = min(REGISTERS_PER_SM // (registers * policy.threads_per_block), device.profile.smem_per_block // needed)
     return build(
         device,
         "radix_sort.cu",
         policy,
-        shared_bytes(policy, device.profile, *sizes),
+        needed,
         key_type=number_type("keys", types[0]),
         value_bytes=sum(sizes[1:]),
         descending=descending,
         strided_input=strided,
         is_multi_pass=policy.strategy == "multi_pass",
-        resident_blocks=max(1, min(8, REGISTERS_PER_SM // (registers * policy.threads_per_block))),
+        resident_blocks=max(1, min(MOST_RESIDENT, resident)),
     )
