@@ -1,6 +1,7 @@
 """Rebuild this folder's .npz files from persuasion.txt and GPT-2. Needs torch and transformers."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ PROMPT_LENGTH = 256
 LOGIT_ROWS = 20
 BEAM_WIDTH = 4
 BEAM_STEPS = 8
+SEARCH_STEPS = 20
+SEARCH_KEPT = 4096
 SCORING_BATCH = 8
 MASK_ROWS = 64
 MASK_WIDTH = 100_000
@@ -49,6 +52,28 @@ def beams(model: PreTrainedModel, book: torch.Tensor) -> dict[str, Any]:
         prompts = torch.cat([prompts[parents], tokens[:, None]], dim=1)
     scores, tokens = candidates[:2].sort(descending=True, stable=True)
     return {"scores": scores.numpy(), "tokens": tokens.numpy().astype(np.uint16)}
+
+
+def with_level_tail(log_probs: torch.Tensor) -> torch.Tensor:
+    """All but a row's best tokens share what probability is left, which makes the file small."""
+    ordered = log_probs.sort(descending=True).values
+    level = ordered[:, SEARCH_KEPT:].exp().mean(-1, keepdim=True).log()
+    return torch.where(log_probs > ordered[:, SEARCH_KEPT, None], log_probs, level)
+
+
+def search(model: PreTrainedModel, book: torch.Tensor, decode: Callable[[torch.Tensor], str]) -> dict[str, Any]:
+    """A whole beam search: each step's rows, rounded before use so that a replay finds the same beams."""
+    start = len(book) // 3
+    prompts = book[start - PROMPT_LENGTH : start].repeat(BEAM_WIDTH, 1)
+    totals, rows = torch.tensor([0] + [-torch.inf] * (BEAM_WIDTH - 1)), []  # at first there is one beam
+    for _ in range(SEARCH_STEPS):
+        rows.append(with_level_tail(next_logits(model, prompts).log_softmax(-1)).half())
+        scores, order = (totals[:, None] + rows[-1].float()).flatten().sort(descending=True, stable=True)
+        parents, tokens = torch.unravel_index(order[:BEAM_WIDTH], rows[-1].shape)
+        totals, prompts = scores[:BEAM_WIDTH], torch.cat([prompts[parents], tokens[:, None]], dim=1)
+    found = prompts[:, PROMPT_LENGTH:]
+    texts = np.array([decode(prompts[0, PROMPT_LENGTH - 12 : PROMPT_LENGTH]), *map(decode, found)])
+    return {"log_probs": torch.stack(rows).numpy(), "beams": found.numpy(), "texts": texts}
 
 
 def batch(model: PreTrainedModel, sequences: list[list[int]]) -> dict[str, Any]:
@@ -93,6 +118,7 @@ def main() -> None:
     save("mask.npz", mask(book))
     save("logits.npz", logits(model, book))
     save("beams.npz", beams(model, book))
+    save("search.npz", search(model, book, tokenizer.decode))
     save("batch.npz", batch(model, tokenizer(texts).input_ids))
 
 

@@ -3,7 +3,7 @@
 // look-back. The multi-pass form counts before every pass, and gives each block a span of tiles, so that none waits.
 #include "include/digits.cuh"
 
-constexpr int WINDOW = 4;  // earlier tiles read at once, since each read waits for L2
+constexpr int WINDOW = 2;  // earlier tiles read at once, since each read waits for L2
 
 // One word says it all, so look-back needs no fence: 0 for nothing yet, a tile's own count plus one, or this bit and the
 // place where the next tile's items go.

@@ -73,6 +73,40 @@ def rle_encode(keys: np.ndarray, tile: int) -> None:
     )
 
 
+def reduce_by_key(keys: np.ndarray, values: np.ndarray, tile: int) -> None:
+    sums, ends = references.scan_by_key(keys, values), references.rle_encode(keys)[1].cumsum()
+    totals = [str(total) if at + 1 in ends else "" for at, total in enumerate(sums)]
+    notes = []
+    for first in range(0, len(keys), tile):
+        ending = ((first < ends) & (ends <= first + tile)).sum()
+        found = (
+            f"looks back, finds {(ends <= first).sum()}\nand an open sum of {0 if first in ends else sums[first - 1]}"
+        )
+        notes.append(f"runs ending here: {ending}\n{found if first else 'none before it'}")
+    strips = {"keys": keys.tolist(), "values": values.tolist(), "total": totals}
+    _strips(keys, strips, tile, notes, "Reduce-by-key: a run's last item writes it")
+
+
+def radix_sort(keys: np.ndarray) -> None:
+    """Numbers below 100, a decimal digit to a pass. A line follows each item."""
+    orders = [np.arange(len(keys)), np.argsort(keys % 10, kind="stable"), np.argsort(keys, kind="stable")]
+    _, axes = plt.subplots(figsize=(9, 3.2), layout="constrained")
+    for line, (name, order) in enumerate(
+        zip(("input", "by the last digit", "by the first digit"), orders, strict=True)
+    ):
+        axes.text(-0.7, line, name, ha="right", va="center")
+        for x, item in enumerate(order):
+            axes.add_patch(Rectangle((x - 0.42, line - 0.2), 0.84, 0.4, facecolor=RUN_COLORS[0]))
+            axes.text(x, line, f"{keys[item]:02}", ha="center", va="center")
+            if line:
+                axes.plot([orders[line - 1].tolist().index(item), x], [line - 0.8, line - 0.2], color=SKY, linewidth=1)
+    axes.set(
+        xlim=(-3, len(keys) - 0.5), ylim=(2.3, -0.3), title="Radix sort: lines of items with equal digits never cross"
+    )
+    axes.axis("off")
+    plt.show()
+
+
 def merge_path(a: np.ndarray, b: np.ndarray, tile: int) -> None:
     _, from_a = references.merge(a, b, np.ones(len(a), int), np.zeros(len(b), int), descending=True)
     x = np.concatenate([[0], from_a.cumsum()])

@@ -76,8 +76,11 @@ def _muh_table(algorithm: str) -> Any:
     if algorithm == "merge":
         return {bool(row["use_bulk_copy"]): row for row in selectors.table("merge")}
     reachable: dict[Any, Policy] = {}
-    if algorithm == "rle_encode":
-        ample = replace(profile("bi-v100"), smem_per_block=1 << 30)
+    ample = replace(profile("bi-v100"), smem_per_block=1 << 30)
+    if algorithm == "reduce_by_key":
+        pairs = ((row["key_size"], row["value_size"]) for row in selectors.table(algorithm))
+        reachable = {sizes: selectors.reduce_by_key(ample, *sizes) for sizes in pairs}
+    elif algorithm == "rle_encode":
         reachable = {
             row["key_size"]: selectors.rle_encode(ample, row["key_size"]) for row in selectors.table(algorithm)
         }

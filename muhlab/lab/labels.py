@@ -2,6 +2,8 @@
 
 import pandas as pd
 
+from muhlab.lab.problems import OWN
+
 SERIES = ["algorithm", "workload", "key_type", "value_type"]  # rows that agree in these differ in size alone
 PROBLEM = [*SERIES, "rows", "size"]
 IMPLEMENTATIONS = {
@@ -28,7 +30,8 @@ def cards(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 
 def series(row: pd.Series) -> str:
-    return f"{row['workload'].replace('_', ' ')}, {'/'.join(filter(None, (row['key_type'], row['value_type'])))}"
+    workload = row["workload"] if row["workload"].startswith(OWN) else row["workload"].replace("_", " ")
+    return f"{workload}, {'/'.join(filter(None, (row['key_type'], row['value_type'])))}"
 
 
 def size(row: pd.Series) -> str:

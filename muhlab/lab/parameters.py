@@ -27,6 +27,7 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Pow: operator.pow,
     ast.LShift: operator.lshift,
 }
+_FILE = re.compile(r"(?P<file>.*?\.(toml|zip|npy|npz|safetensors))(?P<array>:.*)?", re.IGNORECASE | re.DOTALL)
 _EXAMPLE = "For example:\n  small:\n    sizes: [1024, 4096]\n  wide:\n    key_type: int64"
 
 
@@ -230,13 +231,13 @@ def _items(text: Any) -> list[Any]:
 
 
 def _relocate(value: Any, base: Path, folder: Path) -> Any:
-    """Rewrite the path of a profile or an archive so that it holds from `folder`."""
+    """Rewrite the path of a profile, an archive or an array so that it holds from `folder`."""
     if isinstance(value, list):
         return [_relocate(item, base, folder) for item in value]
-    if not isinstance(value, str) or not value.lower().endswith((".toml", ".zip")):
+    if not (found := isinstance(value, str) and _FILE.fullmatch(value)):
         return value
-    path = base / Path(value).expanduser()
+    path = base / Path(found["file"]).expanduser()
     if not path.is_file():
         raise ValueError(f"names a file that does not exist: {path.absolute()}")
     # Relative, so that a report which is passed on does not show the user's home folder.
-    return os.path.relpath(path.resolve(), folder.resolve())
+    return os.path.relpath(path.resolve(), folder.resolve()) + (found["array"] or "")

@@ -29,6 +29,9 @@ def tidy(axes: Axes) -> None:
 
 def throughput(rows: pd.DataFrame) -> None:
     """Throughput against size: a figure for each card, a panel for each input. Bars span the middle half of samples."""
+    if len(rows.drop_duplicates(["rows", "size"])) == 1:
+        overview(rows)  # one size makes no curve
+        return
     for card, on_card in labels.cards(rows).items():
         panels = [group for _, group in on_card.groupby(labels.SERIES, sort=False)]
         figure, grid = plt.subplots(1, len(panels), figsize=(9, 4.2), sharey=True, squeeze=False, layout="constrained")
@@ -76,6 +79,7 @@ def overview(rows: pd.DataFrame) -> None:
         firsts = [group.iloc[0] for group in groups]
         names = [f"{row['algorithm']}\n{labels.series(row)}\n{labels.size(row)}" for row in firsts]
         axes.set_xticks(range(len(groups)), names, fontsize=8, parse_math=False)
+        axes.set_xlim(-0.6, len(groups) - 0.4)
         axes.set_ylabel("speed, as a share of a plain copy's")
         axes.set_title(card, parse_math=False)
         figure.legend(bars.values(), bars, loc="outside lower center", ncols=3, frameon=False, fontsize=9)

@@ -19,6 +19,7 @@ import pandas as pd
 from muhlab import __version__
 from muhlab.devices.cuda import CudaDevice
 from muhlab.files import DATA, ROOT, lock_for, write_text
+from muhlab.lab import sheets
 from muhlab.lab.problems import Problem
 
 FORMAT = 1
@@ -89,18 +90,7 @@ def read(path: Path) -> list[Row]:
 
 
 def parse(content: bytes, path: Path) -> list[Row]:
-    try:
-        reader = csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline=""))
-        if missing := [name for name in COLUMNS if name not in (reader.fieldnames or COLUMNS)]:
-            raise ValueError(
-                f"{path} is not a comma-separated file of muhlab measurements: its first line lacks "
-                f"{', '.join(missing[:3])}. Name another file"
-            )
-        return [_parsed(line, f"{path}, line {reader.line_num}") for line in reader if any(line.values())]
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8, or name another file") from None
-    except csv.Error as error:
-        raise ValueError(f"{path}, line {reader.line_num}: {error}; mend it, or name another file") from None
+    return [_parsed(line, where) for where, line in sheets.lines(content, path, COLUMNS)]
 
 
 def as_csv(rows: list[Row]) -> str:
@@ -113,13 +103,8 @@ def as_csv(rows: list[Row]) -> str:
 
 
 def _parsed(line: dict[str, Any], where: str) -> Row:
-    if None in line or None in line.values():
-        raise ValueError(f"{where} has not as many fields as the first line; mend or remove it")
-    for name, number in NUMBERS.items():
-        try:
-            line[name] = number(line[name])
-        except ValueError:
-            raise ValueError(f"{where}: {name} is {line[name]!r}; write it as a plain number") from None
+    for name, kind in NUMBERS.items():
+        line[name] = sheets.number(line[name], kind, f"{where}: {name}")
         if line["format"] != FORMAT:
             raise ValueError(f"{where} has format {line['format']}, and this muhlab reads {FORMAT}; upgrade muhlab")
     return line

@@ -1,7 +1,6 @@
 """Where a notebook's kernels run, and where its measurements come from."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 import pandas as pd
@@ -10,7 +9,7 @@ import muhlab
 from muhlab.checks import one_of
 from muhlab.devices import wants_gpu
 from muhlab.devices.base import Device
-from muhlab.lab import results, trials
+from muhlab.lab import own_data, results, trials
 from muhlab.lab.bench import bench
 from muhlab.lab.firstrun import archive
 from muhlab.lab.problems import Problem
@@ -34,8 +33,15 @@ class Rig:
     def __repr__(self) -> str:
         return f"Kernels run on the {self.device}; measurements are {'live' if self.gpu else 'recorded'}."
 
+    def own_problem(self, algorithm: str, data: own_data.Data | None, k: int = 50) -> Problem | None:
+        """A notebook's `data`, if it has any, once it is known to fit the device."""
+        if not data:
+            return None
+        own_data.require_room(problem := own_data.problem(algorithm, data, k), self.device)
+        return problem
+
     def measurements(self, problems: Sequence[Problem], with_slice: bool = False) -> pd.DataFrame:
-        wanted = {_identity(asdict(problem)): problem for problem in problems}
+        wanted = {_identity(vars(problem)): problem for problem in problems}
         stored = [(f"from {card.name}", card.rows) for card in self.archives]
         if self.archives or not self.gpu:
             recorded = [row for row in results.recorded() if with_slice or not results.is_slice(row["device"])]

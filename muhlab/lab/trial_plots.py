@@ -143,3 +143,20 @@ def widths(rows: pd.DataFrame) -> None:
     _legend(figure, grid[0, 0])
     figure.suptitle(f"topk, {labels.size(rows.iloc[0])}. Bands span the two runs")
     plt.show()
+
+
+def sort_widths(rows: pd.DataFrame) -> None:
+    """A sort's time against the digit's width, a panel for each card."""
+    panels = list(rows.groupby("card", sort=False))
+    figure, (grid,) = plt.subplots(1, len(panels), figsize=(9, 3.8), squeeze=False, layout="constrained")
+    for axes, (card, panel) in zip(grid, panels, strict=True):
+        for (_, line), color, marker in zip(panel.groupby(labels.SERIES, sort=False), COLORS, MARKERS, strict=False):
+            times = line.groupby("bits_per_pass")["median_us"].mean()
+            axes.plot(times, marker=marker, color=color, ms=4, label=labels.series(line.iloc[0]))
+        axes.axvline(8, color=GREY, linewidth=0.7, linestyle=":")
+        axes.set(xlabel="bits a pass", ylabel="median time, µs (mean of two runs)", ylim=(0, None))
+        axes.set_title(_two_lines(str(card)), fontsize=9, parse_math=False)
+        tidy(axes)
+    _legend(figure, grid[0])
+    figure.suptitle(f"radix_sort, {labels.size(rows.iloc[0])} items")
+    plt.show()

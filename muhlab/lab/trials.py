@@ -70,7 +70,7 @@ def reduce_waits() -> dict[str, Policy]:
     row = next(row for row in selectors.table("reduce_by_key") if row["key_size"] == row["value_size"] == 4)
     kind, delay, latency = row["delay_kind"], row["delay_ns"], row["l2_write_latency"]
     return {
-        "CUB's": _waiting(v2, kind, delay, latency),
+        "cub": _waiting(v2, kind, delay, latency),
         "v1": _waiting(v2, kind, delay // 2, latency * 6 // 10),
         "v2": v2,
     }

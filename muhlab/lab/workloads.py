@@ -105,6 +105,12 @@ def causal_mask(size: int, dtype: DTypeLike = "uint8", seed: int = 0) -> np.ndar
     return _runs(_wrap(np.tile([1, 0], len(ones)), dtype), np.c_[ones, MASK_WIDTH - ones].ravel(), size)
 
 
+def beam_search() -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """Each step's log-probabilities, the beams that GPT-2 found, and as text the prompt's end and each beam."""
+    log_probs, beams, texts = (_load("search", name) for name in ("log_probs", "beams", "texts"))
+    return log_probs.astype(np.float32), beams, texts.tolist()
+
+
 def random_runs(size: int, mean_run: float, dtype: DTypeLike = "int32", seed: int = 0) -> np.ndarray:
     """Synthetic keys whose run lengths are geometric with mean `mean_run`."""
     size, dtype = _size(size), _type(dtype, _KEYS)

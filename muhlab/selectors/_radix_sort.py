@@ -16,7 +16,7 @@ def radix_sort(hw: Profile, key_size: int = 4, value_size: int = 0) -> RadixSort
     pair = whole_number("key_size", key_size) + whole_number("value_size", value_size, least=0)
     scaled_to = max(4, pair)  # a narrow item still takes a whole register
     items, threads = scale_mem_bound(NOMINAL_THREADS, NOMINAL_ITEMS, scaled_to, hw.smem_per_block)
-    warps = -(-threads // hw.warp_size)
+    warps = threads // 32  # as in scale_mem_bound; wider warps need fewer histograms
     histograms = warps * (4 << BITS)
     steps = [
         f"CUB 3.6's onesweep tile, {NOMINAL_THREADS} threads x {NOMINAL_ITEMS} items of 4 bytes, "

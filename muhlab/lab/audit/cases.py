@@ -7,9 +7,18 @@ from itertools import product
 from muhlab import selectors
 from muhlab.hardware import Profile
 from muhlab.kernels.footprint import most_rows
-from muhlab.policy import MergePolicy, Policy, RleEncodePolicy, ScanByKeyPolicy, TopkPolicy
+from muhlab.policy import (
+    MergePolicy,
+    Policy,
+    RadixSortPolicy,
+    ReduceByKeyPolicy,
+    RleEncodePolicy,
+    ScanByKeyPolicy,
+    TopkPolicy,
+)
 
 SIZES = (1, 2, 4, 8, 16)
+WITHOUT_HEADER = ("reduce_by_key", "radix_sort")  # we lack muh's, so we cannot call a porter's
 AMPLE_BYTES = 1 << 30  # shared memory at which no cap binds
 
 
@@ -26,7 +35,7 @@ class Case:
     @property
     def has_kernel(self) -> bool:
         key_size, value_size = self.sizes
-        wide_key = key_size == 16 and self.algorithm in ("rle_encode", "scan_by_key")
+        wide_key = key_size == 16 and self.algorithm in ("rle_encode", "scan_by_key", "reduce_by_key")
         counts = self.arguments.get("length_size", 4)
         return (key_size in (1, 2, 4, 8) or wide_key) and value_size in (0, 1, 2, 4, 8) and counts == 4
 
@@ -55,6 +64,8 @@ def cases(sizes: Sequence[int]) -> list[Case]:
         "merge": {"key_size": sizes, "value_size": (0, *sizes), "can_bulk_copy": (False, True)},
         "topk": {"key_size": sizes},
         "batched_topk": {"key_size": sizes, "max_k": (50,)},
+        "reduce_by_key": {"key_size": sizes, "value_size": sizes},
+        "radix_sort": {"key_size": sizes, "value_size": (0, *sizes)},
     }
     return [
         Case(algorithm, dict(zip(arguments, values, strict=True)))
@@ -68,7 +79,9 @@ def estimate(policy: Policy, key_size: int, value_size: int = 0) -> int:
     tile = policy.tile_items * (key_size + value_size)
     if isinstance(policy, RleEncodePolicy):
         return tile + 4096
-    if isinstance(policy, ScanByKeyPolicy):
+    if isinstance(policy, RadixSortPolicy):
+        return tile + policy.threads_per_block // 32 * (4 << policy.bits_per_pass) + 2048
+    if isinstance(policy, ScanByKeyPolicy | ReduceByKeyPolicy):
         return tile * (2 if policy.load_algorithm == "warp_transpose" else 1) + 1024
     if isinstance(policy, MergePolicy):
         return tile

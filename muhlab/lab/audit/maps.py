@@ -58,7 +58,7 @@ def estimates(audit: Audit) -> None:
     """muh's estimate against the kernel's need, a point for each policy that compiles."""
     _, axes = plt.subplots(figsize=(6.5, 5), layout="constrained")
     names = dict.fromkeys(entry.case.algorithm for entry in audit.entries)
-    for name, marker in zip(names, "sox^v", strict=False):
+    for name, marker in zip(names, "sox^vD+", strict=False):
         chosen = [entry for entry in audit.entries if entry.case.algorithm == name]
         if points := [(entry.kernel_bytes, entry.estimate_bytes) for entry in chosen if entry.kernel_bytes]:
             axes.plot(*np.array(points).T / 1024, marker, alpha=0.75, label=name)

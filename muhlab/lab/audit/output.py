@@ -8,10 +8,11 @@ from itertools import groupby
 from typing import Any
 
 from muhlab import selectors
+from muhlab.lab.audit.cases import WITHOUT_HEADER
 from muhlab.lab.audit.findings import Entry, Flag
 from muhlab.lab.audit.walk import Audit
 from muhlab.lab.tables import Table
-from muhlab.policy import Policy, TopkPolicy
+from muhlab.policy import Policy, RadixSortPolicy, TopkPolicy
 
 AUDIT_FORMAT = 1
 MEANINGS = {
@@ -58,6 +59,8 @@ def as_text(audit: Audit) -> str:
     subject = f"The selectors in {audit.headers}" if audit.headers else "muh's selectors"
     parts = [f"{subject}, on {hw.name}: {hw.smem_per_block} B of shared memory a block, warps of {hw.warp_size}."]
     parts += [repr(table(group, name)) for name, group in groupby(audit.entries, lambda entry: entry.case.algorithm)]
+    if not audit.headers:
+        parts.append(f"{' and '.join(WITHOUT_HEADER)} follow muh's stated rules, and are no copies of its tables.")
     parts.append("\n".join(f"{len(audit.flagged(f)):4} {f:<16} {MEANINGS[f]}" for f in Flag if audit.flagged(f)))
     lines = [f"{len(audit.unreachable)} rows are never reached."]
     for (algorithm, where), rows in groupby(audit.unreachable, lambda row: (row["algorithm"], row["where"])):
@@ -98,7 +101,7 @@ def _line(entry: Entry) -> dict[str, Any]:
 
 def _shape(policy: Policy) -> str:
     shape = f"{policy.threads_per_block} x {policy.items_per_thread}"
-    if isinstance(policy, TopkPolicy):
+    if isinstance(policy, TopkPolicy | RadixSortPolicy):
         shape += f", {policy.bits_per_pass} bits"
     if rows := getattr(policy, "max_batches_per_block", 0):
         shape += f", {rows} rows"

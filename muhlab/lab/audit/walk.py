@@ -8,7 +8,7 @@ from pathlib import Path
 from muhlab.checks import whole_number
 from muhlab.hardware import Profile, profile
 from muhlab.lab.audit import headers as tree
-from muhlab.lab.audit.cases import SIZES, Case, cases, unreachable_rows
+from muhlab.lab.audit.cases import SIZES, WITHOUT_HEADER, Case, cases, unreachable_rows
 from muhlab.lab.audit.findings import Entry, Flag, judge
 from muhlab.policy import Policy
 
@@ -58,7 +58,7 @@ def audit(
     if headers is None:
         answers = [(case, case.select(hw), case.uncut_items(hw)) for case in asked]
         return Audit(hw, _entries(answers, hw), unreachable_rows(hw))
-    found = tree.ask(Path(headers), asked, hw)
+    found = tree.ask(Path(headers), [case for case in asked if case.algorithm not in WITHOUT_HEADER], hw)
     return Audit(hw, _entries(found.answers, hw), found.unreachable, found.folder, found.failures, found.notes)
 
 

@@ -6,9 +6,25 @@ from functools import partial
 
 import muhlab
 from muhlab.devices.arrays import kind_of
+from muhlab.devices.cuda import CudaDevice
 from muhlab.lab import measure, peers, results
 
 WARM_UPS = 20  # Python specialises code only after several runs
+
+
+def series(work: Callable[[], object], device: CudaDevice) -> tuple[list[float], list[float]]:
+    """Microseconds of host and wall. Contenders do not take turns, or each would find the host's caches cold."""
+    import torch
+
+    host, wall = [], []
+    for _ in range(WARM_UPS + measure.SAMPLES):
+        started = time.perf_counter()
+        work()
+        returned = time.perf_counter()
+        torch.cuda.synchronize(device.gpu_index)
+        wall.append(1e6 * (time.perf_counter() - started))
+        host.append(1e6 * (returned - started))
+    return host[WARM_UPS:], wall[WARM_UPS:]
 
 
 def rows(bout: measure.Bout) -> list[results.Row]:
@@ -20,20 +36,10 @@ def rows(bout: measure.Bout) -> list[results.Row]:
     ours = partial(problem.run, device, tensors, None)
     bout.expected.check(tuple(map(kind_of(tensors[0]).to_numpy, ours())))
 
-    def timed(work: Callable[[], object]) -> tuple[float, float]:
-        started = time.perf_counter()
-        work()
-        returned = time.perf_counter()
-        torch.cuda.synchronize(device.gpu_index)
-        return 1e6 * (returned - started), 1e6 * (time.perf_counter() - started)
-
-    def series(work: Callable[[], object]) -> list[list[float]]:
-        """Not in turns, or each contender would find the host's caches filled by the other."""
-        pairs = [timed(work) for _ in range(WARM_UPS + measure.SAMPLES)]
-        return [list(us) for us in zip(*pairs[WARM_UPS:], strict=True)]
-
-    found = [(name, muhlab.__version__, us) for name, us in zip(("host", "wall"), series(ours), strict=True)]
-    found.append(("torch_host", peers.torch_version(), series(partial(torch.neg, tensors[0][..., :1]))[0]))
+    found = [(name, muhlab.__version__, us) for name, us in zip(("host", "wall"), series(ours, device), strict=True)]
+    found.append(("torch_host", peers.torch_version(), series(partial(torch.neg, tensors[0][..., :1]), device)[0]))
     if problem.algorithm == "topk":
-        found.append(("torch_wall", peers.torch_version(), series(partial(torch.topk, tensors[0], problem.k))[1]))
+        found.append(
+            ("torch_wall", peers.torch_version(), series(partial(torch.topk, tensors[0], problem.k), device)[1])
+        )
     return [results.row(problem, device, bout.expected.nbytes, name, version, "", us) for name, version, us in found]

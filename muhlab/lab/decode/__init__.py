@@ -1,0 +1,1 @@
+"""What the decode-step notebook needs beside the kernels: the plain operations that they replace, and a clock."""
