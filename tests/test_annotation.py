@@ -9,6 +9,7 @@ import pytest
 import muhlab
 from muhlab import annotation, selectors
 from muhlab.kernels.fitting import resolve
+from muhlab.kernels.tunings import KINDS
 from muhlab.policy import BatchedTopkPolicy, Choice, MergePolicy, RleEncodePolicy, ScanByKeyPolicy, TopkPolicy
 
 RLE = "ipt_14.tpb_256.trp_0.ld_1.ns_468.dcid_7.l2w_300"
@@ -27,7 +28,7 @@ def any_policy(kind, rng):
     )
 
 
-@pytest.mark.parametrize("kind", [RleEncodePolicy, ScanByKeyPolicy, MergePolicy, TopkPolicy, BatchedTopkPolicy])
+@pytest.mark.parametrize("kind", [TopkPolicy, *KINDS.values()])
 def test_any_policy_makes_the_round_trip(kind):
     rng = random.Random(0)
     for _ in range(500):

@@ -83,8 +83,10 @@ def source_of(entry, policy, nbytes, hw):
     how = {"policy": policy, "device": device}
     if entry.case.algorithm == "rle_encode":
         muhlab.rle_encode(keys, **how)
-    elif entry.case.algorithm == "scan_by_key":
-        muhlab.scan_by_key(keys, values, **how)
+    elif entry.case.algorithm in ("scan_by_key", "reduce_by_key"):
+        getattr(muhlab, entry.case.algorithm)(keys, values, **how)
+    elif entry.case.algorithm == "radix_sort":
+        muhlab.radix_sort(keys, *[values] * bool(entry.case.sizes[1]), **how)
     elif entry.case.algorithm == "merge":
         muhlab.merge(keys, keys, *[values] * (2 * bool(entry.case.sizes[1])), **how)
     else:

@@ -30,7 +30,7 @@ def keep_only(tuning, *algorithms):
 
 def test_the_reference_gets_our_own_audit(tuning):
     theirs, ours = audit("bi-v100-reported", tuning.parents[2]), audit("bi-v100-reported")
-    assert theirs.entries == ours.entries
+    assert theirs.entries == [e for e in ours.entries if e.case.algorithm not in ("reduce_by_key", "radix_sort")]
     assert not theirs.failures and not theirs.notes and not theirs.differences()
     # The same rows by another route, and the helper that only they call.
     lines = (tuning / "tuning_scan_by_key.cuh").read_text(encoding="utf-8").splitlines()

@@ -4,6 +4,7 @@ import csv
 import json
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -82,7 +83,7 @@ def test_the_check_of_a_float_sum_can_fail(wrong):
 
 def test_another_kind_of_file_is_left_alone(clock, tmp_path):
     (path := tmp_path / "notes.csv").write_text("mine,too\n1,2\n")
-    with pytest.raises(ValueError, match="not a comma-separated file of muhlab measurements"):
+    with pytest.raises(ValueError, match="not a file of muhlab measurements"):
         bench(SMALL, clock, path)
     assert (path.read_text(), clock.ticks) == ("mine,too\n1,2\n", 0)
 
@@ -163,3 +164,28 @@ def test_bench_on_a_card(tmp_path):
 def test_top_k_takes_several_lengths_and_ks():
     chosen = chosen_problems(["topk"], {"rows": [3], "length": [100, 200], "k": [1, 7]})
     assert [(p.rows, p.size, p.k) for p in chosen] == [(3, 100, 1), (3, 100, 7), (3, 200, 1), (3, 200, 7)]
+
+
+def test_a_workload_goes_to_the_algorithms_that_have_it():
+    chosen = chosen_problems([], {"workload": "causal_mask", "sizes": [9]})
+    assert {p.workload for p in chosen if p.algorithm == "rle_encode"} == {"causal_mask"}
+    assert {p.algorithm for p in chosen} == set(problems.WORKLOADS)
+    with pytest.raises(ValueError, match="unknown workload 'causal_mask'"):
+        chosen_problems(["radix_sort"], {"workload": "causal_mask"})
+
+
+def test_a_benchmark_that_is_stopped_keeps_whole_problems(clock, stored, monkeypatch):
+    before, write = results.read(stored), Path.write_text
+
+    def stopped_in_mid_write(path, text, **how):
+        if path.suffix == ".csv" and "rle_encode" in text:
+            write(path, text[: len(text) // 2], **how)
+            raise KeyboardInterrupt
+        return write(path, text, **how)
+
+    monkeypatch.setattr(Path, "write_text", stopped_in_mid_write)
+    with pytest.raises(KeyboardInterrupt):
+        bench(SMALL, clock, stored)
+    rows = results.read(stored)
+    assert rows[:4] == before and [row["implementation"] for row in rows[4:]] == ["muh", "multi_pass", "copy"]
+    assert list(stored.parent.iterdir()) == [stored]

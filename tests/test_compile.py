@@ -34,6 +34,8 @@ CALLS = {
     "scan_by_key": lambda **how: muhlab.scan_by_key(ROWS[0], ROWS[0], **how),
     "merge": lambda **how: muhlab.merge(ROWS[0], ROWS[0], **how),
     "batched_topk": lambda **how: muhlab.topk(ROWS, 3, **how),
+    "reduce_by_key": lambda **how: muhlab.reduce_by_key(ROWS[0], ROWS[0], **how),
+    "radix_sort": lambda **how: muhlab.radix_sort(ROWS[0], ROWS[0], **how),
 }
 
 
@@ -45,6 +47,8 @@ def build_every_kernel(device):
     multi_pass = muhlab.fit(replace(selectors.rle_encode(MUH), strategy="multi_pass"), device)
     muhlab.rle_encode(ROWS[0], policy=multi_pass, device=device)
     muhlab.merge(*ROWS[:4], device=device)
+    muhlab.reduce_by_key(ROWS[0], ROWS[0], deterministic=True, device=device)
+    muhlab.radix_sort(ROWS[0], policy=several_policies("radix_sort", device)[-1], device=device)
     for k in (50, 5000):
         muhlab.topk(ROWS.ravel(), k, device=device)
     for x in (ROWS, ROWS.ravel()):
@@ -55,7 +59,9 @@ def build_every_kernel(device):
     within(device, *[device.upload(ROWS)] * 3)
     for check in ("nothing", "warp", "shared", "sum", "publication", *["sleep"] * device.profile.has_sleep):
         checks._program(device, check, real="float")
-    return re.findall(r"^KERNEL\((\w+)", "".join(file.read_text() for file in program.HERE.glob("*.cu")), re.MULTILINE)
+    return re.findall(
+        r"^KERNEL\((\w+)", "".join(file.read_text() for file in program.HERE.rglob("*.cu*")), re.MULTILINE
+    )
 
 
 @pytest.mark.parametrize(("profile", "arch"), [(HOPPER, 90), (PORTABLE, 75)], ids=["sm_90", "portable sm_75"])
@@ -117,7 +123,9 @@ def test_any_type_and_policy_compiles_with_nvrtc(seed):
     )
     muhlab.merge(*[values] * 4, **how("merge", values.itemsize, values.itemsize))
     muhlab.topk(values, 2, **how("batched_topk", values.itemsize))
-    assert len(device.built) == 4
+    muhlab.reduce_by_key(keys, values, op="min", **how("reduce_by_key", keys.itemsize, values.itemsize))
+    muhlab.radix_sort(values, values, **how("radix_sort", values.itemsize, values.itemsize))
+    assert len(device.built) == 6
 
 
 @pytest.mark.parametrize("name", CALLS)

@@ -20,7 +20,14 @@ from muhlab.lab import cub
 from muhlab.lab.audit import audit
 from muhlab.lab.export import export
 from muhlab.lab.problems import Problem
-from muhlab.policy import BatchedTopkPolicy, MergePolicy, RleEncodePolicy, ScanByKeyPolicy
+from muhlab.policy import (
+    BatchedTopkPolicy,
+    MergePolicy,
+    RadixSortPolicy,
+    ReduceByKeyPolicy,
+    RleEncodePolicy,
+    ScanByKeyPolicy,
+)
 
 FIXTURES = Path(__file__).parent / "fixtures"
 HW = muhlab.profile("bi-v100")
@@ -52,6 +59,10 @@ MEASURED = [
     tuning(TOPK, holds={"size": [1, 9], "rows": [1, 9], "k": [20, 500]}),
     tuning(replace(TOPK, bits_per_pass=9), holds={"size": [1, 9], "rows": [1, 9], "k": [501, 800]}),
 ]
+BY_RULES = [
+    tuning(ReduceByKeyPolicy(320, 6, "transpose", "cs", "raking", "fixed_delay", 21, 43), "int32", "float32"),
+    tuning(RadixSortPolicy(256, 9, "raking_memoize", 7), "uint32", "uint32"),
+]
 
 
 def save(folder, *found):
@@ -65,7 +76,7 @@ def tree(tmp_path_factory):
     """A muh tree with the exported headers in place of its own."""
     root = tmp_path_factory.mktemp("export")
     awkward = dict.fromkeys(("card", "baseline", "commit", "driver", "kernel_version"), AWKWARD)
-    export([save(root / "in", *(replace(one, **awkward) for one in MEASURED))], root / "out")
+    export([save(root / "in", *(replace(one, **awkward) for one in MEASURED + BY_RULES))], root / "out")
     shutil.copytree(FIXTURES / "muh", root / "muh")
     return shutil.copytree(root / "out", root / "muh" / "tuning", dirs_exist_ok=True).parents[1]
 
@@ -132,6 +143,20 @@ def test_muh_s_form_selects_what_python_selects(tree):
     assert reached >= {one.policy for one in MEASURED}
 
 
+def test_the_selectors_without_a_header_of_muh_s_select_what_python_selects(tree):
+    source = shutil.copy(FIXTURES / "ask_rules.cpp", tree)
+    subprocess.run(["c++", "-std=c++20", "-Wall", "-Werror", f"-I{tree}", source, "-o", tree / "rules"], check=True)
+    sizes = (1, 2, 3, 4, 8, 16, 40, 900)
+    questions = list(product((500, 9000, 32768, 49152, 99000), sizes, (0, *sizes)))
+    text = "\n".join(" ".join(map(str, question)) for question in questions)
+    lines = subprocess.run(tree / "rules", input=text, capture_output=True, text=True, check=True).stdout.splitlines()
+    for (smem, key, value), line in zip(questions, lines, strict=True):
+        hw = replace(HW, smem_per_block=smem)
+        wanted = selectors.reduce_by_key(hw, key, value or 1), selectors.radix_sort(hw, key, value)
+        wanted = [one.policy for one in BY_RULES] if key == value == 4 else wanted
+        assert list(map(int, line.split())) == as_integers(wanted[0]) + as_integers(wanted[1]), (smem, key, value)
+
+
 def test_the_audit_reads_an_exported_tree(tree):
     found = audit("h100", tree)
     assert not found.failures
@@ -139,7 +164,7 @@ def test_the_audit_reads_an_exported_tree(tree):
 
 
 def test_each_row_s_annotation_reads_as_its_policy(tree):
-    for one in MEASURED:
+    for one in MEASURED + BY_RULES:
         text = (tree / "out" / f"tuning_{one.policy.algorithm}.cuh").read_text(encoding="utf-8")
         comments = re.findall(r"// \S+ 2.000000 1.000000 2.500000 4.000000\n", text)
         size = np.dtype(one.key_type).itemsize
@@ -173,9 +198,10 @@ def test_unmeasured_types_stop_cub_s_build(nvcc):
     assert "no tuning for these types" in done.stderr and "1 error detected" in done.stderr
 
 
-def test_cub_s_kernel_builds_under_the_selector(nvcc, tree):
-    problem = Problem("scan_by_key", 1024, "int32", "float32")
-    assert cub.build_from_wheel(problem, 90, selector=tree / "out" / "cub_scan_by_key.cuh").is_file()
+@pytest.mark.parametrize("one", [MEASURED[0], *BY_RULES], ids=lambda one: one.algorithm)
+def test_cub_s_kernel_builds_under_the_selector(nvcc, tree, one):
+    problem = Problem(one.algorithm, 1024, one.key_type, one.value_type)
+    assert cub.build_from_wheel(problem, 90, selector=tree / "out" / f"cub_{one.algorithm}.cuh").is_file()
 
 
 def test_headers_name_their_origin_and_top_k_has_one_form(run):

@@ -33,8 +33,10 @@ def test_corex_is_chosen_shown_and_needs_no_cupy(corex):
 def test_no_default_call_waits_on_an_untested_card(corex):
     corex.setenv("MOCK_EDIT", "Delay delay(tile);=>Delay delay(tile); __builtin_trap();")
     calls = """x = np.zeros(9000, 'i4')
-print(muhlab.rle_encode(x, device=card)[1], muhlab.scan_by_key(x, x + 1, device=card)[-1])"""
-    assert python(calls) == "[9000] 9000"
+print(muhlab.rle_encode(x, device=card)[1], muhlab.scan_by_key(x, x + 1, device=card)[-1])
+print(muhlab.reduce_by_key(x, x + 1, device=card)[1])
+print(muhlab.fit(muhlab.selectors.radix_sort(card.profile), card).strategy)"""
+    assert python(calls) == "[9000] 9000\n[9000]\nmulti_pass"
 
 
 def test_the_first_run_from_the_card_to_a_report_elsewhere(corex, capsys):

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,14 +11,14 @@ from muhlab import selectors
 from muhlab.devices.arrays import dense
 from muhlab.kernels.fitting import resolve
 from muhlab.kernels.footprint import shared_bytes
+from muhlab.lab.problems import POLICY_KINDS
 from muhlab.lab.references import assert_same
-from muhlab.policy import MergePolicy, RleEncodePolicy, ScanByKeyPolicy, TopkPolicy
 
 REPORTED = muhlab.profile("bi-v100-reported")
 KEYS = np.arange(9000, dtype=np.int32) // 5
 
 
-@pytest.mark.parametrize("kind", [RleEncodePolicy, ScanByKeyPolicy, MergePolicy, TopkPolicy])
+@pytest.mark.parametrize("kind", POLICY_KINDS.values())
 def test_muh_s_policies_run_unchanged_on_the_card_that_muh_assumes(kind):
     for key_size in (1, 2, 4, 8):
         for value_size in (1, 2, 4, 8):
@@ -87,6 +88,8 @@ def test_scratch_stays_under_5_percent_plus_16_mib(dtype):
     for size in (1000, 2**24, 2**31 - 1):
         scratch(muhlab.rle_encode, 2, (size,))
         scratch(muhlab.scan_by_key, 1, (size,), (size,))
+        scratch(muhlab.reduce_by_key, 2, (size,), (size,))
+        scratch(partial(muhlab.reduce_by_key, deterministic=True), 2, (size,), (size,))
         scratch(muhlab.merge, 1, (size // 2,), (size // 2,))
     for shape in ((1, 2**31 - 1), (2, 2**24), (64, 151936), (132, 20_000), (1024, 151936), (10**6, 2048)):
         for k in (1, 50, 2048):

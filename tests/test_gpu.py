@@ -37,6 +37,8 @@ def unwaiting_calls(library, keys, values, **how):
         library.scan_by_key(keys, values, **how),
         library.merge(keys[1:], keys[::2], values[1:], values[::2], **how)[1],
         library.merge(keys[1:], keys[3:], **how),
+        library.radix_sort(values, keys, descending=True, **how)[1],
+        library.radix_sort(values[::3], **how),
         library.topk(values, 50, **how)[1],
         library.topk(values[:9000], 3000, **how)[1],
         library.topk(values, 50, **how | ({"policy": SAMPLED} if how else {}))[1],
@@ -50,6 +52,7 @@ def test_cupy_arrays_come_back_as_cupy(cupy, gpu):
     expected = (*unwaiting_calls(references, *host), *references.rle_encode(host[0][::-1]))
     assert_same(tuple(array.get() for array in got), expected)
     assert muhlab.topk(values.reshape(2, -1), 2, lengths=[1, 0])[1].get().tolist() == [[0, -1], [-1, -1]]
+    assert_same(tuple(a.get() for a in muhlab.reduce_by_key(keys, values, device=gpu)), references.reduce_by_key(*host))
     assert muhlab.rle_encode(keys[:0])[1].get().tolist() == []
     assert_same(muhlab.scan_by_key(keys[:99], values[:99], device=muhlab.emulator()).get(), expected[0][:99])
 
@@ -124,6 +127,9 @@ def test_many_tiles_beside_a_busy_stream(torch, gpu):
             ones.float().sort()
     rle = several_policies("rle_encode", gpu)[1]
     assert (muhlab.rle_encode((expected - 1) // 3, policy=rle, device=gpu)[1] == 3).all()
+    reduce, sort = (several_policies(name, gpu, 4, 4)[1] for name in ("reduce_by_key", "radix_sort"))
+    assert (muhlab.reduce_by_key((expected - 1) // 3, ones, policy=reduce, device=gpu)[1] == 3).all()
+    results.append(muhlab.radix_sort(expected.flip(0), policy=sort, device=gpu))
     gpu.synchronize()
     assert all(torch.equal(result, expected) for result in results)
 
@@ -138,6 +144,8 @@ def test_no_state_is_left_by_the_last_call(torch, gpu):
         within = steps[: len(keys)] % (call + 1) + 1
         assert torch.equal(muhlab.scan_by_key(keys, torch.ones_like(keys), device=gpu), within)
         assert torch.equal(muhlab.rle_encode(keys, device=gpu)[1].long(), keys.bincount())
+        assert torch.equal(muhlab.reduce_by_key(keys, torch.ones_like(keys), device=gpu)[1].long(), keys.bincount())
+        assert torch.equal(muhlab.radix_sort(keys.flip(0), device=gpu), keys)
         assert muhlab.topk(keys, 1, device=gpu)[1].item() == keys[-1].item() * (call + 1)
 
 
@@ -153,6 +161,10 @@ def test_the_largest_size_works_and_one_more_is_refused(torch):
     for strategy in ("lookback", "multi_pass"):
         policy = replace(selectors.rle_encode(MUH, 1), strategy=strategy)
         assert muhlab.rle_encode(x, policy=policy)[1].tolist() == [most - 3, 3]
+        policy = replace(selectors.reduce_by_key(MUH, 1, 1), strategy=strategy)
+        assert muhlab.reduce_by_key(x, x, policy=policy)[1].tolist() == [0, 3]
+        ordered = muhlab.radix_sort(x, descending=True, policy=replace(selectors.radix_sort(MUH, 1), strategy=strategy))
+        assert ordered[:3].all() and not ordered[3:].any()
     assert muhlab.scan_by_key(x, x)[-4:].tolist() == [0, 1, 2, 3]
     for policy in (None, SAMPLED):
         assert muhlab.topk(x, 4, policy=policy)[1].tolist() == [most - 3, most - 2, most - 1, 0]

@@ -1,15 +1,18 @@
 """Strict nbval on the committed notebooks, always in recorded mode."""
 
 import os
+import re
 import subprocess
 import sys
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from muhlab.cli import main
 from muhlab.files import NOTEBOOKS
-from muhlab.lab import plots, problems, results
+from muhlab.lab import own_data, plots, problems, results
 
 nbformat = pytest.importorskip("nbformat")
 ALL = sorted(NOTEBOOKS.glob("*.ipynb"))
@@ -65,3 +68,13 @@ def test_the_notebooks_take_other_parameters(tmp_path):
     assert main(["report", "--out", str(tmp_path), *(f"--set={setting}" for setting in settings)]) == 0
     page = (tmp_path / "01_scan_by_key.html").read_text(encoding="utf-8")
     assert "8-byte keys and 2-byte values" in page and "Nothing is recorded" in page
+
+
+@pytest.mark.parametrize("algorithm", own_data.ROLES)
+def test_an_algorithm_s_notebook_takes_the_user_s_arrays(tmp_path, algorithm):
+    array = (np.arange(333) // 3).astype("bfloat16")
+    save_file(dict.fromkeys(own_data.ROLES[algorithm][0], array), file := tmp_path / "<b>mine.safetensors")
+    assert main(["report", algorithm, "--out", str(tmp_path), "--set=mode=recorded", f"--set=data={file}"]) == 0
+    pages = "".join(page.read_text(encoding="utf-8") for page in tmp_path.glob("*.html"))
+    assert "file &lt;b&gt;mine.safetensors" in pages and "<b>mine" not in pages
+    assert re.search(r"\b(333|111) (items|runs|sequences|agree|\+)", pages)

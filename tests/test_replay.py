@@ -74,6 +74,7 @@ def calls(library, keys, values, lengths, **how):
         library.scan_by_key(values=values, keys=keys, op="max", **how),
         *library.merge(keys[1:], keys[::2], values[1:], values[::2], **how),
         library.merge(keys, keys, **how),
+        *library.radix_sort(values[:900], keys[:900], descending=True, **how),
         *library.topk(values, 5, **how),
         *library.topk(rows, 5, **how),
         *library.topk(rows[:, ::2], 5, **how),
@@ -88,7 +89,7 @@ def test_warm_calls_use_their_own_arrays(card, monkeypatch):
         host = np.cumsum(rng.random(18_000) < 0.01), rng.integers(-999, 999, 18_000, np.int32), rng.integers(0, 12, 3)
         earlier.append((calls(muhlab, *map(there, host), device=card), calls(references, *host)))
         monkeypatch.setattr(replay, "_record", None)  # so every later call must be a warm one
-    assert len(tunings.plans) == 8 and all(tunings.plans.values())
+    assert len(tunings.plans) == 9 and all(tunings.plans.values())
     for got, expected in earlier:
         assert_same(back(got), expected)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import muhlab
 from muhlab import policy as policies
 from muhlab import selectors
 from muhlab.hardware import profile
@@ -121,3 +122,30 @@ def test_a_changed_policy_drops_its_derivation():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_reduce_by_key_keeps_cub_s_row_but_for_its_delay():
+    hw, table = replace(muhlab.profile("bi-v100"), smem_per_block=1 << 20), selectors.table("reduce_by_key")
+    assert len(table) == 66
+    for row in (row for row in table if row["table"] == "sm100"):
+        policy = selectors.reduce_by_key(hw, row["key_size"], row["value_size"]).as_dict()
+        assert policy == {name: row.get(name, "warp_scans") for name in policy} | {
+            "delay_kind": "no_delay",
+            "delay_ns": 0,
+        }
+
+
+@pytest.mark.parametrize(
+    ("selector", "limit", "sizes", "tile"),
+    [
+        (selectors.reduce_by_key, 49152, (4, 4), (224, 13)),
+        (selectors.reduce_by_key, 32768, (4, 4), (224, 8)),
+        (selectors.reduce_by_key, 49152, (3, 4), (128, 6)),
+        (selectors.radix_sort, 49152, (1, 0), (384, 23)),
+        (selectors.radix_sort, 49152, (4, 0), (384, 22)),
+        (selectors.radix_sort, 32768, (4, 4), (384, 6)),
+    ],
+)
+def test_the_caps_that_follow_muh_s_rules(selector, limit, sizes, tile):
+    policy = selector(replace(muhlab.profile("bi-v100"), smem_per_block=limit), *sizes)
+    assert (policy.threads_per_block, policy.items_per_thread, getattr(policy, "bits_per_pass", 8)) == (*tile, 8)

@@ -17,6 +17,8 @@ CALLS = {
     "rle_encode": muhlab.rle_encode,
     "merge": lambda x, **how: muhlab.merge(x[:5], x[5:], **how),
     "topk": lambda x, **how: muhlab.topk(x, 3, **how),
+    "reduce_by_key": lambda x, **how: muhlab.reduce_by_key(x, x, **how),
+    "radix_sort": muhlab.radix_sort,
 }
 
 
@@ -33,7 +35,7 @@ def folders(tmp_path, monkeypatch):
 
 def put(folder, threads, algorithm="rle_encode", **changes):
     selector = getattr(selectors, "batched_topk" if algorithm == "topk" else algorithm)
-    scope = (algorithm, Card.name, "default", "muhlab", "1", "int32", "int32" * (algorithm == "scan_by_key"))
+    scope = (algorithm, Card.name, "default", "muhlab", "1", "int32", "int32" * algorithm.endswith("by_key"))
     policy, times = replace(selector(MUH), threads_per_block=threads), [{"baseline_us": 3, "tuned_us": 2}]
     tuning = tunings.Tuning(*scope, False, "muh's", "2026", "", "", {"size": [100, 200]}, policy, times)
     tunings.write(path := folder / f"{threads}.toml", replace(tuning, **changes))
@@ -54,6 +56,12 @@ def test_the_default_is_tuned_within_the_range_and_fitted_outside(folders, algor
     assert threads(algorithm, policy="tuned") == 96 != fitted
     with pytest.raises(ValueError, match="no tuning covers"):
         threads(algorithm, 201, policy="tuned")
+
+
+def test_a_tuning_of_16_byte_keys_applies(folders):
+    put(folders[0], 96, key_type="V16")
+    muhlab.rle_encode(np.zeros(150, "V16"), policy="tuned", device=(card := Card(HOPPER)))
+    assert card.launches[-1].threads == 96
 
 
 def test_top_k_s_ranges_include_rows_and_k(folders):

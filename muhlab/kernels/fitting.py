@@ -107,14 +107,20 @@ def _shrunk(policy: Policy, hw: Profile, key_size: int) -> dict[str, Any]:
             return {"max_batches_per_block": min(most_rows(policy), hw.smem_per_block // 16 + 2) - 1}
         if policy.bits_per_pass > 1:
             return {"bits_per_pass": policy.bits_per_pass - 1}
-    elif isinstance(policy, RadixSortPolicy) and 2 * counter_bytes(policy, hw, key_size) > hw.smem_per_block:
-        if policy.threads_per_block <= 2 * hw.warp_size and policy.bits_per_pass > 1:
+    elif isinstance(policy, RadixSortPolicy) and _wants_fewer_counters(policy, hw, key_size):
+        if policy.threads_per_block <= 2 * hw.warp_size:
             return {"bits_per_pass": policy.bits_per_pass - 1}
     elif policy.items_per_thread > 1:
         return {"items_per_thread": policy.items_per_thread - 1}
     if policy.threads_per_block > hw.warp_size:
         return {"threads_per_block": policy.threads_per_block - hw.warp_size}
     return {}
+
+
+def _wants_fewer_counters(policy: RadixSortPolicy, hw: Profile, key_size: int) -> bool:
+    """If they take over half the room, or the tile cannot shrink."""
+    crowded = 2 * counter_bytes(policy, hw, key_size) > hw.smem_per_block
+    return policy.bits_per_pass > 1 and (crowded or policy.tile_items == hw.warp_size)
 
 
 def select(kind: type[P], hw: Profile, key_size: int, value_size: int) -> P:

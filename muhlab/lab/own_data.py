@@ -71,7 +71,11 @@ def _found(texts: Sequence[str | os.PathLike[str]], forms: Sequence[Sequence[str
         held = array_files.arrays_in(Path(file))
         if name in held or (not name and len(held) == 1):
             arrays.append(held[name] if name else next(iter(held.values())))
-        elif not name and len(texts) == 1 and (form := next((f for f in forms if held.keys() >= set(f)), None)):
+        elif (
+            not name
+            and len(texts) == 1
+            and (form := next((f for f in forms if held.keys() & set(forms[0]) == set(f)), None))
+        ):
             arrays += [held[role] for role in form]
         else:
             names = ", ".join(map(repr, [*held][:12])) + " and more" * (len(held) > 12)
