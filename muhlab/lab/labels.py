@@ -3,6 +3,7 @@
 import pandas as pd
 
 from muhlab.lab.problems import OWN
+from muhlab.selectors import WITHOUT_HEADER
 
 SERIES = ["algorithm", "workload", "key_type", "value_type"]  # rows that agree in these differ in size alone
 PROBLEM = [*SERIES, "rows", "size"]
@@ -46,4 +47,6 @@ def items(count: int) -> str:
 
 
 def implementation(row: pd.Series) -> str:
+    if row["implementation"] == "muh" and row["algorithm"] in WITHOUT_HEADER:
+        return "muhlab, muh's rules"
     return IMPLEMENTATIONS.get(row["implementation"], "{implementation}").format(**row)

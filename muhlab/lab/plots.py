@@ -48,6 +48,8 @@ def _panel(axes: Axes, rows: pd.DataFrame) -> None:
     first = rows.iloc[0]
     batched = first["algorithm"] == "topk"
     along = "rows" if batched else "size"
+    if first["algorithm"] == "radix_sort":  # its several passes leave it so far below that the copy would flatten it
+        rows = rows[rows["implementation"] != "copy"]
     for name, line in rows.groupby("implementation", sort=False):
         line = line.sort_values(along)
         slow, fast = (line["bytes"] / line[column] / 1000 for column in ("high_us", "low_us"))
@@ -65,15 +67,15 @@ def _panel(axes: Axes, rows: pd.DataFrame) -> None:
 def overview(rows: pd.DataFrame) -> None:
     """One group of bars for each problem: our default policy and the peers, as shares of the copy's speed."""
     for card, on_card in labels.cards(rows).items():
-        figure, axes = plt.subplots(figsize=(9, 4.2), layout="constrained")
         groups = [group for _, group in on_card.groupby(labels.PROBLEM, sort=False)]
+        figure, axes = plt.subplots(figsize=(max(6, 1.85 * len(groups)), 4.4), layout="constrained")
         bars: dict = {}
         for place, group in enumerate(groups):
             roof = group[group["implementation"] == "copy"]["gb_s"].max()
             shown = pd.concat([group[:1], group[group["implementation"].isin(["cub", "torch"])]])
             for rank, (_, row) in enumerate(shown.iterrows()):
                 color = STYLES.get(row["implementation"], {}).get("color")
-                bar = axes.bar(place + (rank - (len(shown) - 1) / 2) / 4, row["gb_s"] / roof, 0.23, color=color)
+                bar = axes.bar(place + (rank - (len(shown) - 1) / 2) * 0.3, row["gb_s"] / roof, 0.27, color=color)
                 axes.bar_label(bar, [f"{row['median_us']:.0f} µs"], fontsize=8)
                 bars[labels.implementation(row)] = bar
         firsts = [group.iloc[0] for group in groups]

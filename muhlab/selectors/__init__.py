@@ -21,3 +21,5 @@ __all__ = [
     "table",
     "topk",
 ]
+
+WITHOUT_HEADER = ("reduce_by_key", "radix_sort")  # we lack muh's, and follow its stated rules

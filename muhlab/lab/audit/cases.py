@@ -18,7 +18,6 @@ from muhlab.policy import (
 )
 
 SIZES = (1, 2, 4, 8, 16)
-WITHOUT_HEADER = ("reduce_by_key", "radix_sort")  # we lack muh's, so we cannot call a porter's
 AMPLE_BYTES = 1 << 30  # shared memory at which no cap binds
 
 

@@ -8,7 +8,6 @@ from itertools import groupby
 from typing import Any
 
 from muhlab import selectors
-from muhlab.lab.audit.cases import WITHOUT_HEADER
 from muhlab.lab.audit.findings import Entry, Flag
 from muhlab.lab.audit.walk import Audit
 from muhlab.lab.tables import Table
@@ -60,7 +59,9 @@ def as_text(audit: Audit) -> str:
     parts = [f"{subject}, on {hw.name}: {hw.smem_per_block} B of shared memory a block, warps of {hw.warp_size}."]
     parts += [repr(table(group, name)) for name, group in groupby(audit.entries, lambda entry: entry.case.algorithm)]
     if not audit.headers:
-        parts.append(f"{' and '.join(WITHOUT_HEADER)} follow muh's stated rules, and are no copies of its tables.")
+        parts.append(
+            f"{' and '.join(selectors.WITHOUT_HEADER)} follow muh's stated rules, and are no copies of its tables."
+        )
     parts.append("\n".join(f"{len(audit.flagged(f)):4} {f:<16} {MEANINGS[f]}" for f in Flag if audit.flagged(f)))
     lines = [f"{len(audit.unreachable)} rows are never reached."]
     for (algorithm, where), rows in groupby(audit.unreachable, lambda row: (row["algorithm"], row["where"])):

@@ -8,9 +8,10 @@ from pathlib import Path
 from muhlab.checks import whole_number
 from muhlab.hardware import Profile, profile
 from muhlab.lab.audit import headers as tree
-from muhlab.lab.audit.cases import SIZES, WITHOUT_HEADER, Case, cases, unreachable_rows
+from muhlab.lab.audit.cases import SIZES, Case, cases, unreachable_rows
 from muhlab.lab.audit.findings import Entry, Flag, judge
 from muhlab.policy import Policy
+from muhlab.selectors import WITHOUT_HEADER
 
 LARGEST_SIZE = 1024  # beyond it, the headers' products of threads, items and sizes may wrap
 
