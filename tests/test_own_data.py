@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 
 import muhlab
 from muhlab.cli import main
-from muhlab.lab import own_data, results
+from muhlab.lab import own_data, parameters, results
 from muhlab.lab.bench import bench, chosen_problems
 from muhlab.lab.references import assert_same
 from muhlab.lab.rig import Rig
@@ -92,6 +92,7 @@ def test_a_merge_takes_either_direction_and_refuses_a_mix():
         ("rle_encode", {"one": KEYS, "other": KEYS}, "holds 'one', 'other'; choose with FILE:NAME"),
         ("scan_by_key", {"keys": KEYS}, r"takes \(keys, values\), and the data gives a.npz:keys"),
         ("scan_by_key", {"keys": KEYS, "values": VALUES[1:]}, "has 6 items and a.npz:values has 5"),
+        ("reduce_by_key", {"keys": KEYS, "values": KEYS > 1}, "bool, which has no sum"),
         ("merge", {"a": KEYS, "b": VALUES}, "type int32 and a.npz:b has type float32"),
         ("merge", {"a": KEYS, "b": KEYS, "a_values": KEYS}, "b_values"),
         ("radix_sort", {"keys": np.zeros(3, "V16")}, "unknown type 'V16'"),
@@ -166,6 +167,16 @@ def test_a_benchmark_of_a_file_stores_its_name_as_text(clock, here, algorithm):
 def test_a_wrong_command_is_named(capsys, words, message):
     save("a.npy", x=KEYS)
     assert main(words) == 1 and message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("text", "files"), [("a, v2.npy", ["../a, v2.npy"]), ("a.npy, b.npz:x", ["../a.npy", "../b.npz:x"])]
+)
+def test_a_notebook_gets_each_file_as_seen_from_its_own_folder(here, text, files):
+    for name in ("a, v2.npy", "a.npy", "b.npz"):
+        save(name, x=KEYS)
+    settings = parameters.from_options([f"data={text}"])
+    assert parameters.resolve(settings, {"data": []}, here / "report") == {"data": files}
 
 
 def test_a_search_runs_on_a_file_and_starts_afresh_when_it_changes(corex):

@@ -65,9 +65,11 @@ def split(text: str | os.PathLike[str]) -> tuple[str, str]:
 
 
 def arrays_in(path: Path) -> dict[str, Stored]:
-    path, suffix = path.expanduser().absolute(), path.suffix.lower()
+    path, suffix = path.expanduser(), path.suffix.lower()
     if suffix not in SUFFIXES:
-        raise ValueError(f"{path} is not a {' or '.join(SUFFIXES)} file; save it as one (muhlab never reads a pickle)")
+        raise ValueError(
+            f"{path} is not a .npy, .npz or .safetensors file; save it as one (muhlab never reads a pickle)"
+        )
     status = path.stat()
     with _reading(path):
         if suffix == ".npy":
@@ -82,7 +84,7 @@ def arrays_in(path: Path) -> dict[str, Stored]:
                     name: (tuple(one.get_shape()), SAFETENSORS_TYPES.get(one.get_dtype(), one.get_dtype()))
                     for name, one in slices.items()
                 }
-    return {name: Stored(path, name, *layout, status.st_mtime_ns) for name, layout in found.items()}
+    return {name: Stored(path.absolute(), name, *layout, status.st_mtime_ns) for name, layout in found.items()}
 
 
 def _npz_headers(path: Path) -> Iterator[tuple[str, tuple[tuple[int, ...], str]]]:

@@ -24,15 +24,16 @@ def chosen_problems(algorithms: Sequence[str], options: dict[str, Any]) -> list[
     names = [one_of("algorithm", name.replace("-", "_"), problems.WORKLOADS) for name in algorithms]
     if "data" in options:
         return _own_problems(names, options)
-    chosen, unused, names = [], set(options), names or list(problems.WORKLOADS)
-    takers = [name for name in names if options.get("workload") in problems.WORKLOADS[name]]
-    for name in names:
-        series = getattr(problems, name)
-        taken = options.keys() & inspect.signature(series).parameters
-        if name not in takers and any("workload" in inspect.signature(getattr(problems, n)).parameters for n in takers):
-            taken -= {"workload"}
-        chosen += series(**{option: options[option] for option in taken})
-        unused -= taken
+    names = names or list(problems.WORKLOADS)
+    taken = {name: options.keys() & inspect.signature(getattr(problems, name)).parameters for name in names}
+    unused = options.keys() - set().union(*taken.values())
+    # A workload goes only to those that have it. If none has, the first says what there is.
+    lacking = [name for name in names if options.get("workload") not in problems.WORKLOADS[name]]
+    if any("workload" in taken[name] for name in names if name not in lacking):
+        taken |= {name: taken[name] - {"workload"} for name in lacking}
+    chosen = [
+        p for name in names for p in getattr(problems, name)(**{option: options[option] for option in taken[name]})
+    ]
     if unused:
         raise ValueError(f"--{min(unused).replace('_', '-')} does not apply to {', '.join(names)}; leave it out")
     return chosen

@@ -91,6 +91,8 @@ def _check(algorithm: str, role: str, array: Stored) -> None:
         element_type("type", array.type_name, wide=role == "keys" and algorithm != "radix_sort")
     except ValueError as error:
         raise TypeError(f"{array}: {error}") from None
+    if role == "values" and array.type_name == "bool" and algorithm != "radix_sort":
+        raise TypeError(f"{array} has type bool, which has no sum; save it as an integer type")
     if len(array.shape) != 1 and not (algorithm == "topk" and array.shape):
         raise ValueError(f"{array} has shape {array.shape}, and {role} must have one axis; save it flattened")
     if not 0 < array.size <= INT32_MAX:

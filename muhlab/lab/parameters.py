@@ -27,7 +27,8 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Pow: operator.pow,
     ast.LShift: operator.lshift,
 }
-_FILE = re.compile(r"(?P<file>.*?\.(toml|zip|npy|npz|safetensors))(?P<array>:.*)?", re.IGNORECASE | re.DOTALL)
+_ARRAY_SUFFIX = re.compile(r"\.(?:npy|npz|safetensors)", re.IGNORECASE)
+_FILE = re.compile(rf"(?P<file>.*?(\.toml|\.zip|{_ARRAY_SUFFIX.pattern}))(?P<array>:.*)?", re.IGNORECASE | re.DOTALL)
 _EXAMPLE = "For example:\n  small:\n    sizes: [1024, 4096]\n  wide:\n    key_type: int64"
 
 
@@ -227,6 +228,8 @@ def _items(text: Any) -> list[Any]:
         )
     if text[0] + text[-1] in ("[]", "()"):
         text = text[1:-1]
+    if len(_ARRAY_SUFFIX.findall(text)) == 1:  # then any comma is part of the file's name
+        return [text.rstrip(", ")]
     return text.rstrip(", ").split(",")
 
 

@@ -56,7 +56,7 @@ def _cell(entry: Entry) -> tuple[str, str]:
 
 def estimates(audit: Audit) -> None:
     """muh's estimate against the kernel's need, a point for each policy that compiles."""
-    _, axes = plt.subplots(figsize=(6.5, 5), layout="constrained")
+    _, axes = plt.subplots(figsize=(8, 5), layout="constrained")
     names = dict.fromkeys(entry.case.algorithm for entry in audit.entries)
     for name, marker in zip(names, "sox^vD+", strict=False):
         chosen = [entry for entry in audit.entries if entry.case.algorithm == name]
@@ -66,7 +66,7 @@ def estimates(audit: Audit) -> None:
     axes.set(xlabel="the kernel's need, KiB", ylabel="muh's estimate, KiB", xlim=(0, None), ylim=(0, None))
     axes.set_title(f"Shared memory a block on {audit.hw.name}", parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower right")
+    axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     plt.show()
 
 
