@@ -9,6 +9,8 @@ from inputs import INF, MUH, NAN, TYPES, any_bits, any_policy, as_view, fetch, p
 import muhlab
 from muhlab import selectors
 from muhlab.devices.arrays import dense
+from muhlab.devices.emulation import Emulator
+from muhlab.kernels import program
 from muhlab.lab import references
 from muhlab.lab.references import assert_same
 
@@ -59,6 +61,18 @@ def test_many_tiles_and_spans_stay_stable(device, strategy):
     size = (13 if device.gpu_index is None else 50) * device.profile.sm_count * policy.tile_items + 7
     keys, tags = np.random.default_rng(0).integers(-99, 99, size, np.int16), np.arange(size, dtype=np.int32)
     assert_same(muhlab.radix_sort(keys, tags, policy=policy, device=device), references.radix_sort(keys, tags))
+
+
+def test_a_tile_that_never_publishes_ends_in_an_error_and_multi_pass_does_not_mind(monkeypatch):
+    flattened, device = program._flattened, Emulator(MUH, seed=0, blocks_in_flight=4)
+    monkeypatch.setattr(
+        program, "_flattened", lambda file: flattened(file).replace("own_words[digit] =", "const u32 lost =")
+    )
+    monkeypatch.setitem(program.DEFAULTS, "spin_limit", 100)
+    policy, keys = several_policies("radix_sort", device, 1)[1], np.arange(999, 0, -1).astype(np.uint8)
+    with pytest.raises(muhlab.DeviceError, match="reached its bound"):
+        muhlab.radix_sort(keys, policy=policy, device=device)
+    assert_same(muhlab.radix_sort(keys, policy=replace(policy, strategy="multi_pass"), device=device), np.sort(keys))
 
 
 def test_the_quick_reference_is_a_stable_sort():
