@@ -67,7 +67,8 @@ def test_at_8_bits_the_trial_runs_muh_s_own_policy():
 
 def verdict_on(name, change, monkeypatch):
     """The notebook's opening, run on the recorded rows as `change` leaves them."""
-    rows = [changed for row in results.recorded({"delay", "step", "bits", "cap"}) if (changed := change(dict(row)))]
+    experiments = {"delay", "step", "rewrite", "bits", "sort_bits", "cap"}
+    rows = [changed for row in results.recorded(experiments) if (changed := change(dict(row)))]
     monkeypatch.setattr(results, "recorded", lambda names: [row for row in rows if row["experiment"] in names])
     monkeypatch.setenv("MUHLAB_DEVICE", "emulator")
     scope = {}
@@ -91,6 +92,8 @@ def scaled(word, factor):
         ("06_delay", scaled("no_delay", 2), "keep v1"),
         ("06_delay", lambda row: row["implementation"] != "cub" and "slice" not in row["device"] and row, "of 3 cases"),
         ("07_bits", scaled('"bits_per_pass": 8', 0.1), "k=8, keep 8 bits"),
+        ("06_delay", scaled("no_delay", 2), "that it replaced, v2 is faster in 0, slower in 12"),
+        ("07_bits", scaled('"bits_per_pass": 8', 9), "In radix sort, against the best other width, 8 is faster in 0"),
         ("07_bits", scaled('"bits_per_pass": 12', 0.01), "k=50, try 12 bits"),
         ("08_shared_memory", scaled('"items_per_thread": 20', 2), "is faster in 0, slower in 16"),
     ],
