@@ -51,10 +51,8 @@ def sort_passes(policy: RadixSortPolicy, key_size: int) -> int:
 
 
 def counter_bytes(policy: RadixSortPolicy, hw: Profile, key_size: int) -> int:
-    histograms, each = (
-        max(policy.threads_per_block // hw.warp_size, sort_passes(policy, key_size)),
-        4 << policy.bits_per_pass,
-    )
+    histograms = max(policy.threads_per_block // hw.warp_size, sort_passes(policy, key_size))
+    each = 4 << policy.bits_per_pass
     return _storage(histograms * each) + _storage(each)
 
 

@@ -11,7 +11,7 @@ from muhlab.devices.arrays import Array
 from muhlab.devices.base import Device
 from muhlab.kernels.call import Call, input_words
 from muhlab.kernels.elements import number_type
-from muhlab.kernels.fitting import resolve
+from muhlab.kernels.fitting import looks_back, resolve
 from muhlab.kernels.footprint import shared_bytes, sort_passes
 from muhlab.kernels.program import Program, build, per_device
 from muhlab.kernels.replay import replayed
@@ -49,14 +49,14 @@ def radix_sort(
 def _launch(call: Call, program: Program, source: Sequence[Array], outputs: Sequence[Array]) -> None:
     policy, hw, size = program.policy, call.device.profile, outputs[0].size
     radix, passes = 1 << policy.bits_per_pass, sort_passes(policy, outputs[0].dtype.itemsize)
-    tiles, looks_back = -(-size // policy.tile_items), policy.strategy == "lookback"
+    tiles, onesweep = -(-size // policy.tile_items), looks_back(policy)
     span = -(-tiles // (SPANS_PER_SM * hw.sm_count)) * policy.tile_items
     spans = -(-size // span)
     spare = [call.output(array.shape, array.dtype) for array in outputs] if passes > 1 else outputs
     totals = call.scratch(4 * passes * (radix + 1))
     # Look-back takes turns between two arrays of words: a pass clears the other for the next.
-    places = [call.scratch(4 * radix * (tiles if looks_back else spans)) for _ in range(min(passes, 1 + looks_back))]
-    if looks_back:
+    places = [call.scratch(4 * radix * (tiles if onesweep else spans)) for _ in range(min(passes, 1 + onesweep))]
+    if onesweep:
         call.device.fill(totals, 0, call.stream)
         call.device.fill(places[0], 0, call.stream)
     for done in range(passes):
@@ -65,11 +65,11 @@ def _launch(call: Call, program: Program, source: Sequence[Array], outputs: Sequ
             *(*input_words(source[0]), *input_words(source[-1]), to[0].address, to[-1].address, size, done, span),
             *(totals.address, places[0].address, places[-1].address, call.device.fault_address),
         )
-        if not (looks_back and done):
+        if not (onesweep and done):
             call.launch(program, "count_digits", spans, *words)
-        if not looks_back:
+        if not onesweep:
             call.launch(program, "scan_spans", -(-radix * hw.warp_size // policy.threads_per_block), *words)
-        call.launch(program, "sort_tiles", tiles if looks_back else spans, *words)
+        call.launch(program, "sort_tiles", tiles if onesweep else spans, *words)
         source, places = to, places[::-1]
 
 
@@ -86,9 +86,8 @@ def _program(
 ) -> Program:
     sizes = [dtype.itemsize for dtype in types]
     needed = shared_bytes(policy, device.profile, *sizes)
-    words = -(-max(sizes) // 4) + 0.5 * (
-        len(sizes) - 1
-    )  # values follow the keys, and half a word keeps each one's place
+    # Values follow the keys in the same registers, and half a register keeps each one's place.
+    words = -(-max(sizes) // 4) + 0.5 * (len(sizes) - 1)
     registers = 8 * math.ceil((policy.items_per_thread * words + REGISTERS_BESIDE_ITEMS) / 8)
     resident = min(REGISTERS_PER_SM // (registers * policy.threads_per_block), device.profile.smem_per_block // needed)
     return build(

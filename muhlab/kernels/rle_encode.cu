@@ -17,7 +17,7 @@ struct Tally {
 
   template <class Arguments, class Shared> static DEVICE T list(const Arguments& args, i64 first, Shared& shared) {
     ItemMask ends = find_tails(args.keys, args.size, first, shared.tile.template as<Bits>());
-    const Scanned<u32> scanned = block_scan<Sum<Unsigned<4>>>(count_bits(ends), shared.scan);
+    const Scanned<u32> scanned = block_scan<Count>(count_bits(ends), shared.scan);
     for (u32 slot = scanned.before; ends; ends &= ends - 1) tails(shared)[slot++] = threadIdx.x * ITEMS + lowest_bit(ends);
     __syncthreads();
     return {scanned.total, scanned.total ? u32(first) + tails(shared)[scanned.total - 1] + 1 : 0};

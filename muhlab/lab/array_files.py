@@ -96,10 +96,9 @@ def _npz_headers(path: Path) -> Iterator[tuple[str, tuple[tuple[int, ...], str]]
 
 
 def _npy_header(file: IO[bytes], file_bytes: int) -> tuple[tuple[int, ...], str]:
-    first_version = np.lib.format.read_magic(file) == (1, 0)
-    shape, _, dtype = (np.lib.format.read_array_header_1_0 if first_version else np.lib.format.read_array_header_2_0)(
-        file
-    )
+    npy = np.lib.format
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
     if not dtype.hasobject and (needed := file.tell() + math.prod(shape) * dtype.itemsize) > file_bytes:
         raise ValueError(f"an array of shape {shape} needs {needed} bytes, and there are {file_bytes}")
     # NumPy's format has no bfloat16, and ml_dtypes saves it as two plain bytes.

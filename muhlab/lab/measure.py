@@ -1,6 +1,7 @@
 """Check, then time: our kernels, the peers and a plain copy, on one input in one run."""
 
 import json
+import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from muhlab.lab.problems import Expectation, Problem
 from muhlab.policy import Policy
 
 WARM_UPS, SAMPLES = 3, 15
+HOST_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 FLUSH_US = 300  # long enough for the host to queue the timed work behind it, so that Python is not timed
 COPY_SHAPES = ((16, 1), (16, 2), (16, 4), (4, 4), (4, 8))  # bytes a load, and loads a thread
 

@@ -9,7 +9,8 @@ from muhlab.checks import INT32_MAX, one_of
 from muhlab.devices.base import Device
 from muhlab.lab import array_files
 from muhlab.lab.array_files import Stored
-from muhlab.lab.problems import OWN, Problem, element_type
+from muhlab.lab.measure import HOST_BYTES
+from muhlab.lab.problems import BY_KEY, OWN, Problem, element_type
 
 Data = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -56,8 +57,7 @@ def require_room(problem: Problem, device: Device) -> None:
         if device.most_items and array.size > device.most_items:
             raise ValueError(f"{array} has {array.size} items; the limit is {device.most_items} on the {device.name}")
     nbytes = problem.rows * problem.size * sum(problem.sizes) if problem.source else 0
-    host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    for place, memory in ((device.name, nbytes and device.memory_bytes), ("this host", host_bytes)):
+    for place, memory in ((device.name, nbytes and device.memory_bytes), ("this host", HOST_BYTES)):
         if memory and nbytes > memory // COPIES:
             raise ValueError(
                 f"the data has {nbytes} bytes; the limit is {memory // COPIES} on {place}, since a measurement holds "
@@ -88,10 +88,10 @@ def _found(texts: Sequence[str | os.PathLike[str]], forms: Sequence[Sequence[str
 
 def _check(algorithm: str, role: str, array: Stored) -> None:
     try:
-        element_type("type", array.type_name, wide=role == "keys" and algorithm != "radix_sort")
+        element_type("type", array.type_name, wide=role == "keys" and algorithm in BY_KEY)
     except ValueError as error:
         raise TypeError(f"{array}: {error}") from None
-    if role == "values" and array.type_name == "bool" and algorithm != "radix_sort":
+    if role == "values" and array.type_name == "bool" and algorithm in BY_KEY:
         raise TypeError(f"{array} has type bool, which has no sum; save it as an integer type")
     if len(array.shape) != 1 and not (algorithm == "topk" and array.shape):
         raise ValueError(f"{array} has shape {array.shape}, and {role} must have one axis; save it flattened")

@@ -16,6 +16,8 @@ from typing import Any
 
 import yaml
 
+from muhlab.lab import array_files
+
 _NONE = ("none", "null", "~")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
 _BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
@@ -27,8 +29,6 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Pow: operator.pow,
     ast.LShift: operator.lshift,
 }
-_ARRAY_SUFFIX = re.compile(r"\.(?:npy|npz|safetensors)", re.IGNORECASE)
-_FILE = re.compile(rf"(?P<file>.*?(\.toml|\.zip|{_ARRAY_SUFFIX.pattern}))(?P<array>:.*)?", re.IGNORECASE | re.DOTALL)
 _EXAMPLE = "For example:\n  small:\n    sizes: [1024, 4096]\n  wide:\n    key_type: int64"
 
 
@@ -228,7 +228,7 @@ def _items(text: Any) -> list[Any]:
         )
     if text[0] + text[-1] in ("[]", "()"):
         text = text[1:-1]
-    if len(_ARRAY_SUFFIX.findall(text)) == 1:  # then any comma is part of the file's name
+    if sum(map(text.lower().count, array_files.SUFFIXES)) == 1:  # then any comma is part of the file's name
         return [text.rstrip(", ")]
     return text.rstrip(", ").split(",")
 
@@ -237,10 +237,13 @@ def _relocate(value: Any, base: Path, folder: Path) -> Any:
     """Rewrite the path of a profile, an archive or an array so that it holds from `folder`."""
     if isinstance(value, list):
         return [_relocate(item, base, folder) for item in value]
-    if not (found := isinstance(value, str) and _FILE.fullmatch(value)):
+    if not isinstance(value, str):
         return value
-    path = base / Path(found["file"]).expanduser()
+    file, _ = array_files.split(value)
+    if not file.lower().endswith((".toml", ".zip", *array_files.SUFFIXES)):
+        return value
+    path = base / Path(file).expanduser()
     if not path.is_file():
         raise ValueError(f"names a file that does not exist: {path.absolute()}")
     # Relative, so that a report which is passed on does not show the user's home folder.
-    return os.path.relpath(path.resolve(), folder.resolve()) + (found["array"] or "")
+    return os.path.relpath(path.resolve(), folder.resolve()) + value[len(file) :]

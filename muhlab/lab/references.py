@@ -22,7 +22,7 @@ def _order(array: np.ndarray, descending: bool) -> np.ndarray:
     """The stable order, in which NaN is the highest value."""
     if descending:
         return len(array) - 1 - np.argsort(_comparable(array[::-1]), kind="stable")[::-1]
-    if array.dtype.kind in "iu" and array.itemsize == 4:  # ten times as quick, with each index packed below its key
+    if array.dtype.kind in "iu" and array.itemsize == 4:  # quicker, with each index packed below its key
         packed = (array.astype(f"{array.dtype.kind}8") << 32).view(np.int64) | np.arange(len(array))
         return np.sort(packed.view(f"{array.dtype.kind}8")).astype(np.uint32).astype(np.intp)
     return np.argsort(_comparable(array), kind="stable")

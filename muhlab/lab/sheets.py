@@ -30,8 +30,9 @@ def lines(content: bytes, path: Path, columns: Sequence[str]) -> Iterator[tuple[
             where = f"{path}, line {reader.line_num}"
             if len(cells) != len(names):
                 raise ValueError(f"{where} has not as many fields as the first line; mend or remove it")
-            line = {name: cell for name, cell in zip(names, cells, strict=True) if name or cell}
-            if len(line) < sum(bool(name or cell) for name, cell in zip(names, cells, strict=True)) or "" in line:
+            used = [(name, cell) for name, cell in zip(names, cells, strict=True) if name or cell]
+            line = dict(used)
+            if len(line) < len(used) or "" in line:
                 raise ValueError(f"{where} has a cell in a column without a name of its own; name that column")
             yield where, line | {name: line[name].replace("\xa0", " ").strip() for name in columns}
     except csv.Error as error:

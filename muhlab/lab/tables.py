@@ -32,6 +32,11 @@ class Table:
         return f"<table>{head}<tbody>{body}</tbody></table>"
 
 
+def with_spread(row: pd.Series, decimals: int) -> str:
+    """The median time, and half the interquartile range."""
+    return f"{row['median_us']:.{decimals}f} ± {(row['high_us'] - row['low_us']) / 2:.{decimals}f}"
+
+
 def speedup(ours: pd.Series, other: pd.Series) -> str:
     """The other's median time over ours, marked ~ where the middle halves of the two sets of samples overlap."""
     overlap = ours["low_us"] <= other["high_us"] and other["low_us"] <= ours["high_us"]
@@ -48,7 +53,7 @@ def comparison(rows: pd.DataFrame) -> Table:
             ours = group.iloc[0]  # the default policy is measured first
             line = {"device": card} if len(cards) > 1 else {}
             line |= {"input": labels.series(ours), "size": labels.size(ours)}
-            line |= {"muhlab, µs": f"{ours['median_us']:.1f} ± {(ours['high_us'] - ours['low_us']) / 2:.1f}"}
+            line |= {"muhlab, µs": with_spread(ours, decimals=1)}
             line |= {"GB/s": f"{ours['gb_s']:.0f}"}
             for name, heading in RIVALS.items():
                 if name in by_name and name != ours["implementation"]:

@@ -7,8 +7,6 @@ constexpr u32 CAPACITY = BUFFER_RANKS, MOST_WANTED = CAPACITY / 2;
 constexpr u32 CROWD = 32;  // the most ranks in a bucket that counting sorts faster than another deal
 static_assert(CAPACITY < 1 << 16 && CAPACITY >= 2 * CROWD, "a bucket's number has 16 bits");
 
-using Count = Sum<Unsigned<4>>;
-
 // Of a set of keys. Each field is a maximum over them.
 struct Spread {
   Order best, inverted_worst;

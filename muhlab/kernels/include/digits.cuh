@@ -6,7 +6,6 @@
 using Key = KEY_TYPE;
 using Bits = Key::Bits;
 using ValueBits = Word<greater(VALUE_BYTES, 1)>;
-using Count = Sum<Unsigned<4>>;
 
 constexpr u32 RADIX = 1 << BITS_PER_PASS;
 constexpr int PASSES = (8 * sizeof(Bits) - 1) / BITS_PER_PASS + 1;

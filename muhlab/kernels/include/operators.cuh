@@ -11,6 +11,8 @@ template <class Element> struct Sum {  // integers: two's complement wraps alike
   static DEVICE Bits narrow(T sum) { return Bits(sum); }
 };
 
+using Count = Sum<Unsigned<4>>;
+
 template <class Real> struct RealSum {
   using Bits = Word<sizeof(Real)>;
   using T = Real;

@@ -5,8 +5,6 @@
 
 constexpr int BINS = 1 << BITS_PER_PASS, HISTOGRAMS = PACKED_ROWS ? MAX_BATCHES_PER_BLOCK : 1;
 
-using Count = Sum<Unsigned<4>>;
-
 struct Tally { u32 gathered, digit, above, inside; };
 
 struct SelectStorage {

@@ -7,6 +7,7 @@ from itertools import product
 from muhlab import selectors
 from muhlab.hardware import Profile
 from muhlab.kernels.footprint import most_rows
+from muhlab.lab.problems import BY_KEY
 from muhlab.policy import (
     MergePolicy,
     Policy,
@@ -34,7 +35,7 @@ class Case:
     @property
     def has_kernel(self) -> bool:
         key_size, value_size = self.sizes
-        wide_key = key_size == 16 and self.algorithm in ("rle_encode", "scan_by_key", "reduce_by_key")
+        wide_key = key_size == 16 and self.algorithm in BY_KEY
         counts = self.arguments.get("length_size", 4)
         return (key_size in (1, 2, 4, 8) or wide_key) and value_size in (0, 1, 2, 4, 8) and counts == 4
 

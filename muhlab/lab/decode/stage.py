@@ -8,13 +8,13 @@ import pandas as pd
 
 import muhlab
 from muhlab.devices.base import Device
-from muhlab.lab import labels, results
+from muhlab.lab import labels, peers, results
 from muhlab.lab.decode.plain import NumPy, PyTorch
 from muhlab.lab.plots import ORANGE, PURPLE, tidy
 from muhlab.lab.problems import Problem
 from muhlab.lab.rig import LIVE_FILE, Rig
 from muhlab.lab.suite import wall_clock
-from muhlab.lab.tables import Table, speedup
+from muhlab.lab.tables import Table, speedup, with_spread
 
 EXPERIMENT = "decode"
 STEPS = {"topk": "sampling", "merge": "beam search", "rle_encode": "mask chunk", "reduce_by_key": "packed batch"}
@@ -41,7 +41,7 @@ class Stage:
         """`problem` names the step's input in the stored rows. The emulator is never timed."""
         if not self.gpu:
             return
-        versions = {"before": self.plain.xp.__version__.partition("+")[0], "after": muhlab.__version__}
+        versions = {"before": peers.torch_version(), "after": muhlab.__version__}
         nbytes = problem.rows * problem.size * sum(problem.sizes)
         found = [
             results.row(problem, self.gpu, nbytes, name, versions[name], "", wall_clock.series(work, self.gpu)[1])
@@ -70,15 +70,12 @@ def _input(row: pd.Series) -> str:
 
 
 def table(rows: pd.DataFrame) -> Table:
-    def us(row: pd.Series) -> str:
-        return f"{row['median_us']:.0f} ± {(row['high_us'] - row['low_us']) / 2:.0f}"
-
     lines = [
         {
             "step": step,
             "input": _input(after),
-            "PyTorch, µs": us(before),
-            "muhlab, µs": us(after),
+            "PyTorch, µs": with_spread(before, decimals=0),
+            "muhlab, µs": with_spread(after, decimals=0),
             "gain": speedup(after, before),
         }
         for step, (before, after) in _steps(rows).items()

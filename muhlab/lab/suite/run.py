@@ -1,6 +1,5 @@
 """Measures every problem that a target names, once for each build and slice that it is wanted on."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -10,7 +9,7 @@ from pathlib import Path
 import muhlab
 from muhlab.devices.cuda import CudaDevice
 from muhlab.lab import cub, results
-from muhlab.lab.measure import Bout, Case, Stopwatch
+from muhlab.lab.measure import HOST_BYTES, Bout, Case, Stopwatch
 from muhlab.lab.problems import Problem
 from muhlab.lab.suite import wall_clock
 from muhlab.lab.suite.targets import TARGETS, Target
@@ -18,7 +17,7 @@ from muhlab.lab.trials import SLICE_SMS
 
 EXPERIMENT = "peers"
 # How many input items the host holds at once. With its reference, an item takes up to 32 bytes.
-BATCH_ITEMS = min(2**31, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 32)
+BATCH_ITEMS = min(2**31, HOST_BYTES // 32)
 
 
 def run(
