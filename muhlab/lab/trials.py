@@ -17,6 +17,7 @@ from muhlab.lab import cub, problems, results, tracing
 from muhlab.lab.measure import Bout, Case, Stopwatch
 from muhlab.lab.problems import USUAL_WORKLOADS, Problem
 from muhlab.policy import LookbackDelayAlgorithm, Policy
+from muhlab.selectors._scaling import delay_v1
 
 MUH = muhlab.profile("bi-v100")
 SLICE_SMS = MUH.sm_count
@@ -71,7 +72,7 @@ def reduce_waits() -> dict[str, Policy]:
     kind, delay, latency = row["delay_kind"], row["delay_ns"], row["l2_write_latency"]
     return {
         "cub": _waiting(v2, kind, delay, latency),
-        "v1": _waiting(v2, kind, delay // 2, latency * 6 // 10),
+        "v1": _waiting(v2, kind, *delay_v1(delay, latency)),
         "v2": v2,
     }
 

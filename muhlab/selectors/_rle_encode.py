@@ -3,7 +3,7 @@
 from muhlab.checks import whole_number
 from muhlab.hardware import Profile, profile
 from muhlab.policy import RleEncodePolicy, derived
-from muhlab.selectors._scaling import cap_items
+from muhlab.selectors._scaling import cap_items, delay_v1
 from muhlab.selectors._tables import from_row, table
 
 HEADROOM = 4096
@@ -34,7 +34,7 @@ def rle_encode(hw: Profile, key_size: int = 4, length_size: int = 4) -> RleEncod
     )
     policy = derived(from_row(RleEncodePolicy, row, scan_algorithm="warp_scans"), [found])
     policy = cap_items(policy, key_size, budget, f"Shared-memory cap, with {HEADROOM} B kept back")
-    delay, latency = policy.delay_ns // 2, policy.l2_write_latency * 6 // 10
+    delay, latency = delay_v1(policy.delay_ns, policy.l2_write_latency)
     scaled = (
         f"Delay v1 keeps {policy.delay_kind} and scales it: delay {policy.delay_ns} x 0.5 = {delay} ns, "
         f"L2 write latency {policy.l2_write_latency} x 0.6 = {latency} ns."

@@ -18,6 +18,11 @@ def scale_mem_bound(nominal_threads: int, nominal_items: int, type_size: int, ma
     return items, max(min(nominal_threads, thread_cap), 32)
 
 
+def delay_v1(delay_ns: int, l2_write_latency: int) -> tuple[int, int]:
+    """muh's first rule for a card with few SMs: both times shortened."""
+    return delay_ns // 2, l2_write_latency * 6 // 10
+
+
 def cap_items(policy: P, item_bytes: int, budget: int, model: str) -> P:
     """Take items away, down to one, until a tile of `item_bytes` an item is within `budget`."""
     threads, items = policy.threads_per_block, policy.items_per_thread
