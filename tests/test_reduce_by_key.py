@@ -21,7 +21,7 @@ from inputs import (
 import muhlab
 from muhlab import selectors
 from muhlab.kernels.elements import FLOATS
-from muhlab.kernels.reduce_by_key import sizes
+from muhlab.kernels.reduce_by_key import sizes, tiles_ahead
 from muhlab.lab import references
 from muhlab.lab.references import assert_same, reduce_check
 
@@ -107,3 +107,30 @@ def test_tiles_with_runs_just_within_and_beyond_their_notes(device):
     assert_same(
         muhlab.reduce_by_key(keys, values, policy=policy, device=device), references.reduce_by_key(keys, values)
     )
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_prefetching_stays_within_the_input_and_every_run_is_written(on_gpu, seed):
+    rng = np.random.default_rng(seed)
+    small_card = replace(muhlab.profile("h100"), sm_count=1)
+    device = muhlab.gpu(portable=False) if on_gpu else muhlab.emulator(small_card, seed=seed)
+    key_type, value_type = KEY_TYPES[-1 - seed], np.dtype(pick(rng, ["int8", "int32", "int64"]))
+    policy = replace(
+        selectors.reduce_by_key(MUH),
+        threads_per_block=pick(rng, [64, 192]),
+        items_per_thread=pick(rng, [3, 12, 13]),
+        load_algorithm=pick(rng, ["vectorize", "warp_transpose"]),
+        strategy="lookback",
+    )
+    ahead = tiles_ahead(policy, device.profile, key_type.itemsize + value_type.itemsize)
+    if not device.profile.has_cache_hints:
+        pytest.skip("this build does not prefetch")
+    assert ahead
+    for spare in (-1, 0, 1):
+        size = (ahead + 3) * policy.tile_items + spare
+        # From tile to tile, runs end anywhere between never and at every item.
+        density = rng.choice([0, 0.01, 0.3, 0.4, 1], ahead + 4).repeat(policy.tile_items)[:size]
+        keys = any_bits(rng, size + 1, key_type)[np.cumsum(rng.random(size) < density)]
+        values = any_bits(rng, size, value_type)
+        reduce_check(keys, values, "sum")(muhlab.reduce_by_key(keys, values, policy=policy, device=device))

@@ -8,6 +8,7 @@ import numpy as np
 from muhlab.checks import flag
 from muhlab.devices.arrays import Array
 from muhlab.devices.base import Device
+from muhlab.hardware import Profile
 from muhlab.kernels import runs
 from muhlab.kernels.call import Call, input_words
 from muhlab.kernels.elements import equality_type, number_type, require_operator
@@ -16,6 +17,8 @@ from muhlab.kernels.footprint import shared_bytes
 from muhlab.kernels.program import Program, build, per_device
 from muhlab.kernels.tunings import choose
 from muhlab.policy import ReduceByKeyPolicy, Strategy
+
+AHEAD_BYTES_PER_SM = 60 << 10  # the best distance in a sweep on an H100
 
 
 def reduce_by_key(
@@ -54,6 +57,13 @@ def sizes(keys: np.dtype, values: np.dtype) -> runs.Sizes:
     return runs.Sizes(keys.itemsize, values.itemsize, note=total, prefix=2 * total)
 
 
+def tiles_ahead(policy: ReduceByKeyPolicy, hw: Profile, item_bytes: int) -> int:
+    """How far ahead a block that looks back prefetches its input, or 0 if it does not."""
+    if policy.strategy == "multi_pass" or not hw.has_cache_hints:
+        return 0
+    return min(AHEAD_BYTES_PER_SM * hw.sm_count, hw.l2_bytes // 4) // (policy.tile_items * item_bytes)
+
+
 @per_device
 def _policy(device: Device, wanted: Any, keys: np.dtype, values: np.dtype, op: str) -> ReduceByKeyPolicy:
     equality_type("keys", keys)
@@ -72,6 +82,7 @@ def _program(
     strided: bool,
 ) -> Program:
     policy = replace(policy, strategy=Strategy.MULTI_PASS) if deterministic else policy
+    ahead = 0 if strided else tiles_ahead(policy, device.profile, keys.itemsize + values.itemsize)
     return build(
         device,
         "reduce_by_key.cu",
@@ -79,5 +90,5 @@ def _program(
         shared_bytes(policy, device.profile, keys.itemsize, values.itemsize),
         value_type=number_type("values", values),
         operator=op.title(),
-        **runs.constants(policy, keys, sizes(keys, values), strided),
+        **runs.constants(policy, keys, sizes(keys, values), strided, ahead),
     )

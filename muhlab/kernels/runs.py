@@ -31,7 +31,9 @@ class Sizes(NamedTuple):
         return room if policy.strategy == "multi_pass" else 0
 
 
-def constants(policy: RunPolicy, keys: np.dtype, sizes: Sizes, strided: bool) -> dict[str, object]:
+def constants(
+    policy: RunPolicy, keys: np.dtype, sizes: Sizes, strided: bool, tiles_ahead: int = 0
+) -> dict[str, object]:
     loads_words = policy.load_algorithm == "vectorize" and policy.items_per_thread % 4 == 0 and not strided
     compares_words = loads_words and sizes.key == 1
     found = {
@@ -40,6 +42,7 @@ def constants(policy: RunPolicy, keys: np.dtype, sizes: Sizes, strided: bool) ->
         "is_multi_pass": policy.strategy == "multi_pass",
         "notes": sizes.notes(policy),
         "compares_words": compares_words,
+        "tiles_ahead": tiles_ahead,
     }
     if compares_words and not sizes.value:
         # Or the item-by-item code, which then serves only the last tile, would set the count of registers.

@@ -85,6 +85,16 @@ DEVICE u128 load_word(const u128* from) {
 template <class T> DEVICE T load_word(const T* from) { return *from; }
 #endif
 
+// Asks for one line to be brought into L2, and does not wait for it.
+constexpr int LINE_BYTES = 128;
+DEVICE void prefetch_line(const u8* at) {
+#if defined(MUHLAB_EMULATOR)
+  [[gnu::unused]] const u8 checked = *static_cast<const volatile u8*>(at);  // a read, so that a stray address is reported
+#elif HAS_CACHE_HINTS
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(at) : "memory");
+#endif
+}
+
 // --- Waiting
 
 #if HAS_SLEEP

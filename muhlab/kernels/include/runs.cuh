@@ -47,7 +47,36 @@ DEVICE void write_listed(const Arguments& args, int tile, Tally::T before, u32 c
   if (tile == args.chain.tiles - 1 && threadIdx.x == 0) *args.run_count = before.count + count;
 }
 
-#if !IS_MULTI_PASS
+#if TILES_AHEAD
+// Look-back that keeps memory busy. Before a block waits, it asks for the keys and values of a tile that is about to
+// start, and for the keys that it will write.
+KERNEL(scan_tiles, Arguments) {
+  constexpr int HELD = lesser(ITEMS, 4);  // keys a thread
+  Shared& shared = shared_memory<Shared>();
+  const int tile = claim_tile(args.chain, shared.chain);
+  const i64 first = i64(tile) * TILE, ahead = first + i64(TILES_AHEAD) * TILE;
+  const Tally::T own = Tally::list(args, first, shared);
+  if (ahead + TILE <= args.size) {
+    prefetch_tile(args.keys.data + ahead);
+    prefetch_tile(args.more.data + ahead);
+  }
+  const auto key_of = [&](u32 run) { return args.keys[u32(first) + Tally::tails(shared)[run]]; };
+  Bits held[HELD];
+#pragma unroll
+  for (u32 i = 0, run = threadIdx.x; i < HELD; ++i, run += THREADS) {
+    if (run < own.count) held[i] = key_of(run);
+  }
+  const Tally::T before = chain_prefix<Tally>(args.chain, tile, own, tile == 0, tile != 0, shared.chain);
+#pragma unroll
+  for (u32 i = 0, run = threadIdx.x; i < HELD; ++i, run += THREADS) {
+    if (run >= own.count) continue;
+    args.run_keys[before.count + run] = held[i];
+    args.results[before.count + run] = Tally::result(Tally::notes(shared), run, first, before);
+  }
+  write_runs(args, first, before, own.count, Tally::notes(shared), HELD * THREADS + threadIdx.x, THREADS, key_of);
+  if (tile == args.chain.tiles - 1 && threadIdx.x == 0) *args.run_count = before.count + own.count;
+}
+#elif !IS_MULTI_PASS
 KERNEL(scan_tiles, Arguments) {
   Shared& shared = shared_memory<Shared>();
   const int tile = claim_tile(args.chain, shared.chain);
