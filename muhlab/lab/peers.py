@@ -1,5 +1,6 @@
 """What is timed in a bout, and PyTorch as a peer."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,6 +10,9 @@ from muhlab.devices.arrays import kind_of
 from muhlab.devices.base import DeviceError
 from muhlab.devices.cuda import CudaDevice
 from muhlab.lab.problems import Problem
+
+# In a notebook, importing PyTorch makes tqdm ask for widgets, though nothing here draws a progress bar.
+warnings.filterwarnings("ignore", "IProgress not found", module="tqdm")
 
 
 class Contender(NamedTuple):
