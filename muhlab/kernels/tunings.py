@@ -30,7 +30,7 @@ from muhlab.policy import (
 FORMAT = 1
 SHIPPED = DATA / "tunings"
 KERNELS = ("muhlab", "cub")  # whose kernel a tuning may have timed
-# Raise one when a change to its kernel reorders the policies it had; a new strategy does not. Older tunings then lapse.
+# Raise one when a change to its kernel makes earlier winners slow; a new strategy does not. Older tunings then lapse.
 KERNEL_VERSIONS = {
     "scan_by_key": "1",
     "rle_encode": "1",
