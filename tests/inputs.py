@@ -48,6 +48,13 @@ def some_size(rng, tile):
     return int(pick(rng, [1, tile - 1, tile, tile + 1, 2 * tile, rng.integers(1, 6 * tile), 5 * tile + 3]))
 
 
+def runs_around_the_notes(rng, device, room, tile, dtype):
+    """Tiles with about `room` runs, with none, and with all; so many that a block of the last pass takes several."""
+    ends = rng.choice([0, 0, 1, room - 1, room, room + 1, tile], 25 * device.profile.sm_count)
+    tails = np.concatenate([rng.permutation(tile) < count for count in ends])
+    return np.cumsum([False, *tails]).astype(dtype)
+
+
 def as_view(rng, array, device):
     """The same items at an odd offset, and sometimes with a stride, in the memory that the device reads in place."""
     step, offset = pick(rng, [1, 1, 1, 1, 3, -1]), int(rng.integers(5))

@@ -14,6 +14,7 @@ from inputs import (
     fetch,
     pick,
     runs,
+    runs_around_the_notes,
     several_policies,
     some_size,
 )
@@ -100,8 +101,7 @@ def test_tiles_with_runs_just_within_and_beyond_their_notes(device):
     rng = np.random.default_rng(0)
     policy = replace(several_policies("reduce_by_key", device, 4, 4)[1], strategy="multi_pass")
     room, tile = sizes(*[np.dtype(np.int32)] * 2).notes(policy), policy.tile_items
-    ends = rng.choice([0, 0, 1, room - 1, room, room + 1, tile], 25 * device.profile.sm_count)
-    keys = np.cumsum([False, *np.concatenate([rng.permutation(tile) < count for count in ends])], dtype=np.int32)
+    keys = runs_around_the_notes(rng, device, room, tile, np.int32)
     values = any_bits(rng, len(keys), keys.dtype)
     assert room > 2
     assert_same(

@@ -2,7 +2,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from inputs import KEY_TYPES, MUH, NAN, any_policy, as_view, fetch, runs, several_policies, some_size
+from inputs import (
+    KEY_TYPES,
+    MUH,
+    NAN,
+    any_policy,
+    as_view,
+    fetch,
+    runs,
+    runs_around_the_notes,
+    several_policies,
+    some_size,
+)
 
 import muhlab
 from muhlab import selectors
@@ -54,10 +65,7 @@ def two_passes_of_words(device, key_size):
 def test_tiles_with_runs_just_within_and_beyond_their_notes(device, dtype):
     rng, policy = np.random.default_rng(0), two_passes_of_words(device, dtype.itemsize)
     room, tile = sizes(dtype).notes(policy), policy.tile_items
-    # Enough tiles that a block of the last pass takes several.
-    ends = rng.choice([0, 0, 1, room - 1, room, room + 1, tile], 25 * device.profile.sm_count)
-    tails = np.concatenate([rng.permutation(tile) < count for count in ends])
-    keys = np.cumsum([False, *tails]).astype(dtype)
+    keys = runs_around_the_notes(rng, device, room, tile, dtype)
     assert room > 2
     assert_same(muhlab.rle_encode(keys, policy=policy, device=device), references.rle_encode(keys))
 

@@ -43,11 +43,12 @@ def enqueue(
 ) -> tuple[Array, Array, Array]:
     """All the device's work, with no wait."""
     size, types = call.same_length("keys", "values"), (call.dtype("keys"), call.dtype("values"))
-    policy = _policy(call.device, choose(call.device, wanted, "reduce_by_key", *types, size=size), *types, op)
+    chosen = choose(call.device, wanted, "reduce_by_key", *types, size=size)
+    policy = _policy(call.device, chosen, *types, op, deterministic)
     outputs = runs.outputs(call, size, *types)
     if size:
         keys, values = call.read("keys"), call.read("values")
-        program = _program(call.device, policy, *types, op, deterministic, keys.is_strided or values.is_strided)
+        program = _program(call.device, policy, *types, op, keys.is_strided or values.is_strided)
         runs.launch(call, program, sizes(*types), keys, outputs, *input_words(values))
     return outputs
 
@@ -65,23 +66,19 @@ def tiles_ahead(policy: ReduceByKeyPolicy, hw: Profile, item_bytes: int) -> int:
 
 
 @per_device
-def _policy(device: Device, wanted: Any, keys: np.dtype, values: np.dtype, op: str) -> ReduceByKeyPolicy:
+def _policy(
+    device: Device, wanted: Any, keys: np.dtype, values: np.dtype, op: str, deterministic: bool
+) -> ReduceByKeyPolicy:
     equality_type("keys", keys)
     require_operator(op, values, device.profile)
-    return resolve(ReduceByKeyPolicy, wanted, device, keys.itemsize, values.itemsize)
+    policy = resolve(ReduceByKeyPolicy, wanted, device, keys.itemsize, values.itemsize)
+    return replace(policy, strategy=Strategy.MULTI_PASS) if deterministic else policy
 
 
 @per_device
 def _program(
-    device: Device,
-    policy: ReduceByKeyPolicy,
-    keys: np.dtype,
-    values: np.dtype,
-    op: str,
-    deterministic: bool,
-    strided: bool,
+    device: Device, policy: ReduceByKeyPolicy, keys: np.dtype, values: np.dtype, op: str, strided: bool
 ) -> Program:
-    policy = replace(policy, strategy=Strategy.MULTI_PASS) if deterministic else policy
     ahead = 0 if strided else tiles_ahead(policy, device.profile, keys.itemsize + values.itemsize)
     return build(
         device,

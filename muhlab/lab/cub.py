@@ -18,7 +18,7 @@ from muhlab.devices.cuda import CudaDevice
 from muhlab.devices.toolchain import Toolchain
 from muhlab.lab import spelling
 from muhlab.lab.peers import Contender
-from muhlab.lab.problems import Problem
+from muhlab.lab.problems import CHAINED, Problem
 from muhlab.policy import Policy
 
 SOURCE = Path(__file__).with_name("cub_peer.cu")
@@ -91,7 +91,7 @@ def build_from_folder(problem: Problem, arch: int, include: Path) -> Path:
 def default(problem: Problem, device: CudaDevice, inputs: tuple[Array, ...], include: Path | None) -> list[Contender]:
     """CUB with its own tuning."""
     arch = device.profile.arch_version
-    if not device.trusts_lookback and problem.algorithm not in ("merge", "topk"):
+    if not device.trusts_lookback and problem.algorithm in CHAINED:
         raise DeviceError("its look-back has no bound, so it runs only once `muhlab selftest` has passed ours")
     if include is None and device.profile.vendor != "nvidia":
         raise DeviceError("current CUB does not build for this card; `muhlab bench --cub-include DIR` times the SDK's")

@@ -10,7 +10,7 @@ from muhlab.files import write_text
 from muhlab.kernels import tunings
 from muhlab.kernels.tunings import Tuning
 from muhlab.lab import header_text, spelling
-from muhlab.lab.problems import BY_KEY, element_type
+from muhlab.lab.problems import BY_KEY, NEEDING_VALUES, element_type
 
 
 class Export(NamedTuple):
@@ -84,7 +84,7 @@ def _check(tuning: Tuning) -> None:
     element_type("key_type", tuning.key_type, wide=tuning.algorithm in BY_KEY)
     if tuning.value_type != "" and tuning.algorithm in ("rle_encode", "topk"):
         raise ValueError(f"value_type is {tuning.value_type!r}, but {tuning.algorithm} has no values")
-    if tuning.value_type != "" or tuning.algorithm in ("scan_by_key", "reduce_by_key"):
+    if tuning.value_type != "" or tuning.algorithm in NEEDING_VALUES:
         element_type("value_type", tuning.value_type)
 
 

@@ -42,6 +42,8 @@ WORKLOADS = USUAL_WORKLOADS | {
 }
 OWN = "file "  # begins the workload of a problem whose input is the user's
 BY_KEY = ("scan_by_key", "rle_encode", "reduce_by_key")  # these only test keys for equality
+NEEDING_VALUES = ("scan_by_key", "reduce_by_key")
+CHAINED = ("scan_by_key", "rle_encode", "reduce_by_key", "radix_sort")  # a tile may wait for earlier ones
 COUNTING = ("rle_encode", "reduce_by_key")  # their third output says how much of the other two is filled
 
 
@@ -82,7 +84,7 @@ class Problem:
         if self.algorithm == "topk":
             whole_number("k", self.k, most=self.size)
         element_type("key_type", self.key_type, wide=self.algorithm in BY_KEY)
-        if self.value_type is not None or self.algorithm in ("scan_by_key", "reduce_by_key"):
+        if self.value_type is not None or self.algorithm in NEEDING_VALUES:
             element_type("value_type", self.value_type)
 
     @property

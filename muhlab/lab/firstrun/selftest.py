@@ -12,7 +12,7 @@ from muhlab.lab.bench import bench
 from muhlab.lab.firstrun import archive, child
 from muhlab.lab.firstrun.probe import Findings, probe
 from muhlab.lab.measure import Bout
-from muhlab.lab.problems import Problem
+from muhlab.lab.problems import CHAINED, Problem
 
 SIZES = (1, 1000, 2**16 + 1, 2**20 + 3, 2**24)
 BENCH_SIZES, BENCH_ROWS = (2**16, 2**20, 2**24, 2**26), (1, 64, 1024)
@@ -20,7 +20,6 @@ BENCH_SIZES, BENCH_ROWS = (2**16, 2**20, 2**24, 2**26), (1, 64, 1024)
 TOPK_SHAPES = ((1, 100, 5), (4096, 256, 8), (1, 151936, 50), (2, 20_000, 5000), (64, 151936, 2048))
 REPEATS = 3
 CONVINCING_SIZE = SIZES[-1]  # a small input may never make one tile wait for another
-CHAINED = ("scan_by_key", "rle_encode", "reduce_by_key", "radix_sort")
 NEVER_WAITING = (
     *(("merge", strategy) for strategy in ("", "fused")),
     *(("topk", strategy) for strategy in ("", "sampled")),
