@@ -17,9 +17,15 @@ DATA = ROOT / "data"
 NOTEBOOKS = ROOT / "notebooks"
 
 
+def path_setting(name: str) -> Path | None:
+    """The path in an environment variable, if it is set. A quoted ~ reaches us unexpanded."""
+    text = os.environ.get(name)
+    return Path(os.path.expanduser(text)).absolute() if text else None
+
+
 def cache_folder() -> Path:
     """The folder that holds compiled kernels."""
-    return Path(os.environ.get("MUHLAB_CACHE") or platformdirs.user_cache_dir("muhlab")).absolute()
+    return path_setting("MUHLAB_CACHE") or platformdirs.user_cache_path("muhlab").absolute()
 
 
 def lock_for(subject: Path | str) -> FileLock:
