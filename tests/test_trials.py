@@ -1,5 +1,8 @@
 """The trials, the rule that judges them, and the notebooks that draw conclusions from them."""
 
+import subprocess
+import sys
+
 import nbformat
 import numpy as np
 import pandas as pd
@@ -10,8 +13,9 @@ from inputs import MUH
 import muhlab
 from muhlab.cli import main
 from muhlab.files import NOTEBOOKS
-from muhlab.lab import results, trials
+from muhlab.lab import results, tables, trials
 from muhlab.lab.contrast import contrast, fastest, spelled_out, tally
+from muhlab.lab.tuning import final
 from muhlab.lab.verdict import Verdict
 from muhlab.policy import LookbackDelayAlgorithm
 
@@ -39,6 +43,24 @@ def test_under_one_percent_is_never_real_and_one_run_is_no_evidence():
     assert not contrast(timed(99.5, 99.5, spread=0), timed(100, 100, spread=0)).real
     with pytest.raises(ValueError, match="same two runs"):
         contrast(timed(50), timed(100))
+
+
+@pytest.mark.parametrize(
+    ("other", "spread", "real"),
+    [(100.9, 0.1, False), (101.1, 0.1, True), (104, 2, False), (104, 1.9, True), (100, 0, False)],
+)
+def test_tables_trials_and_tuning_agree_on_what_is_faster(other, spread, real):
+    fast, slow = timed(100, 100, spread=spread), timed(other, other, spread=spread)
+    samples = [[[t + spread * step for step in (-2, -1, 0, 1, 2)]] for t in (100, other)]
+    assert contrast(fast, slow).wins == contrast(slow, fast).loses == final.beats(*samples) == real
+    assert not final.beats(*samples[::-1])
+    for ours, theirs in ((fast, slow), (slow, fast)):
+        assert tables.speedup(ours.iloc[0], theirs.iloc[0]).startswith("~") != real
+
+
+def test_the_rule_loads_no_labels_or_plots():
+    code = "import sys, muhlab.lab.contrast; print([m for m in sys.modules if m.endswith(('.labels', 'matplotlib'))])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 
 def test_a_lucky_first_run_is_not_confirmed():

@@ -1,20 +1,24 @@
-"""Whether two things that a trial timed really differ. Each side is a frame with a row for each run."""
+"""Whether two times really differ. In a contrast, each side is a frame with a row for each run."""
 
-import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import geometric_mean
 
+import numpy as np
 import pandas as pd
 
-from muhlab.lab import labels
-
 LEAST_GAIN = 1.01  # tight samples can tell apart times that would not repeat in another process
-KERNELS = {"muhlab": "ours", "cub": "CUB"}
 RULE = (
     "Speeds in two runs on different inputs, ± the larger half interquartile range. "
     "~ marks a difference that is not real: under 1%, within the noise, or not repeated."
 )
+
+Times = Mapping[str, float] | pd.Series | pd.DataFrame  # with low_us, median_us and high_us, as in stored rows
+
+
+def faster(ours: Times, other: Times, by: float = LEAST_GAIN) -> bool:
+    """The middle halves of the samples lie apart, and the medians by this factor: in every row, if there are many."""
+    return bool(np.all((ours["high_us"] < other["low_us"]) & (other["median_us"] >= by * ours["median_us"])))
 
 
 @dataclass(frozen=True)
@@ -38,17 +42,13 @@ class Contrast:
 
 
 def contrast(ours: pd.DataFrame, other: pd.DataFrame) -> Contrast:
-    """A difference is real if both runs show it: the middle halves of the samples apart, and the medians by 1%."""
+    """A difference is real if one side is `faster` in both runs."""
     ours, other = (side.set_index("run").sort_index() for side in (ours, other))
     if not list(ours.index) == list(other.index) == [1, 2]:
         raise ValueError("a contrast needs both sides measured in the same two runs; run the trial again")
-
-    def beats(fast: pd.DataFrame, slow: pd.DataFrame) -> bool:
-        return bool(((fast["high_us"] < slow["low_us"]) & (slow["median_us"] >= LEAST_GAIN * fast["median_us"])).all())
-
     both = pd.concat([ours, other])
     spread = ((both["high_us"] - both["low_us"]) / both["median_us"]).max() / 2
-    return Contrast(tuple(other["median_us"] / ours["median_us"]), spread, beats(ours, other), beats(other, ours))
+    return Contrast(tuple(other["median_us"] / ours["median_us"]), spread, faster(ours, other), faster(other, ours))
 
 
 def fastest(rows: pd.DataFrame) -> pd.DataFrame:
@@ -68,7 +68,7 @@ def tally(contrasts: Iterable[Contrast]) -> str:
 
 
 def spelled_out(rows: pd.DataFrame) -> pd.DataFrame:
-    """With a column for each field of the policy and of the trace, `card` for the label, and `kernel`."""
-    rows = pd.concat([group.assign(card=card) for card, group in labels.cards(rows).items()]).sort_index()
-    fields = [json.loads(row.policy) | json.loads(row.trace or "{}") for row in rows.itertuples()]
-    return rows.join(pd.DataFrame(fields, index=rows.index)).assign(kernel=rows["implementation"].map(KERNELS))
+    """`labels.spelled_out`, which notebooks import from here."""
+    from muhlab.lab import labels
+
+    return labels.spelled_out(rows)

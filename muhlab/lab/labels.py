@@ -1,5 +1,7 @@
 """The words with which plots and tables describe measurements."""
 
+import json
+
 import pandas as pd
 
 from muhlab.lab.problems import OWN
@@ -7,6 +9,7 @@ from muhlab.selectors import WITHOUT_HEADER
 
 SERIES = ["algorithm", "workload", "key_type", "value_type"]  # rows that agree in these differ in size alone
 PROBLEM = [*SERIES, "rows", "size"]
+KERNELS = {"muhlab": "ours", "cub": "CUB"}
 IMPLEMENTATIONS = {
     "tuned": "muhlab, tuned",
     "muh": "muhlab, muh's policy",
@@ -28,6 +31,13 @@ def cards(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
             ["device", "build", "backend", "origin"], sort=False
         )
     }
+
+
+def spelled_out(rows: pd.DataFrame) -> pd.DataFrame:
+    """With a column for each field of the policy and of the trace, `card` for the label, and `kernel`."""
+    rows = pd.concat([group.assign(card=card) for card, group in cards(rows).items()]).sort_index()
+    fields = [json.loads(row.policy) | json.loads(row.trace or "{}") for row in rows.itertuples()]
+    return rows.join(pd.DataFrame(fields, index=rows.index)).assign(kernel=rows["implementation"].map(KERNELS))
 
 
 def series(row: pd.Series) -> str:

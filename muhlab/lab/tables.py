@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from muhlab.lab import labels
+from muhlab.lab.contrast import faster
 
 RIVALS = {"copy": "vs copy", "cub": "vs CUB", "torch": "vs PyTorch", "muh": "vs untuned", "fitted": "vs untuned"}
 
@@ -38,9 +39,9 @@ def with_spread(row: pd.Series, decimals: int) -> str:
 
 
 def speedup(ours: pd.Series, other: pd.Series) -> str:
-    """The other's median time over ours, marked ~ where the middle halves of the two sets of samples overlap."""
-    overlap = ours["low_us"] <= other["high_us"] and other["low_us"] <= ours["high_us"]
-    return f"{'~' * bool(overlap)}{other['median_us'] / ours['median_us']:.2f}x"
+    """The other's median time over ours, marked ~ unless one of them is really faster."""
+    level = not (faster(ours, other) or faster(other, ours))
+    return f"{'~' * level}{other['median_us'] / ours['median_us']:.2f}x"
 
 
 def comparison(rows: pd.DataFrame) -> Table:

@@ -1,4 +1,4 @@
-"""Pictures of the trials. Each takes rows that `contrast.spelled_out` has widened."""
+"""Pictures of the trials. Each takes rows that `labels.spelled_out` has widened."""
 
 from collections.abc import Mapping, Sequence
 

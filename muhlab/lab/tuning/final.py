@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from muhlab.lab.contrast import LEAST_GAIN
+from muhlab.lab.contrast import Times, faster
 from muhlab.lab.tuning.crew import Crew
 from muhlab.lab.tuning.job import Entry, Samples
 from muhlab.policy import Policy
@@ -27,14 +27,14 @@ def overall(samples: Samples) -> np.ndarray:
     return np.exp(np.log(samples).mean(axis=0))
 
 
-def faster(times: Sequence[float] | np.ndarray, others: Sequence[float] | np.ndarray, by: float) -> bool:
-    """The middle halves of the samples lie apart, and the medians differ by at least this factor."""
-    return bool(np.percentile(times, 75) < np.percentile(others, 25) and np.median(others) >= by * np.median(times))
+def _quartiles(times: Sequence[float] | np.ndarray) -> Times:
+    return dict(zip(("low_us", "median_us", "high_us"), np.percentile(times, [25, 50, 75]), strict=True))
 
 
 def beats(challenger: Samples, incumbent: Samples) -> bool:
-    loses = any(faster(theirs, ours, MOST_LOSS) for ours, theirs in zip(challenger, incumbent, strict=True))
-    return not loses and faster(overall(challenger), overall(incumbent), LEAST_GAIN)
+    pairs = zip(map(_quartiles, challenger), map(_quartiles, incumbent), strict=True)
+    loses = any(faster(theirs, ours, MOST_LOSS) for ours, theirs in pairs)
+    return not loses and faster(_quartiles(overall(challenger)), _quartiles(overall(incumbent)))
 
 
 def decide(finalists: Sequence[Policy], incumbent: Entry, baseline: Entry, crew: Crew) -> Final:
