@@ -3,7 +3,7 @@
 import difflib
 import operator
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime, timezone
 from typing import Any
@@ -11,6 +11,8 @@ from typing import Any
 from dateutil.parser import isoparse
 
 INT32_MAX = 2**31 - 1
+MOST_LEVELS = 50  # far more than any file needs, and far fewer than exhaust Python's stack
+TOO_DEEP = f"is nested more than {MOST_LEVELS} levels deep; remove the extra levels"
 
 _BRIEF = reprlib.Repr()
 _BRIEF.maxlevel, _BRIEF.maxstring, _BRIEF.maxother = 2, 100, 100
@@ -18,7 +20,25 @@ _BRIEF.maxlevel, _BRIEF.maxstring, _BRIEF.maxother = 2, 100, 100
 
 def brief(value: Any) -> str:
     """A value's repr for a message, cut short where the value is long or deep."""
-    return _BRIEF.repr(value)
+    return shortened(_BRIEF.repr(value))
+
+
+def shortened(text: str, most: int = 200) -> str:
+    """The start and the end of a long message: they hold the cause and the fix."""
+    return text if len(text) <= most else f"{text[: most // 2]} ... {text[-most // 2 :]}"
+
+
+def shallow(name: object, parse: Callable[[], Any]) -> Any:
+    """What `parse` returns, unless its lists and tables are nested too deeply to parse, copy or print."""
+    with suppress(RecursionError):
+        level = [value := parse()]
+        for _ in range(MOST_LEVELS + 1):
+            groups = [
+                item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)
+            ]
+            if not (level := [item for group in groups for item in group]):
+                return value
+    raise ValueError(f"{name} {TOO_DEEP}")
 
 
 def whole_number(name: str, value: Any, least: int = 1, most: int = INT32_MAX) -> int:

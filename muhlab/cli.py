@@ -1,11 +1,15 @@
 """The `muhlab` command."""
 
 import argparse
+import errno
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from muhlab import __version__
+from muhlab.checks import shortened
 from muhlab.commands import audit, bench, export, firstrun, lab, report, select, tune
+from muhlab.files import user_path
 
 COMMANDS = (select, audit, report, bench, tune, export, firstrun, lab)
 
@@ -20,7 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if "passed_on" in args:
         args.passed_on = unknown
     elif unknown:
-        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+        parser.error(f"unrecognized arguments: {shortened(' '.join(unknown))}")
+    vars(args).update({name: _with_home(value) for name, value in vars(args).items()})
 
     try:
         return args.run(args)
@@ -28,8 +33,26 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("muhlab: interrupted", file=sys.stderr)
         return 130
     except (ValueError, TypeError, OSError, RuntimeError, MemoryError) as error:
-        message = str(error)
-        if isinstance(error, OSError) and error.filename:
-            message = f"{error.filename}: {error.strerror}"
-        print(f"muhlab: {message}", file=sys.stderr)
+        # The limit leaves room for a compiler's output.
+        print(f"muhlab: {shortened(_message(error), 8000)}", file=sys.stderr)
         return 1
+
+
+def _with_home(value: object) -> object:
+    if isinstance(value, list):
+        return list(map(_with_home, value))
+    return user_path(value) if isinstance(value, Path) else value
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{shortened(str(error.filename), 1000)}: {error.strerror}"
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"{error.strerror}; make room for the output, the cache (MUHLAB_CACHE) and temporary files (TMPDIR)"
+    if isinstance(error, RecursionError):
+        return "an input is nested too deeply; remove the extra levels"
+    if text := str(error).strip():
+        return text
+    if isinstance(error, MemoryError):
+        return "this host ran out of memory; use smaller inputs, or close other programs"
+    return f"{type(error).__name__} with no stated cause; please report it with the command that you ran"

@@ -7,8 +7,8 @@ from pathlib import Path
 import tomli
 import tomli_w
 
-from muhlab.checks import flag, one_of, whole_number
-from muhlab.files import DATA
+from muhlab.checks import brief, flag, one_of, shallow, shortened, whole_number
+from muhlab.files import DATA, user_path
 
 PROFILE_FORMAT = 1
 
@@ -45,7 +45,8 @@ class Profile:
             elif figure.type is bool:
                 flag(figure.name, value)
             elif not isinstance(value, str if figure.type is str else dict):
-                raise TypeError(f"{figure.name} must be {'text' if figure.type is str else 'a table'}, not {value!r}")
+                kind = "text" if figure.type is str else "a table"
+                raise TypeError(f"{figure.name} must be {kind}, not {brief(value)}")
         if self.warp_size not in (32, 64):
             raise ValueError(f"warp_size is {self.warp_size}; it must be 32 or 64")
 
@@ -57,7 +58,7 @@ def profile(name: str | os.PathLike[str] | Profile = "bi-v100") -> Profile:
     """Load a shipped profile by name, or any profile from the path of its TOML file."""
     if isinstance(name, Profile):
         return name
-    path = Path(name)
+    path = user_path(name)
     if path.suffix.lower() != ".toml":
         shipped = sorted(file.stem for file in (DATA / "profiles").glob("*.toml"))
         path = DATA / "profiles" / f"{one_of('profile', str(name), [*shipped, 'a .toml path'])}.toml"
@@ -66,11 +67,12 @@ def profile(name: str | os.PathLike[str] | Profile = "bi-v100") -> Profile:
 
 def parse(content: bytes, path: Path) -> Profile:
     try:
-        return _from_figures({"name": path.stem} | tomli.loads(content.decode("utf-8-sig")))
+        figures = shallow("a value", lambda: tomli.loads(content.decode("utf-8-sig")))
+        return _from_figures({"name": path.stem} | figures)
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{path}: {error}") from None
+        raise ValueError(f"{path}: {shortened(str(error), 600)}") from None
 
 
 def as_toml(hw: Profile) -> str:
@@ -80,7 +82,7 @@ def as_toml(hw: Profile) -> str:
 def _from_figures(figures: dict) -> Profile:
     version = figures.pop("format", None)
     if version != PROFILE_FORMAT:
-        found = "is missing" if version is None else f"is {version!r}"
+        found = "is missing" if version is None else f"is {brief(version)}"
         raise ValueError(f"the format version {found}; this muhlab reads `format = {PROFILE_FORMAT}`")
     for key in figures:
         one_of("figure", key, (figure.name for figure in fields(Profile)))

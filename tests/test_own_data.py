@@ -4,6 +4,7 @@ import csv
 import pickle
 import zipfile
 
+import ml_dtypes
 import numpy as np
 import pytest
 from inputs import MUH, NAN, TYPES, any_bits
@@ -112,6 +113,16 @@ def test_a_file_cut_anywhere_is_refused_from_its_header(here, suffix):
         (here / f"cut{suffix}").write_bytes(whole[:size])
         with pytest.raises(ValueError, match=f"cut{suffix} is cut short"):
             own_data.problem("rle_encode", f"cut{suffix}")
+
+
+@pytest.mark.parametrize("name", ["float8_e5m2", "float8_e4m3fn"])
+def test_float8_is_named_and_leaves_its_neighbours_usable(name):
+    narrow = VALUES.astype(getattr(ml_dtypes, name))
+    both = save("a.npz", narrow=narrow, keys=KEYS)
+    for data in (save("a.npy", x=narrow), f"{both}:narrow"):
+        with pytest.raises(TypeError, match=r"a\.np.*type 'float8.*Convert the array"):
+            own_data.problem("rle_encode", data)
+    assert_same(own_data.problem("rle_encode", both).inputs(), (KEYS,))
 
 
 class Trap:

@@ -3,6 +3,7 @@ refuse a file. Nothing is ever unpickled."""
 
 import math
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -14,7 +15,9 @@ from typing import IO, NamedTuple
 import numpy as np
 import safetensors
 
+from muhlab.checks import shortened
 from muhlab.devices.arrays import BFLOAT16
+from muhlab.files import user_path
 
 SUFFIXES = (".npy", ".npz", ".safetensors")
 SAFETENSORS_TYPES = {"BOOL": "bool", "BF16": "bfloat16"} | {
@@ -23,6 +26,8 @@ SAFETENSORS_TYPES = {"BOOL": "bool", "BF16": "bfloat16"} | {
     for bits in (8, 16, 32, 64)
     if (kind, bits) != ("float", 8)
 }
+# NumPy's format lacks the types of ml_dtypes, which saves most of them as plain bytes.
+NPY_TYPES = {"V2": "bfloat16", "V16": "V16", "V1": "float8 or narrower", "f1": "float8_e5m2", "c4": "complex32"}
 DAMAGE = (ValueError, EOFError, TokenError, zipfile.BadZipFile, zlib.error, RuntimeError, safetensors.SafetensorError)
 
 
@@ -65,7 +70,7 @@ def split(text: str | os.PathLike[str]) -> tuple[str, str]:
 
 
 def arrays_in(path: Path) -> dict[str, Stored]:
-    path, suffix = path.expanduser(), path.suffix.lower()
+    path, suffix = user_path(path), path.suffix.lower()
     if suffix not in SUFFIXES:
         raise ValueError(
             f"{path} is not a .npy, .npz or .safetensors file; save it as one (muhlab never reads a pickle)"
@@ -98,11 +103,16 @@ def _npz_headers(path: Path) -> Iterator[tuple[str, tuple[tuple[int, ...], str]]
 def _npy_header(file: IO[bytes], file_bytes: int) -> tuple[tuple[int, ...], str]:
     npy = np.lib.format
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-    shape, _, dtype = read_header(file)
+    try:
+        shape, _, dtype = read_header(file)
+    except ValueError as error:
+        # ml_dtypes saves some types under codes that NumPy cannot read. Only using such an array is an error.
+        if not (code := re.search(r"not a valid dtype descriptor: '[<>|]?(\w+)'", str(error))):
+            raise
+        return (), NPY_TYPES.get(code[1], code[1])
     if not dtype.hasobject and (needed := file.tell() + math.prod(shape) * dtype.itemsize) > file_bytes:
         raise ValueError(f"an array of shape {shape} needs {needed} bytes, and there are {file_bytes}")
-    # NumPy's format has no bfloat16, and ml_dtypes saves it as two plain bytes.
-    return shape, {"|V2": "bfloat16", "|V16": "V16"}.get(str(dtype), dtype.name)
+    return shape, NPY_TYPES.get(str(dtype).lstrip("|"), dtype.name)
 
 
 @contextmanager
@@ -110,6 +120,7 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except DAMAGE as error:
+        cause = shortened(str(error)) or "it ends early"
         raise ValueError(
-            f"{path} is cut short, damaged or no {path.suffix} file ({error}); save or copy it again"
+            f"{path} is cut short, damaged or no {path.suffix} file ({cause}); save or copy it again"
         ) from None

@@ -64,8 +64,7 @@ def working_folder(chosen: Path | None) -> Path:
     """A checkout's own notebooks, or else a copy of them in which only missing files are written."""
     if chosen is None and files.ROOT != files.PACKAGE:
         return files.NOTEBOOKS
-    folder = (chosen or Path("muhlab-notebooks")).expanduser().absolute()
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = files.user_path(chosen or "muhlab-notebooks").absolute()
     for source in sorted(files.NOTEBOOKS.rglob("*")):
         name = source.relative_to(files.NOTEBOOKS)
         if source.is_dir() or any(part.startswith(".") for part in name.parts):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from muhlab.checks import INT32_MAX, one_of
+from muhlab.checks import INT32_MAX, brief, one_of
 from muhlab.devices.base import Device
 from muhlab.lab import array_files
 from muhlab.lab.array_files import Stored
@@ -78,8 +78,8 @@ def _found(texts: Sequence[str | os.PathLike[str]], forms: Sequence[Sequence[str
         ):
             arrays += [held[role] for role in form]
         else:
-            names = ", ".join(map(repr, [*held][:12])) + " and more" * (len(held) > 12)
-            cause = f"has no array {name!r}, and holds" if name else "holds"
+            names = ", ".join(map(brief, [*held][:12])) + " and more" * (len(held) > 12)
+            cause = f"has no array {brief(name)}, and holds" if name else "holds"
             raise ValueError(
                 f"{file} {cause} {names or 'nothing'}; choose with FILE:NAME, or name them {_spelled(forms)}"
             )
@@ -90,7 +90,7 @@ def _check(algorithm: str, role: str, array: Stored) -> None:
     try:
         element_type("type", array.type_name, wide=role == "keys" and algorithm in BY_KEY)
     except ValueError as error:
-        raise TypeError(f"{array}: {error}") from None
+        raise TypeError(f"{array}: {error}. Convert the array, and save it again") from None
     if role == "values" and array.type_name == "bool" and algorithm in BY_KEY:
         raise TypeError(f"{array} has type bool, which has no sum; save it as an integer type")
     if len(array.shape) != 1 and not (algorithm == "topk" and array.shape):

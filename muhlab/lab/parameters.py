@@ -11,13 +11,18 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from muhlab.checks import MOST_LEVELS, TOO_DEEP, brief, shortened
+from muhlab.files import user_path
 from muhlab.lab import array_files
 
+MOST_CHARACTERS = 100_000  # of a YAML file, also with its aliases written out
+_TOO_LARGE = f"has more than {MOST_CHARACTERS} characters once its aliases are written out; shorten or split it"
 _NONE = ("none", "null", "~")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
 _BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
@@ -73,20 +78,27 @@ def from_options(options: Iterable[str]) -> dict[str, Setting]:
     for option in options:
         name, equals, text = option.partition("=")
         if not equals or not name.strip():
-            raise ValueError(f"--set takes name=value, such as seed=1, not {option!r}")
+            raise ValueError(f"--set takes name=value, such as seed=1, not {brief(option)}")
         settings[name.strip()] = Setting(text, "--set")
     return settings
 
 
 def from_file(path: Path) -> dict[str, dict[str, Setting]]:
     """The parameter sets of a YAML file, by name."""
+    path = user_path(path)
+    with path.open("rb") as file:
+        text = file.read(MOST_CHARACTERS + 1)
+    if len(text) > MOST_CHARACTERS:
+        raise ValueError(f"{path} is larger than the limit of {MOST_CHARACTERS} bytes; shorten or split it")
     try:
-        content = yaml.load(path.read_bytes(), _TextLoader)
+        content = yaml.load(text, _TextLoader)
+    except RecursionError:
+        raise ValueError(f"{path} {TOO_DEEP}") from None
     except yaml.reader.ReaderError as error:
         raise ValueError(f"{path} is not plain text ({error.reason}); save it as UTF-8") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        cause = ", ".join(filter(None, [error.context, error.problem]))
+        cause = shortened(", ".join(filter(None, [error.context, error.problem])))
         if not isinstance(error, yaml.constructor.ConstructorError):
             cause += ". Check brackets and quotes, and use plain spaces, not tabs or no-break spaces. "
             cause += _EXAMPLE
@@ -101,10 +113,10 @@ def from_file(path: Path) -> dict[str, dict[str, Setting]]:
             values = {}
         if not isinstance(values, dict):
             raise ValueError(
-                f"{path}: {name!r} is not a set of parameters; "
+                f"{path}: {brief(name)} is not a set of parameters; "
                 f"indent `name: value` lines under the name of a set. {_EXAMPLE}"
             )
-        origin = f"{path}, set {name!r}"
+        origin = f"{path}, set {brief(name)}"
         sets[name] = {key: Setting(text, origin, path.parent) for key, text in values.items()}
     return sets
 
@@ -119,7 +131,7 @@ def check_names(settings: Mapping[str, Setting], known: Collection[str]) -> None
     for name, setting in settings.items():
         if name not in known:
             raise ValueError(
-                f"{setting.origin}: no chosen notebook has a parameter {name!r}.{suggestion(name, known)} "
+                f"{setting.origin}: no chosen notebook has a parameter {brief(name)}.{suggestion(name, known)} "
                 f"They have: {', '.join(sorted(known)) or 'none'}."
             )
 
@@ -141,6 +153,27 @@ class _TextLoader(yaml.SafeLoader):
 
     # Only merge keys (<<) keep their meaning.
     yaml_implicit_resolvers = {"<": yaml.SafeLoader.yaml_implicit_resolvers["<"]}  # noqa: RUF012
+    # A tag such as !!int would bypass `convert`, and fail in ways of its own.
+    yaml_constructors = {  # noqa: RUF012
+        tag: construct
+        for tag, construct in yaml.SafeLoader.yaml_constructors.items()
+        if tag is None or tag.endswith((":str", ":seq", ":map"))
+    }
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        """Measure the document first: a few aliases of aliases can stand for billions of values."""
+        level, size = [node], 0
+        for _ in range(MOST_LEVELS + 1):
+            below: list[yaml.Node] = []
+            for parent in level:
+                size += len(parent.value)  # a scalar's characters, or one for each item
+                if size > MOST_CHARACTERS:
+                    raise yaml.constructor.ConstructorError(problem=f"it {_TOO_LARGE}")
+                if isinstance(parent, yaml.CollectionNode):
+                    below += chain(*parent.value) if isinstance(parent, yaml.MappingNode) else parent.value
+            if not (level := below):
+                return super().construct_document(node)
+        raise RecursionError
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -148,7 +181,7 @@ class _TextLoader(yaml.SafeLoader):
             if key.tag not in ("tag:yaml.org,2002:str", "tag:yaml.org,2002:merge"):
                 problem = "a name must be plain text; put it in quotes"
             elif key.value in seen:
-                problem = f"{key.value!r} appears twice; remove or rename one"
+                problem = f"{brief(key.value)} appears twice; remove or rename one"
             else:
                 seen.add(key.value)
                 continue
@@ -174,37 +207,41 @@ def _number(text: str) -> int | float | None:
     try:
         value = _evaluate(ast.parse(text.replace("^", "**"), mode="eval").body)
         return value if type(value) in (int, float) and math.isfinite(value) else None
+    except (RecursionError, MemoryError):  # Python's parser raises either
+        raise ValueError(TOO_DEEP) from None
     except (SyntaxError, ValueError, TypeError, ArithmeticError):
         return None
 
 
-def convert(text: Any, default: Any) -> Any:
+def convert(text: Any, default: Any, level: int = 0) -> Any:
     """`text` as a value of the type of `default`."""
+    if level > MOST_LEVELS:
+        raise ValueError(TOO_DEEP)
     if isinstance(text, str):
         text = text.strip()
     if text in ("", []):
-        raise ValueError(f"has no value; give one, or leave it out for the default, {default!r}")
+        raise ValueError(f"has no value; give one, or leave it out for the default, {brief(default)}")
     untyped = default is None or isinstance(default, Computed)
     listed = isinstance(text, list) or (isinstance(text, str) and text.startswith("["))
     if isinstance(default, list) or (untyped and listed):
         example = default[0] if isinstance(default, list) and default else None
-        return [convert(item, example) for item in _items(text)]
+        return [convert(item, example, level + 1) for item in _items(text)]
     if not isinstance(text, str) or (listed and text.endswith("]")):
-        raise ValueError(f"takes a single value such as {default!r}, not {text!r}")
+        raise ValueError(f"takes a single value such as {brief(default)}, not {brief(text)}")
 
     if isinstance(default, bool):
         if text.lower() not in _BOOLEANS:
-            raise ValueError(f"takes true or false, not {text!r}")
+            raise ValueError(f"takes true or false, not {brief(text)}")
         return _BOOLEANS[text.lower()]
     if isinstance(default, int):
         number = _number(text)
         # 1.000 is a thousand in much of the world.
         if number is None or number != int(number) or re.fullmatch(r"\d+\.000", text):
-            raise ValueError(f"takes whole numbers, written like 4096, 2^20, 2**20 or 1e6, not {text!r}")
+            raise ValueError(f"takes whole numbers, written like 4096, 2^20, 2**20 or 1e6, not {brief(text)}")
         return int(number)
     if isinstance(default, float):
         if (number := _number(text)) is None:
-            raise ValueError(f"takes numbers, written like 0.5 or 1e-3, not {text!r}")
+            raise ValueError(f"takes numbers, written like 0.5 or 1e-3, not {brief(text)}")
         return float(number)
     if not untyped and not isinstance(default, str):
         raise ValueError(f"is a {type(default).__name__}, which can only be changed in the notebook")
@@ -223,9 +260,8 @@ def _items(text: Any) -> list[Any]:
     if not isinstance(text, str):
         return text if isinstance(text, list) else [text]
     if re.fullmatch(r"\d{1,3}(,\d{3})+", text):
-        raise ValueError(
-            f"could be one number or several in {text!r}; write {text.replace(',', '')} or [{text.replace(',', ', ')}]"
-        )
+        one, several = shortened(text.replace(",", "")), shortened(text.replace(",", ", "))
+        raise ValueError(f"could be one number or several in {brief(text)}; write {one} or [{several}]")
     if text[0] + text[-1] in ("[]", "()"):
         text = text[1:-1]
     if sum(map(text.lower().count, array_files.SUFFIXES)) == 1:  # then any comma is part of the file's name
@@ -242,8 +278,8 @@ def _relocate(value: Any, base: Path, folder: Path) -> Any:
     file, _ = array_files.split(value)
     if not file.lower().endswith((".toml", ".zip", *array_files.SUFFIXES)):
         return value
-    path = base / Path(file).expanduser()
-    if not path.is_file():
-        raise ValueError(f"names a file that does not exist: {path.absolute()}")
+    path = base / user_path(file)
+    if not os.path.isfile(path):
+        raise ValueError(f"names a file that does not exist: {shortened(str(path.absolute()), 1000)}")
     # Relative, so that a report which is passed on does not show the user's home folder.
     return os.path.relpath(path.resolve(), folder.resolve()) + value[len(file) :]

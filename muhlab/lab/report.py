@@ -13,6 +13,7 @@ from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
 
 from muhlab import files
+from muhlab.checks import TOO_DEEP, brief, shallow, shortened
 from muhlab.lab import pages, parameters
 from muhlab.lab.firstrun import archive
 from muhlab.lab.jupyter import kernel_options
@@ -27,6 +28,7 @@ def write_report(
     archives: Sequence[Path] = (),
 ) -> list[Run]:
     """Run the notebooks and write the report in `out`. A notebook's failure is recorded, not raised."""
+    out = files.user_path(out)
     runs = plan(names, out, options, sets_file, archives)
     pages.mark_outdated(out)
     pages.write_index(out, runs)
@@ -38,7 +40,7 @@ def write_report(
         # Earlier pages gain their links to this one only now, so that a stopped run leaves none dead.
         pages.write_pages(out, [other for other in runs[:number] if other.folder == run.folder])
         pages.write_index(out, runs)
-        print(f"  {run.status} after {run.seconds:.0f} s" + (f": {run.error}" if run.error else ""))
+        print(f"  {run.status} after {run.seconds:.0f} s" + (f": {shortened(run.error, 1000)}" if run.error else ""))
     print(f"The report is at {out / pages.INDEX}", flush=True)
     return runs
 
@@ -64,7 +66,7 @@ def plan(
         folder = out / _folder_name(set_name) if sets_file else out
         # Some file systems ignore case.
         if (owner := owners.setdefault(folder.name.casefold(), set_name)) != set_name:
-            raise ValueError(f"the sets {owner!r} and {set_name!r} would share {folder}; rename one")
+            raise ValueError(f"the sets {brief(owner)} and {brief(set_name)} would share {folder}; rename one")
         settings = own | overrides
         parameters.check_names(settings, {key for declared in defaults.values() for key in declared})
         for path, notebook in notebooks.items():
@@ -84,13 +86,13 @@ def _choose(names: Sequence[str]) -> list[Path]:
     known = shipped | {re.sub(r"^\d+_", "", stem): path for stem, path in shipped.items()}
     chosen: dict[str, Path] = {}
     for name in names or shipped:
-        path = Path(name).expanduser()
+        path = files.user_path(name)
         if path.suffix != ".ipynb" or not path.exists():
             short = name.removesuffix(".ipynb").replace("-", "_")
             if short not in known:
                 hint = " Each parameter needs its own --set." if "=" in name else ""
                 raise ValueError(
-                    f"there is no notebook {name!r}.{hint or parameters.suggestion(short, known)} "
+                    f"there is no notebook {brief(name)}.{hint or parameters.suggestion(short, known)} "
                     f"Give the path of an .ipynb file, or one of: {', '.join(shipped)}."
                 )
             path = known[short]
@@ -102,15 +104,20 @@ def _choose(names: Sequence[str]) -> list[Path]:
 
 
 def _read(path: Path) -> NotebookNode:
-    text = path.read_bytes()
+    notebook = shallow(path, lambda: _parsed(path))
+    notebook.metadata.pop("papermill", None)
+    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    return notebook
+
+
+def _parsed(path: Path) -> NotebookNode:
     try:
-        notebook = nbformat.reads(text.decode("utf-8-sig"), as_version=4)
+        notebook = nbformat.reads(path.read_bytes().decode("utf-8-sig"), as_version=4)
         # Values left by an earlier papermill run would silently overrule the defaults.
         notebook.cells = [cell for cell in notebook.cells if not _tagged(cell, "injected-parameters")]
     except (ValueError, TypeError, AttributeError, nbformat.ValidationError) as error:
-        raise ValueError(f"{path} is not a Jupyter notebook: {str(error).splitlines()[0]}") from None
-    notebook.metadata.pop("papermill", None)
-    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
+        cause = shortened(str(error).partition("\n")[0])
+        raise ValueError(f"{path} is not a Jupyter notebook: {cause}; save it again from Jupyter") from None
     return notebook
 
 
@@ -124,6 +131,8 @@ def _defaults(path: Path, notebook: NotebookNode) -> dict[str, object]:
         return parameters.declared(source)
     except SyntaxError as error:
         raise ValueError(f"{path} is not valid Python: {error}") from None
+    except (RecursionError, MemoryError):  # Python's parser raises either
+        raise ValueError(f"{path}: the parameters cell {TOO_DEEP}") from None
 
 
 def _folder_name(set_name: str) -> str:
@@ -133,7 +142,8 @@ def _folder_name(set_name: str) -> str:
 def _execute(run: Run) -> None:
     """Replace the run's notebook with the executed one, as far as it got, and record how it ended."""
     logging.getLogger("papermill").setLevel(logging.CRITICAL)  # it would repeat what the report says
-    run.folder.mkdir(parents=True, exist_ok=True)
+    with files.writing(run.page):
+        run.folder.mkdir(parents=True, exist_ok=True)
     started = time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
         # papermill rewrites its output in place after every cell, so it gets a file of its own.

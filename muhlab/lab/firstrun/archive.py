@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from muhlab import __version__, files, hardware
+from muhlab.checks import brief, shallow, shortened
 from muhlab.lab import results
 from muhlab.lab.firstrun.probe import Findings
 
@@ -56,7 +57,7 @@ def write(path: Path, findings: Findings, rows: list[results.Row]) -> None:
 
 
 def read(name: str | Path) -> Archive:
-    path = Path(name)
+    path = files.user_path(name)
     try:
         with zipfile.ZipFile(path) as zipped:
             # By base name, so that an archive that was unpacked and zipped again in a folder still opens.
@@ -64,11 +65,11 @@ def read(name: str | Path) -> Archive:
             if any(entries[member].file_size > MOST_BYTES for member in MEMBERS):
                 raise ValueError(f"a member is larger than the limit of {MOST_BYTES} B")
             summary, profile, rows = (zipped.read(entries[member]) for member in MEMBERS)
-        summary = json.loads(summary)
-        version, log = summary["format"], summary["log"]
-    except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        stated = shallow(MEMBERS[0], lambda: json.loads(summary))
+        version, log = stated["format"], stated["log"]
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, KeyError, TypeError, ValueError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else shortened(str(error)) or "it is cut short"
         raise ValueError(f"{path} is not a whole archive of `muhlab selftest` ({cause}); copy it again") from None
     if version != FORMAT:
-        raise ValueError(f"{path} has format {version}, and this muhlab reads {FORMAT}; upgrade muhlab")
+        raise ValueError(f"{path} has format {brief(version)}, and this muhlab reads {FORMAT}; upgrade muhlab")
     return Archive(path.name, log, hardware.parse(profile, path / MEMBERS[1]), results.parse(rows, path / MEMBERS[2]))
