@@ -65,3 +65,65 @@ def test_what_an_append_would_lose_is_refused(tmp_path, how, message):
     with pytest.raises(ValueError, match=message):
         results.append(path, CLEAN)
     assert path.read_bytes() == before
+
+
+FORMULAS = ['=HYPERLINK("x")', "+1", "-2+3", "@SUM(A1)", "\t=1", "\r=1", " =1", "\n=1"]
+
+
+@pytest.mark.parametrize("text", [*FORMULAS, "a\rb", "a\r", "a\r\nb", "'=1", "' =1", "' ' =1", "' a", "'", "-1.5"])
+def test_any_text_stays_text_and_reads_back(tmp_path, text):
+    path, row = tmp_path / "rows.csv", CLEAN[0] | {"device": text, "note": text, text: "mine"}
+    for _ in range(2):
+        results.append(path, [row])
+    assert results.read(path) == [row, row]
+    cells = {cell for line in csv.reader(io.StringIO(path.read_bytes().decode(), newline="")) for cell in line}
+    assert {cell for cell in cells if cell.lstrip().startswith(tuple("=+-@"))} == {text} & {"-1.5"}
+
+
+@pytest.mark.parametrize("text", ["=1+1", "'=1+1", "'-5", "'quoted'"])
+def test_an_unguarded_file_keeps_its_values(tmp_path, text):
+    path = saved(tmp_path / "rows.csv", more=[text])
+    results.append(path, [])
+    assert results.read(path) == [row | {text: text} for row in CLEAN]
+
+
+def measured_at(*times):
+    return [CLEAN[0] | {"time": time, "commit": str(number)} for number, time in enumerate(times)]
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later"),
+    [
+        ("2026-12-25T08:00:00Z", "2026-12-25 20:14:46Z"),
+        ("2026-12-26T01:00:00+08:00", "2026-12-25T20:14:46Z"),
+        ("2026-12-25T08:00:00Z", "2026-12-25 20:14:46"),
+        ("2026-01-02 08:00:00", "2026/2/1 8:00"),
+        ("12/25/2026 9:00 AM", "12/25/2026 1:00 PM"),
+        ("31.12.2026 08:00", "2027-01-01T00:00:00Z"),
+        ("01/02/2026 08:00", "01/02/2026 09:00"),
+    ],
+)
+def test_the_later_row_wins_however_its_time_is_spelled(tmp_path, earlier, later):
+    results.append(path := tmp_path / "rows.csv", measured_at(earlier, later, earlier))
+    assert results.frame(results.read(path), "")["time"].tolist() == [later]
+
+
+@pytest.mark.parametrize("times", [("01/02/2026 08:00", "02/01/2026 08:00"), ("14:46.0", "2026-12-25T08:00:00Z")])
+def test_a_doubtful_time_is_refused_only_where_it_decides(times):
+    rows = measured_at(*times)
+    with pytest.raises(ValueError, match=f"{times[0]}.*write those times as in"):
+        results.frame(rows, "")
+    assert len(results.frame([rows[0], rows[0], rows[1] | {"run": 9}], "")) == 2
+
+
+@pytest.mark.parametrize("name", results.DURATIONS)
+@pytest.mark.parametrize("value", [0.0, -1.0, float("inf"), float("nan")])
+def test_an_impossible_duration_is_neither_stored_nor_read_nor_shown(tmp_path, name, value):
+    path, rows = tmp_path / "rows.csv", [CLEAN[0] | {name: value}]
+    with pytest.raises(ValueError, match=f"rows.csv, line 2: {name} is"):
+        results.append(path, rows)
+    assert not path.exists()
+    with pytest.raises(ValueError, match=f"rows.csv, line 2: {name} is"):
+        results.parse(results.as_csv(rows).encode(), path)
+    with pytest.raises(ValueError, match=f"{name} is {value}"):
+        results.frame(rows, "")

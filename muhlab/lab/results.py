@@ -1,8 +1,7 @@
 """Stored measurements: a CSV with one row for each implementation and problem. docs/measuring.md has the columns."""
 
-import csv
-import io
 import json
+import math
 import os
 import subprocess
 from collections.abc import Collection
@@ -17,8 +16,9 @@ import numpy as np
 import pandas as pd
 
 from muhlab import __version__
+from muhlab.checks import brief
 from muhlab.devices.cuda import CudaDevice
-from muhlab.files import DATA, ROOT, lock_for, write_text
+from muhlab.files import DATA, ROOT, lock_for, user_path, write_text
 from muhlab.lab import sheets
 from muhlab.lab.problems import Problem
 
@@ -29,7 +29,9 @@ CARD = ["device", "build", "backend", "driver"]
 COLUMNS = ["format", "time", *CARD, "commit", *PROBLEM, "implementation", "version", "policy", "bytes"]
 COLUMNS += ["median_us", "low_us", "high_us", "samples_us", "experiment", "run", "trace"]
 NUMBERS: dict[str, type] = dict.fromkeys(("format", "size", "seed", "rows", "k", "bytes", "run"), int)
-NUMBERS |= dict.fromkeys(("median_us", "low_us", "high_us"), float)
+DURATIONS = ("median_us", "low_us", "high_us")
+NUMBERS |= dict.fromkeys(DURATIONS, float)
+CONTENDER = [*CARD, *PROBLEM, "implementation", "policy", "experiment", "run"]
 
 Row = dict[str, Any]
 
@@ -86,7 +88,7 @@ def is_slice(device: str) -> bool:
 
 
 def read(path: Path) -> list[Row]:
-    return parse(path.read_bytes(), path)
+    return parse(user_path(path).read_bytes(), path)
 
 
 def parse(content: bytes, path: Path) -> list[Row]:
@@ -95,11 +97,8 @@ def parse(content: bytes, path: Path) -> list[Row]:
 
 def as_csv(rows: list[Row]) -> str:
     """In the first row's order of columns, which keeps those that a user added."""
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(rows[0]) if rows else COLUMNS, lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(rows)
-    return text.getvalue()
+    names = list(dict.fromkeys(name for row in rows for name in row)) or COLUMNS
+    return "".join(map(sheets.as_line, [names, *(map(row.get, names) for row in rows)]))
 
 
 def _parsed(line: dict[str, Any], where: str) -> Row:
@@ -107,14 +106,22 @@ def _parsed(line: dict[str, Any], where: str) -> Row:
         line[name] = sheets.number(line[name], kind, f"{where}: {name}")
         if line["format"] != FORMAT:
             raise ValueError(f"{where} has format {line['format']}, and this muhlab reads {FORMAT}; upgrade muhlab")
+    _check_durations(line, where)
     return line
+
+
+def _check_durations(row: Row, where: str) -> None:
+    for name in DURATIONS:
+        if not 0 < row[name] < math.inf:
+            raise ValueError(f"{where}: {name} is {row[name]}, which is no duration; remove the row, and measure again")
 
 
 def append(path: Path, rows: list[Row]) -> None:
     """Add rows, all or none. Other writers wait their turn."""
-    path = path.resolve()
+    path = user_path(path)
+    parse(as_csv(rows).encode(), Path(f"what is added to {path}"))  # one bad row would close the whole file
     with lock_for(path):
-        write_text(path, as_csv([*(read(path) if path.exists() else []), *rows]))
+        write_text(path, as_csv([*(read(path) if path.is_file() else []), *rows]))
 
 
 def recorded(experiments: Collection[str] = ("",)) -> list[Row]:
@@ -122,10 +129,30 @@ def recorded(experiments: Collection[str] = ("",)) -> list[Row]:
     return [row for path in sorted(RECORDED.glob("*.csv")) for row in read(path) if row["experiment"] in experiments]
 
 
+def _latest(table: pd.DataFrame) -> pd.DataFrame:
+    """Each contender's last row in time. A doubtful time is refused only where the choice depends on it."""
+    contenders = table.groupby(CONTENDER, dropna=False, sort=False).ngroup()
+    contested = table["time"].groupby(contenders).transform("nunique") > 1
+    choices = []
+    for day_first in (False, True):
+        moments = {text: sheets.time(str(text), day_first) for text in set(table["time"])}
+        seconds = table["time"].map({text: time.timestamp() for text, time in moments.items() if time}).astype(float)
+        in_order = contenders.loc[seconds.sort_values(kind="stable").index]
+        choices.append(in_order.drop_duplicates(keep="last").index)
+    doubtful = (contested & seconds.isna()) | table.index.isin(choices[0].symmetric_difference(choices[1]))
+    if doubtful.any():
+        times = " and ".join(map(brief, table["time"][doubtful].unique()[:2]))
+        raise ValueError(
+            f"cannot tell which measurement is the latest from {times}; write those times as in 2026-12-25T20:14:46Z"
+        )
+    return table.loc[choices[0]]
+
+
 def frame(rows: list[Row], origin: str) -> pd.DataFrame:
     """The latest row for each card, problem and contender, with its throughput. `origin` goes into labels."""
-    table = pd.DataFrame(rows, columns=COLUMNS).sort_values("time", kind="stable")
-    table = table.drop_duplicates([*CARD, *PROBLEM, "implementation", "policy", "experiment", "run"], keep="last")
+    for row in rows:
+        _check_durations(row, f"a row of {row['implementation']} on {row['device']}")
+    table = _latest(pd.DataFrame(rows, columns=COLUMNS))
     # The whole card's default build leads every notebook.
     table = table.iloc[np.lexsort([table["device"].map(is_slice).astype(bool), table["build"] == "portable"])]
     return table.assign(gb_s=table["bytes"] / table["median_us"] / 1000, origin=origin)

@@ -4,10 +4,35 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime, timezone
 from pathlib import Path
 
+import dateutil.parser
+
+from muhlab.checks import brief, moment
+
 SEPARATORS = ",;\t"
+# It makes a spreadsheet take a cell as text. The space tells it from an apostrophe that a user typed.
+GUARD = "' "
+# What a spreadsheet would run, or reading would trim. A negative number is no formula.
+_FRAGILE = re.compile(rf"({GUARD})*(?!-[\d.,]+([eE][+-]?\d+)?%?\Z)([=+\-@\s]|.*[\t\r\n]\Z)", re.DOTALL)
+_SHEET_TIME = re.compile(r"\d+[-/.]\d+[-/.]\d+(,?[ T]+\d+:[\d:.]+\s?(AM|PM|UTC|Z|[+-][\d:]+)?)?", re.IGNORECASE)
+
+
+def as_line(cells: Iterable[object]) -> str:
+    text = io.StringIO()
+    # The writer quotes a carriage return only if its own line ending has one.
+    csv.writer(text).writerow(
+        GUARD + cell if isinstance(cell, str) and _FRAGILE.match(cell) else cell for cell in cells
+    )
+    return text.getvalue().removesuffix("\r\n") + "\n"
+
+
+def _unguarded(cell: str) -> str | None:
+    text = cell.removeprefix(GUARD)
+    return text if text != cell and _FRAGILE.match(text) else None
 
 
 def lines(content: bytes, path: Path, columns: Sequence[str]) -> Iterator[tuple[str, dict[str, str]]]:
@@ -20,7 +45,7 @@ def lines(content: bytes, path: Path, columns: Sequence[str]) -> Iterator[tuple[
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=separator != "\t")
     try:
         filled = (cells for cells in reader if "".join(cells).strip())
-        names = [_name(cell, columns) for cell in next(filled, columns)]
+        names = [_unguarded(cell) or _name(cell, columns) for cell in next(filled, columns)]
         if missing := [name for name in columns if name not in names]:
             raise ValueError(
                 f"{path} is not a file of muhlab measurements: its first line lacks {', '.join(missing[:3])}. "
@@ -34,7 +59,8 @@ def lines(content: bytes, path: Path, columns: Sequence[str]) -> Iterator[tuple[
             line = dict(used)
             if len(line) < len(used) or "" in line:
                 raise ValueError(f"{where} has a cell in a column without a name of its own; name that column")
-            yield where, line | {name: line[name].replace("\xa0", " ").strip() for name in columns}
+            trimmed = {name: line[name].replace("\xa0", " ").strip() for name in columns}
+            yield where, {name: _unguarded(cell) or trimmed.get(name, cell) for name, cell in line.items()}
     except csv.Error as error:
         raise ValueError(f"{path}, line {reader.line_num}: {error}; mend it, or name another file") from None
 
@@ -44,16 +70,29 @@ def _name(cell: str, columns: Sequence[str]) -> str:
     return plain if plain in columns else cell.strip()
 
 
+def time(cell: str, day_first: bool) -> datetime | None:
+    """A stored time, if it can be read. The column is in UTC, also where a spreadsheet has dropped the zone."""
+    with suppress(ValueError):
+        return moment("time", cell)
+    with suppress(ValueError, OverflowError):
+        if _SHEET_TIME.fullmatch(cell):  # dateutil would make up whatever is missing
+            found = dateutil.parser.parse(cell, dayfirst=day_first and not cell[:4].isdigit())
+            return moment("time", found.replace(tzinfo=found.tzinfo or timezone.utc))
+    return None
+
+
 def number(cell: str, kind: type, what: str) -> int | float:
     """muhlab writes two decimals at most, so a mark before three digits may as well group thousands."""
     if re.fullmatch(r"[1-9]\d{0,2}([.,]\d{3})+([.,]\d+)?", cell):
-        raise ValueError(f"{what} is {cell!r}, whose mark may be a decimal one or not; save it with no thousands marks")
+        raise ValueError(
+            f"{what} is {brief(cell)}, whose mark may be a decimal one or not; save it with no thousands marks"
+        )
     if kind is int and re.fullmatch(r"[\d.,]+E\+\d+", cell):
-        raise ValueError(f"{what} is {cell!r}, which has lost digits; format that column as whole numbers")
+        raise ValueError(f"{what} is {brief(cell)}, which has lost digits; format that column as whole numbers")
     try:
         value = float(cell.replace(",", "."))
         if math.isfinite(value) and kind(value) == value:
             return kind(value)
     except ValueError:
         pass
-    raise ValueError(f"{what} is {cell!r}; write it as a plain number")
+    raise ValueError(f"{what} is {brief(cell)}; write it as a plain number")
