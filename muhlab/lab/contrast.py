@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import geometric_mean
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ RULE = (
     "~ marks a difference that is not real: under 1%, within the noise, or not repeated."
 )
 
-Times = Mapping[str, float] | pd.Series | pd.DataFrame  # with low_us, median_us and high_us, as in stored rows
+Times: TypeAlias = Mapping[str, float] | pd.Series | pd.DataFrame  # with low_us, median_us and high_us
 
 
 def faster(ours: Times, other: Times, by: float = LEAST_GAIN) -> bool:

@@ -1,21 +1,36 @@
-"""Plots of measurements."""
+"""Plots of measurements, and the style that all plots share."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
 
 import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 
 from muhlab.lab import labels
+
+# Names of cards, profiles and files can be in any script. Matplotlib's own font has no Chinese, so it gets those of
+# these that are installed. What no font has is drawn as a box, which needs no warning with a path in it on the page.
+CHINESE_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "WenQuanYi Micro Hei", "Droid Sans Fallback", "PingFang SC")
+_installed = {font.name for font in fontManager.ttflist if font.weight == 400}
+plt.rcParams["font.family"] = [*plt.rcParams["font.family"], *(name for name in CHINESE_FONTS if name in _installed)]
+warnings.filterwarnings("ignore", r"Glyph \d+ .*missing from|Matplotlib currently does not support \w+ natively")
 
 BLUE, SKY, GREEN, ORANGE, GREY = "#0059a8", "#6bb1e6", "#4d9221", "#e08214", "#666666"
 PURPLE = "#762a83"
 STYLES: dict[str, dict] = {
     "tuned": {"color": PURPLE, "marker": "D", "linewidth": 2.2, "zorder": 4},
+    "muhlab": {"color": BLUE, "marker": "o", "linewidth": 2.2, "zorder": 3},
     "muh": {"color": BLUE, "marker": "o", "linewidth": 2.2, "zorder": 3},
     "fitted": {"color": BLUE, "marker": "o", "linewidth": 2.2, "zorder": 3},
     "multi_pass": {"color": SKY, "marker": "v"},
     "cub": {"color": GREEN, "marker": "s"},
     "cub_muh": {"color": GREEN, "marker": "o", "linestyle": ":", "markerfacecolor": "white"},
     "cub_exported": {"color": GREEN, "marker": "D", "linestyle": "-.", "markerfacecolor": "white"},
+    "cub_unordered": {"color": "#a6d96a", "marker": "s", "linestyle": ":"},
     "torch": {"color": ORANGE, "marker": "^"},
     "copy": {"color": GREY, "linestyle": "--"},
 }
@@ -27,63 +42,103 @@ def tidy(axes: Axes) -> None:
     axes.set_axisbelow(True)
 
 
+def legend(figure: Figure, entries: Mapping[str, Any], columns: int = 3) -> None:
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
+
+
+def _grid(count: int, most_across: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
+    """Panels on one scale, in as many lines as they need."""
+    across = min(count, most_across)
+    down = -(-count // across)
+    size = (width, 1 + height * down)
+    figure, grid = plt.subplots(down, across, figsize=size, sharey=True, squeeze=False, layout="constrained")
+    for spare in grid.flat[count:]:
+        spare.remove()
+    return figure, list(grid.flat[:count])
+
+
+def _named(rows: pd.DataFrame) -> list[dict[str, Any]]:
+    """A bout's rows, each with a label and a style of its own, even where several share an implementation."""
+    found = []
+    for name, group in rows.groupby("implementation", sort=False):
+        for number, (row, variant) in enumerate(labels.variants(group)):
+            style = STYLES.get(str(name), {"color": GREY, "marker": "x"}) | {"alpha": 1 / (1 + number) ** 0.7}
+            found.append({**row, "label": labels.joined(labels.implementation(row), variant), "style": style})
+    return found
+
+
 def throughput(rows: pd.DataFrame) -> None:
     """Throughput against size: a figure for each card, a panel for each input. Bars span the middle half of samples."""
     if len(rows.drop_duplicates(["rows", "size"])) == 1:
         overview(rows)  # one size makes no curve
         return
     for card, on_card in labels.cards(rows).items():
-        panels = [group for _, group in on_card.groupby(labels.SERIES, sort=False)]
-        figure, grid = plt.subplots(1, len(panels), figsize=(9, 4.2), sharey=True, squeeze=False, layout="constrained")
-        for axes, panel in zip(grid[0], panels, strict=True):
-            _panel(axes, panel)
-        grid[0, 0].set(ylabel="throughput, GB/s", ylim=(0, None))
-        lines = {text: line for axes in grid[0] for line, text in zip(*axes.get_legend_handles_labels(), strict=True)}
-        figure.legend(lines.values(), lines, loc="outside lower center", ncols=3, frameon=False, fontsize=9)
-        figure.suptitle(f"{panels[0]['algorithm'].iloc[0]} on {card}", parse_math=False)
+        points = pd.DataFrame([point for bout in labels.bouts(on_card) for point in _named(bout)])
+        for algorithm, found in points.groupby("algorithm", sort=False) if len(points) else ():
+            along = "rows" if found["rows"].nunique() > 1 else "size"
+            panels = [panel for _, panel in found.groupby(labels.setting(but=[along]), sort=False, dropna=False)]
+            figure, grid = _grid(len(panels), most_across=3, width=9, height=3.2)
+            for axes, panel in zip(grid, panels, strict=True):
+                _panel(axes, panel, along)
+            for axes in grid[::3]:
+                axes.set(ylabel="throughput, GB/s", ylim=(0, None))
+            legend(figure, {str(curve.get_label()): curve for axes in grid for curve in axes.containers})
+            figure.suptitle(f"{algorithm} on {card}", parse_math=False)
     plt.show()
 
 
-def _panel(axes: Axes, rows: pd.DataFrame) -> None:
+def _panel(axes: Axes, rows: pd.DataFrame, along: str) -> None:
     first = rows.iloc[0]
-    batched = first["algorithm"] == "topk"
-    along = "rows" if batched else "size"
     if first["algorithm"] == "radix_sort":  # its several passes leave it so far below that the copy would flatten it
         rows = rows[rows["implementation"] != "copy"]
-    for name, line in rows.groupby("implementation", sort=False):
-        line = line.sort_values(along)
+    for label, line in rows.sort_values(["rank", along]).groupby("label", sort=False):
         slow, fast = (line["bytes"] / line[column] / 1000 for column in ("high_us", "low_us"))
         spread = [line["gb_s"] - slow, fast - line["gb_s"]]
-        style: dict = {"markersize": 4, "capsize": 2} | STYLES.get(str(name), {})
-        axes.errorbar(line[along], line["gb_s"], spread, label=labels.implementation(line.iloc[0]), **style)
+        axes.errorbar(line[along], line["gb_s"], spread, label=label, markersize=4, capsize=2, **line["style"].iloc[0])
     axes.set_xscale("log", base=2)
-    if batched:
+    if along == "rows":
         axes.set_xticks(ticks := sorted(set(rows["rows"])), map(str, ticks))
-    axes.set_xlabel(f"rows of {first['size']} items, k={first['k']}" if batched else "items")
-    axes.set_title(labels.series(first), fontsize=10, parse_math=False)
+        unit = f"rows of {first['size']} items"
+    else:
+        unit = f"items in each of {first['rows']} rows" if first["rows"] > 1 else "items"
+    axes.set_xlabel(f"{unit}, k={first['k']}" if first["k"] else unit)
+    axes.set_title(labels.joined(labels.series(first), first["note"], by="\n"), fontsize=10, parse_math=False)
     tidy(axes)
 
 
 def overview(rows: pd.DataFrame) -> None:
     """One group of bars for each problem: our default policy and the peers, as shares of the copy's speed."""
     for card, on_card in labels.cards(rows).items():
-        groups = [group for _, group in on_card.groupby(labels.PROBLEM, sort=False)]
-        figure, axes = plt.subplots(figsize=(max(6, 1.85 * len(groups)), 4.4), layout="constrained")
-        bars: dict = {}
-        for place, group in enumerate(groups):
-            roof = group[group["implementation"] == "copy"]["gb_s"].max()
-            shown = pd.concat([group[:1], group[group["implementation"].isin(["cub", "torch"])]])
-            for rank, (_, row) in enumerate(shown.iterrows()):
-                color = STYLES.get(row["implementation"], {}).get("color")
-                bar = axes.bar(place + (rank - (len(shown) - 1) / 2) * 0.3, row["gb_s"] / roof, 0.27, color=color)
-                axes.bar_label(bar, [f"{row['median_us']:.0f} µs"], fontsize=8)
-                bars[labels.implementation(row)] = bar
-        firsts = [group.iloc[0] for group in groups]
-        names = [f"{row['algorithm']}\n{labels.series(row)}\n{labels.size(row)}" for row in firsts]
-        axes.set_xticks(range(len(groups)), names, fontsize=8, parse_math=False)
-        axes.set_xlim(-0.6, len(groups) - 0.4)
-        axes.set_ylabel("speed, as a share of a plain copy's")
-        axes.set_title(card, parse_math=False)
-        figure.legend(bars.values(), bars, loc="outside lower center", ncols=3, frameon=False, fontsize=9)
-        tidy(axes)
+        if not (bouts := labels.bouts(on_card)):
+            continue
+        copies = [bout.loc[bout["implementation"] == "copy", "gb_s"].max() for bout in bouts]
+        as_shares = not pd.isna(copies).any()
+        across = min(len(bouts), 10)
+        figure, grid = _grid(-(-len(bouts) // across), most_across=1, width=max(6, 1.85 * across), height=3.4)
+        bars: dict[str, Any] = {}
+        for number, axes in enumerate(grid):
+            line = slice(number * across, (number + 1) * across)
+            for place, (bout, copy) in enumerate(zip(bouts[line], copies[line], strict=True)):
+                bars |= _bars(axes, place, bout, copy if as_shares else 1)
+            firsts = [bout.iloc[0] for bout in bouts[line]]
+            names = [
+                labels.joined(r["algorithm"], labels.series(r), labels.size(r), r["note"], by="\n") for r in firsts
+            ]
+            axes.set_xticks(range(len(names)), names, fontsize=8, parse_math=False)
+            axes.set_xlim(-0.6, across - 0.4)
+            axes.set_ylabel("speed, as a share of a plain copy's" if as_shares else "throughput, GB/s")
+            tidy(axes)
+        grid[0].set_title(card, parse_math=False)
+        legend(figure, bars)
     plt.show()
+
+
+def _bars(axes: Axes, place: int, bout: pd.DataFrame, unit: float) -> dict[str, Any]:
+    peers = bout[bout["implementation"].isin(["cub", "cub_unordered", "torch"])]
+    shown, bars = _named(labels.default(bout)) + _named(peers), {}
+    step = 0.9 / max(3, len(shown))
+    for number, row in enumerate(shown):
+        x, style = place + (number - (len(shown) - 1) / 2) * step, row["style"]
+        bars[row["label"]] = axes.bar(x, row["gb_s"] / unit, 0.9 * step, color=style["color"], alpha=style["alpha"])
+        axes.bar_label(bars[row["label"]], [f"{row['median_us']:.0f} µs"], fontsize=8)
+    return bars

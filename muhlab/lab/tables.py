@@ -9,7 +9,8 @@ import pandas as pd
 from muhlab.lab import labels
 from muhlab.lab.contrast import faster
 
-RIVALS = {"copy": "vs copy", "cub": "vs CUB", "torch": "vs PyTorch", "muh": "vs untuned", "fitted": "vs untuned"}
+PEERS = {"copy": "vs copy", "cub": "vs CUB", "cub_unordered": "vs unordered CUB", "torch": "vs PyTorch"}
+UNTUNED = ["muh", "fitted"]
 
 
 class Table:
@@ -44,21 +45,33 @@ def speedup(ours: pd.Series, other: pd.Series) -> str:
     return f"{'~' * level}{other['median_us'] / ours['median_us']:.2f}x"
 
 
+def _ratios(ours: pd.Series, bout: pd.DataFrame) -> dict[str, str]:
+    names = bout["implementation"]
+    rivals = {heading: bout[(names == name) & (bout["policy"] == "")] for name, heading in PEERS.items()}
+    if ours["policy"]:  # an experiment also runs CUB under each of our policies
+        rivals["vs CUB, same policy"] = bout[(names == "cub") & (bout["policy"] == ours["policy"])]
+    if ours["implementation"] == "tuned":
+        rivals["vs untuned"] = bout[names.isin(UNTUNED)]
+    return {
+        labels.joined(heading, variant): speedup(ours, other)
+        for heading, rows in rivals.items()
+        for other, variant in labels.variants(rows)
+    }
+
+
 def comparison(rows: pd.DataFrame) -> Table:
-    """Our default policy beside each peer, a line for each problem."""
+    """Our default policy beside each peer: a line for each problem, or several if the rows hold several defaults."""
     lines = []
     cards = labels.cards(rows)
+    several_algorithms = rows["algorithm"].nunique() > 1
     for card, on_card in cards.items():
-        for _, group in on_card.groupby(labels.PROBLEM, sort=False):
-            by_name = {row["implementation"]: row for _, row in group.iterrows()}
-            ours = group.iloc[0]  # the default policy is measured first
-            line = {"device": card} if len(cards) > 1 else {}
-            line |= {"input": labels.series(ours), "size": labels.size(ours)}
-            line |= {"muhlab, µs": with_spread(ours, decimals=1)}
-            line |= {"GB/s": f"{ours['gb_s']:.0f}"}
-            for name, heading in RIVALS.items():
-                if name in by_name and name != ours["implementation"]:
-                    line[heading] = speedup(ours, by_name[name])
-            lines.append(line)
+        for bout in labels.bouts(on_card):
+            for ours, variant in labels.variants(labels.default(bout)):
+                line = {"device": card} if len(cards) > 1 else {}
+                series = labels.joined(
+                    ours["algorithm"] * several_algorithms, labels.series(ours), ours["note"], variant
+                )
+                line |= {"input": series, "size": labels.size(ours), "muhlab, µs": with_spread(ours, decimals=1)}
+                lines.append(line | {"GB/s": f"{ours['gb_s']:.0f}"} | _ratios(ours, bout))
     note = "Above 1x, muhlab is faster; ~ marks a difference within the noise; ± is half the interquartile range."
-    return Table(lines, f"{'; '.join(cards)}. {note}" if lines else "No measurements.")
+    return Table(lines, f"{'; '.join(cards)}. {note}" if lines else "No measurements of muhlab's kernels.")

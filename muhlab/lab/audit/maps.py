@@ -11,6 +11,7 @@ from matplotlib.patches import Patch
 
 from muhlab.lab.audit.findings import Entry, Flag
 from muhlab.lab.audit.walk import Audit
+from muhlab.lab.plots import legend
 
 RED, ORANGE, YELLOW, BLUE, GREEN, GREY = "#ee8577", "#f9bf77", "#f7ecaa", "#a9d1f0", "#d3e8c3", "#ededed"
 # A cell takes the colour of its first flag here.
@@ -117,5 +118,4 @@ def _draw(axes: Axes, cells: Cells) -> None:
 
 
 def _legend(figure: Figure, colors: Mapping[str, str]) -> None:
-    patches = [Patch(color=color, label=name) for name, color in colors.items()]
-    figure.legend(handles=patches, loc="outside lower center", ncols=8, frameon=False, fontsize=9)
+    legend(figure, {name: Patch(color=color) for name, color in colors.items()}, columns=8)
