@@ -7,9 +7,9 @@ from pathlib import Path
 
 import muhlab
 from muhlab import files
-from muhlab.lab import problems, results
+from muhlab.lab import child, problems, results
 from muhlab.lab.bench import bench
-from muhlab.lab.firstrun import archive, child
+from muhlab.lab.firstrun import archive
 from muhlab.lab.firstrun.probe import Findings, probe
 from muhlab.lab.measure import Bout
 from muhlab.lab.problems import CHAINED, Problem
