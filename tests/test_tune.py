@@ -1,7 +1,9 @@
 """The search, on the recorded sweep and on the mock card."""
 
+import importlib
 import json
 import os
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -9,6 +11,7 @@ import sys
 import time
 from contextlib import closing
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 import pytest
@@ -21,9 +24,9 @@ from muhlab.cli import main
 from muhlab.files import child_environment, lock_for
 from muhlab.kernels import tunings
 from muhlab.kernels.fitting import looks_back, obstacles
-from muhlab.lab import problems, spelling
-from muhlab.lab.tuning import crew, final, replay
-from muhlab.lab.tuning.job import CandidateError, Card
+from muhlab.lab import child, problems, spelling
+from muhlab.lab.tuning import crew, final, replay, store
+from muhlab.lab.tuning.job import CandidateError, Card, WrongResultError
 from muhlab.lab.tuning.proposer import Proposer
 from muhlab.lab.tuning.space import Space
 
@@ -111,6 +114,83 @@ def test_a_finalist_that_is_wrong_on_fresh_inputs_is_struck_out(monkeypatch):
     result = replayed(most_trials=40)
     assert result.best != best
     assert [trial.policy for trial in result.trials if trial.error] == [best]
+
+
+def make_fail(monkeypatch, fails, kind=CandidateError):
+    """`fails` takes the number of the request, counted from 1, and its first policy."""
+    numbers, samples = count(1), replay.Replay.samples
+
+    def faulty(self, entries, draw, many):
+        if fails(next(numbers), entries[0][0]):
+            raise kind("planted")
+        return samples(self, entries, draw, many)
+
+    monkeypatch.setattr(replay.Replay, "samples", faulty)
+
+
+@pytest.mark.parametrize("kind", [CandidateError, WrongResultError])
+@pytest.mark.parametrize("working", [0, 3, 7], ids=["at the start", "in mid-search", "among the finalists"])
+def test_a_fault_of_the_machine_stops_the_search_and_blames_no_policy(tmp_path, monkeypatch, working, kind):
+    with monkeypatch.context() as broken, pytest.raises(muhlab.DeviceError, match=r"the machine's.*planted"):
+        make_fail(broken, lambda number, policy: number > working, kind)
+        replayed(most_trials=6, store=(path := tmp_path / "trials.sqlite"))
+    assert [error for *_, error in stored(path)] == [""] * min(working, 6)
+    assert [trial.error for trial in replayed(most_trials=6, store=path).trials] == [""] * 6
+
+
+@pytest.mark.parametrize(
+    ("kind", "at", "failed"),
+    [(CandidateError, 3, [False] * 5), (CandidateError, 7, [False] * 6), (WrongResultError, 3, [False] * 5 + [True])],
+)
+def test_a_single_failure_is_kept_only_if_the_result_was_wrong(monkeypatch, kind, at, failed):
+    make_fail(monkeypatch, lambda number, policy: number == at, kind)
+    assert sorted(bool(trial.error) for trial in replayed(most_trials=6).trials) == failed
+
+
+def test_only_failures_that_were_never_confirmed_are_tried_again(tmp_path, measured):
+    before = replayed(most_trials=4, store=(path := tmp_path / "trials.sqlite")).trials
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute("UPDATE trials SET seconds = seconds + 61")
+        connection.execute("UPDATE trials SET microseconds = NULL, error = 'it does not build' WHERE rowid > 1")
+        connection.execute("UPDATE trials SET error = ? WHERE rowid = 4", [store.CONFIRMED])
+    after = replayed(most_trials=4, seconds=60, store=path).trials
+    assert measured[4:] == measured[1:3]
+    assert {t.policy: t.microseconds for t in after if not t.error} == {t.policy: t.microseconds for t in before[:3]}
+
+
+def test_a_damaged_cell_names_the_store_and_its_row(tmp_path):
+    replayed(most_trials=2, store=(whole := tmp_path / "whole.sqlite"))
+    long, deep = "x" * 100_000, "[" * 100_000
+    damage = {
+        "seconds": [None, long, -1, np.inf],
+        "microseconds": [long, 0, -1, np.inf, b"1"],
+        "policy": [None, long, deep, "[]", "{}", json.dumps(START.as_dict() | {long: 1})],
+        "error": [None, b"1"],
+    }
+    for column, values in damage.items():
+        for value in values:
+            path = shutil.copy(whole, tmp_path / "damaged.sqlite")
+            with closing(sqlite3.connect(path)) as connection, connection:
+                connection.execute(f"UPDATE trials SET {column} = ? WHERE rowid = 2", [value])
+            with pytest.raises(ValueError, match=r"damaged.sqlite has a damaged trial .{3,210}; delete its row 2, or"):
+                replayed(store=path)
+
+
+def test_a_child_keeps_what_it_found_and_reports_a_crash_or_a_hang(tmp_path, monkeypatch):
+    (tmp_path / "tasks.py").write_text("import atexit, os, time\ndef task(code):\n    yield {'a': 1}\n    exec(code)")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    task = importlib.import_module("tasks").task
+    for code, error in {
+        "print('fine')": "",
+        "print('last words'); os.kill(os.getpid(), 9)": "last words\nThe process ended with status -9.",
+        "raise ValueError('no card')": "no card\nThe process ended with status 1.",
+        "atexit.register(os._exit, 3)": "The process ended with status 3.",
+    }.items():
+        assert child.run(task, 2**31 - 1, code) == ([{"a": 1}], error, False)
+    with closing(child.Child()) as stuck:
+        assert stuck.run(task, 600, "").found
+        assert stuck.run(task, 1, "time.sleep(600)").hung and stuck.process.poll() is None
 
 
 @pytest.mark.parametrize("profile", ["h100", "bi-v100-reported"])
@@ -231,11 +311,20 @@ muhlab.rle_encode(np.zeros(2000, "i2"), policy="tuned", device=card)""")
     assert "No gain beyond noise, so the stored tuning stays" in again.stdout
 
 
-def test_failures_that_may_be_the_machine_s_are_not_kept(corex):
-    corex.setenv("MUHLAB_COMPILER_FLAGS", "--cuda-gpu-arch=other")
+def test_a_compiler_that_breaks_while_the_baseline_is_cached_condemns_no_policy(corex, sdk, tmp_path):
+    compiler = tmp_path / "compiler"
+    compiler.write_text(f'''#!/bin/sh
+if [ -e full ] && [ "$1" != --version ]; then echo No space left; exit 1; fi
+exec "{sdk}/bin/clang++" "$@"
+''')
+    compiler.chmod(0o755)
+    corex.setenv("MUHLAB_COMPILER", str(compiler))
+    assert tune_the_mock("--field=threads_per_block=128", "--field=items_per_thread=2").returncode == 0
+    before = stored("trials.sqlite")
+    (tmp_path / "full").touch()
     done = tune_the_mock("--field=threads_per_block=128", "--field=items_per_thread=2,3")
-    assert "all 2 trials failed" in done.stderr and "unknown architecture" in done.stderr
-    assert stored("trials.sqlite") == []
+    assert "the fault is the machine's" in done.stderr and "No space left" in done.stderr
+    assert stored("trials.sqlite") == before and [error for *_, error in before] == [""]
 
 
 @pytest.fixture
@@ -285,7 +374,7 @@ def test_unlike_cards_are_never_mixed(cluster, tmp_path):
 def test_a_worker_that_joins_late_with_another_card_is_refused():
     job = crew.Job(tuple(problems.scan_by_key([2**26])), "muhlab", 1, replay=True)
     with crew.local(job) as started, pytest.raises(ValueError, match="unlike cards"):
-        crew.worker.measure(job, started.card._replace(kernel_version="0"), [[START]], 0, 1)
+        crew.worker.measure(job, started.card._replace(kernel_version="0"), [START], [[START]], 0, 1)
 
 
 @pytest.mark.gpu

@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from muhlab.lab.tuning import worker
-from muhlab.lab.tuning.job import CandidateError, Card, Entry, Job, Samples
+from muhlab.lab.tuning.job import CandidateError, Card, Entry, Job, Samples, TransientError
 
 PATIENCE_S = 900  # beyond a trial's own limit, before the workers count as gone
 SILENT = "no worker has answered for a long time; check them, then repeat the command to resume"
@@ -18,7 +18,7 @@ class Crew(NamedTuple):
     card: Card
     width: Callable[[], int]  # how many trials to keep under way
     submit: Callable[[Sequence[Entry], int, int], Future]  # takes the last arguments of `worker.measure`
-    failures: tuple[type[Exception], ...]  # which exceptions count against the candidate
+    failures: tuple[type[Exception], ...]  # which a search survives; only a CandidateError counts against a policy
     patience: int
 
     def samples(self, entries: Sequence[Entry], draw: int, count: int) -> list[Samples]:
@@ -34,8 +34,8 @@ def local(job: Job) -> Iterator[Crew]:
     width = 1 if job.replay else len(os.sched_getaffinity(0)) + 1  # every core compiles while the card measures
     pool = ThreadPoolExecutor(width)
     try:
-        submit = partial(pool.submit, partial(worker.measure, job, card))
-        yield Crew(card, lambda: width, submit, (CandidateError,), job.time_limit + PATIENCE_S)
+        submit = partial(pool.submit, partial(worker.measure, job, card, job.baseline(card)))
+        yield Crew(card, lambda: width, submit, (CandidateError, TransientError), job.time_limit + PATIENCE_S)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
         worker.dismiss(job)
@@ -58,8 +58,10 @@ def cluster(job: Job, address: str) -> Iterator[Crew]:
                 raise RuntimeError(f"the scheduler at {address} has no workers; start one for each GPU")
             for other in cards:
                 worker.require_alike(cards[0], other)
-            submit = partial(client.get_executor(pure=False).submit, worker.measure, job, cards[0])
-            failures, patience = (CandidateError, KilledWorker), job.time_limit + PATIENCE_S
+            submit = partial(
+                client.get_executor(pure=False).submit, worker.measure, job, cards[0], job.baseline(cards[0])
+            )
+            failures, patience = (CandidateError, TransientError, KilledWorker), job.time_limit + PATIENCE_S
             yield Crew(cards[0], lambda: max(1, sum(client.nthreads().values())), submit, failures, patience)
         finally:
             client.run(worker.dismiss, job, on_error="ignore")

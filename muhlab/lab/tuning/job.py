@@ -1,18 +1,30 @@
 """What a coordinator and its workers tell each other."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import muhlab
 from muhlab.devices.cuda import CudaDevice
 from muhlab.hardware import Profile
 from muhlab.kernels.fitting import looks_back
+from muhlab.lab import cub
 from muhlab.lab.problems import Problem
-from muhlab.policy import Policy
+from muhlab.policy import Policy, derived
 
 Entry = Sequence[Policy | None]  # a policy for each of the job's problems; None is CUB's own tuning
 Samples = list[list[float]]  # microseconds, for each problem
+WAITS = ("delay_kind", "delay_ns", "l2_write_latency")
+
+
+def settled(policy: Policy) -> Policy:
+    """With neutral values in the fields that its kernel never reads, so that one kernel is tried once."""
+    neutral: dict = {}
+    if getattr(policy, "strategy", None) == "multi_pass" and hasattr(policy, "delay_kind"):
+        neutral = dict(zip(WAITS, ("no_delay", 0, 0), strict=True))
+    elif getattr(policy, "delay_kind", None) == "no_delay":
+        neutral = {"delay_ns": 0}
+    return replace(policy, **neutral)
 
 
 class Card(NamedTuple):
@@ -28,6 +40,10 @@ class Card(NamedTuple):
 
     def trusts(self, policy: Policy) -> bool:
         return self.trusts_lookback or not looks_back(policy)
+
+    def muh_policy(self, problem: Problem) -> Policy:
+        policy = problem.policy("fitted", self.profile)
+        return policy if self.trusts(policy) else settled(derived(policy, [], strategy="multi_pass"))
 
 
 @dataclass(frozen=True)
@@ -47,6 +63,24 @@ class Job:
         except muhlab.DeviceError as error:
             raise muhlab.DeviceError(f"{error}\nWithout a card, --replay searches a recorded sweep.") from None
 
+    def baseline(self, card: Card) -> Entry:
+        return [card.muh_policy(self.problems[0]) if self.kernel == "muhlab" else None] * len(self.problems)
+
+    def build(self, device: CudaDevice, entry: Entry) -> None:
+        for problem, policy in zip(self.problems, entry, strict=True):
+            if policy and self.kernel == "muhlab":
+                problem.build(device, policy)
+            else:
+                cub.build_from_wheel(problem, device.profile.arch_version, [policy] if policy else [])
+
 
 class CandidateError(Exception):
     """A policy did not build, gave a wrong result, crashed or hung. The search goes on without it."""
+
+
+class WrongResultError(CandidateError):
+    """Once is enough, since a race may well give the right result the next time."""
+
+
+class TransientError(Exception):
+    """A failure that did not happen again. Either the policy or the machine may have been at fault."""

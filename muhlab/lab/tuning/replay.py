@@ -37,5 +37,8 @@ class Replay:
     def samples(self, entries: Sequence[Entry], draw: int, count: int) -> list[Samples]:
         return [[list(map(float, self.recorded[policy, draw + 1]))] for (policy,) in entries]  # type: ignore[index]
 
+    def build_uncached(self, entry: Entry) -> None:
+        pass
+
     def stop(self) -> None:
         pass

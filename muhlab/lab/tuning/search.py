@@ -6,13 +6,13 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 from muhlab.lab.tuning.crew import SILENT, Crew
+from muhlab.lab.tuning.job import CandidateError
 from muhlab.lab.tuning.proposer import Proposer
-from muhlab.lab.tuning.store import Store, Trial
+from muhlab.lab.tuning.store import CONFIRMED, Store, Trial
 from muhlab.policy import Policy
 
 SAMPLES = 7
 REPORT_EVERY_S = 5
-HOPELESS = 20  # this many failures with no success say that the fault is not the candidates'
 
 
 def search(
@@ -22,9 +22,10 @@ def search(
     spent = max((trial.seconds for trial in store.trials.values()), default=0)
     if store.trials:
         say(f"Resuming after {len(store.trials)} trials and {spent:.0f} of the {seconds:g} s.")
+    if any(policy in proposer.space for policy in store.unconfirmed):
+        seconds += spent  # or a search that has ended could never try them again
     begun, reported = time.monotonic() - spent, spent
     running: dict[Future, Policy] = {}
-    failures: list[Trial] = []
     while True:
         room = min(crew.width(), most - len(proposer.times)) - len(running)
         while room > 0 and time.monotonic() - begun < seconds and (policy := proposer.next()):
@@ -34,30 +35,25 @@ def search(
         if not (ended := wait(running, crew.patience, FIRST_COMPLETED).done):
             raise RuntimeError(SILENT)
         for future in ended:
-            trial = _trial(future, running.pop(future), time.monotonic() - begun, crew)
-            proposer.tell(trial.policy, trial.microseconds)
-            failures += [trial] if trial.error else []
-            if not trial.error:
-                store.add(trial)
-        # Until some policy has worked, a failure may be the machine's, and must not be kept against a candidate.
-        while failures and proposer.best(1):
-            store.add(failures.pop())
-        if len(failures) >= HOPELESS:
-            break
+            policy, ended_at, microseconds = running.pop(future), time.monotonic() - begun, None
+            try:
+                (samples,) = future.result()
+                microseconds = statistics.geometric_mean(map(statistics.median, samples))
+                store.add(Trial(policy, ended_at, microseconds))
+            except crew.failures as error:
+                note_failure(policy, ended_at, error, store, say)
+            proposer.tell(policy, microseconds)
         if (now := time.monotonic() - begun) - reported >= REPORT_EVERY_S:
             reported = now
             say(f"  {now:4.0f} s  {_standing(proposer)}")
-    if failures:
-        raise RuntimeError(f"all {len(failures)} trials failed. The first: {failures[0].error}")
     say(f"Searched: {_standing(proposer)}")
 
 
-def _trial(future: Future, policy: Policy, seconds: float, crew: Crew) -> Trial:
-    try:
-        (samples,) = future.result()
-    except crew.failures as error:
-        return Trial(policy, seconds, None, str(error))
-    return Trial(policy, seconds, statistics.geometric_mean(map(statistics.median, samples)))
+def note_failure(policy: Policy, seconds: float, error: Exception, store: Store, say: Callable[[str], object]) -> None:
+    if isinstance(error, CandidateError):
+        store.add(Trial(policy, seconds, None, f"{CONFIRMED}{error}"))
+    else:
+        say(f"A policy is left for the next run, since its failure may be the machine's: {error}")
 
 
 def _standing(proposer: Proposer) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from muhlab.checks import one_of
 from muhlab.kernels.fitting import idle_fields, obstacles
 from muhlab.lab import spelling
-from muhlab.lab.tuning.job import Card
+from muhlab.lab.tuning.job import WAITS, Card, settled
 from muhlab.policy import Choice, Policy
 
 Point = dict[str, int]  # for each field, an index into its choices
@@ -24,17 +24,6 @@ OWN_NUMBERS = {
     "batched_topk": {"items_per_thread": (1, 2, 4, 8, 16, 32)},
     "rle_encode": {"items_per_thread": (*range(1, 25), 28, 32, 40, 48, 64)},
 }
-WAITS = ("delay_kind", "delay_ns", "l2_write_latency")
-
-
-def settled(policy: Policy) -> Policy:
-    """With neutral values in the fields that its kernel never reads, so that one kernel is tried once."""
-    neutral: dict = {}
-    if getattr(policy, "strategy", None) == "multi_pass" and hasattr(policy, "delay_kind"):
-        neutral = dict(zip(WAITS, ("no_delay", 0, 0), strict=True))
-    elif getattr(policy, "delay_kind", None) == "no_delay":
-        neutral = {"delay_ns": 0}
-    return replace(policy, **neutral)
 
 
 class Space:

@@ -1,6 +1,7 @@
 """A search's trials in SQLite, each committed as it ends."""
 
 import json
+import math
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -9,10 +10,12 @@ from typing import NamedTuple
 
 from filelock import Timeout
 
+from muhlab.checks import brief
 from muhlab.files import lock_for
 from muhlab.policy import Policy
 
 FORMAT = 1
+CONFIRMED = "The baseline worked, and this did not: "  # begins the error of a failure that is the policy's own
 SCHEMA = (
     "CREATE TABLE search (name TEXT PRIMARY KEY, value TEXT)",
     "CREATE TABLE trials (policy TEXT PRIMARY KEY, seconds REAL, microseconds REAL, error TEXT)",
@@ -27,15 +30,36 @@ class Trial(NamedTuple):
 
 
 class Store:
+    """`unconfirmed` has the policies whose stored failures may be the machine's. They count as not yet tried."""
+
     def __init__(self, connection: sqlite3.Connection, kind: type[Policy]) -> None:
         self._connection = connection
-        rows = connection.execute("SELECT * FROM trials ORDER BY seconds").fetchall()
-        self.trials = {(policy := kind(**json.loads(text))): Trial(policy, *rest) for text, *rest in rows}
+        self.trials: dict[Policy, Trial] = {}
+        self.unconfirmed: list[Policy] = []
+        for number, *cells in connection.execute("SELECT rowid, * FROM trials ORDER BY seconds").fetchall():
+            try:
+                trial = _trial(kind, *cells)
+            except (RecursionError, TypeError, ValueError) as error:
+                raise ValueError(f"has a damaged trial ({error!s:.200}); delete its row {number}") from None
+            if trial.microseconds or trial.error.startswith(CONFIRMED):
+                self.trials[trial.policy] = trial
+            else:
+                self.unconfirmed.append(trial.policy)
 
     def add(self, trial: Trial) -> None:
         row = (json.dumps(trial.policy.as_dict()), *trial[1:])
         self._connection.execute("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?)", row)
         self.trials[trial.policy] = trial
+
+
+def _trial(kind: type[Policy], text: str, seconds: float, microseconds: float | None, error: str) -> Trial:
+    if not (isinstance(seconds, float) and 0 <= seconds < math.inf):
+        raise ValueError(f"seconds is {brief(seconds)}")
+    if microseconds is not None and not (isinstance(microseconds, float) and 0 < microseconds < math.inf):
+        raise ValueError(f"microseconds is {brief(microseconds)}")
+    if not isinstance(error, str):
+        raise ValueError(f"error is {brief(error)}")
+    return Trial(kind(**json.loads(text)), seconds, microseconds, error)
 
 
 @contextmanager
@@ -51,12 +75,12 @@ def opened(path: Path | None, identity: dict[str, str], kind: type[Policy]) -> I
             try:
                 store = _checked(connection, identity, kind)
             except (ValueError, TypeError) as error:
-                raise ValueError(f"the store {path} {error}; name another with --store") from None
+                raise ValueError(f"the store {path} {error}, or name another with --store") from None
             yield store
     except Timeout:
         raise ValueError(f"another search is writing {path}; wait for it, or name another with --store") from None
     except sqlite3.Error as error:
-        raise ValueError(f"cannot use {path} as a store ({error}); name another with --store") from None
+        raise ValueError(f"cannot use {path} as a store ({error!s:.200}); name another with --store") from None
 
 
 def _checked(connection: sqlite3.Connection, identity: dict[str, str], kind: type[Policy]) -> Store:
@@ -70,5 +94,6 @@ def _checked(connection: sqlite3.Connection, identity: dict[str, str], kind: typ
     found = dict(connection.execute("SELECT name, value FROM search"))
     for name, value in wanted.items():
         if found.get(name) != value:
-            raise ValueError(f"is for another {name}: it has {found.get(name)!r}, and this search {value!r}")
+            theirs = repr(found.get(name))[: len(value) + 100]
+            raise ValueError(f"is for another {name}: it has {theirs}, and this search {value!r}; move it away")
     return Store(connection, kind)

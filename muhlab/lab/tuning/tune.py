@@ -24,8 +24,8 @@ from muhlab.lab.tuning import final, store
 from muhlab.lab.tuning import replay as recording
 from muhlab.lab.tuning.job import Card, Job
 from muhlab.lab.tuning.proposer import Proposer
-from muhlab.lab.tuning.search import search
-from muhlab.lab.tuning.space import Space, settled
+from muhlab.lab.tuning.search import note_failure, search
+from muhlab.lab.tuning.space import Space
 from muhlab.lab.tuning.store import Trial
 from muhlab.policy import Policy, derived
 
@@ -75,16 +75,17 @@ def tune(
     exportable, save = exportable or target == "cub", save and not replay
 
     with crews.cluster(job, scheduler) if scheduler else crews.local(job) as crew:
-        card, start = crew.card, _muh(problems[0], crew.card)
-        baseline = [start if target == "muhlab" else None] * len(problems)
+        card = crew.card
+        start, baseline = card.muh_policy(problems[0]), job.baseline(card)
         held = [_tuned(job, card, one, exportable) for one in problems]
         only = list(map(recording.policy_of, recording.sweep())) if replay else []
         space = Space([start, *filter(None, held)], card, problems[0].sizes, fields or {}, exportable, only)
         with _store(store, job, card, save) as kept:
             progress(f"Tuning {target}'s {'; '.join(map(str, problems))} on {card.name}")
+            space.starts[:0] = [space.point(policy) for policy in kept.unconfirmed if policy in space]
             proposer = Proposer(space, {p: trial.microseconds for p, trial in kept.trials.items()}, problems[0].seed)
             search(proposer, kept, crew, len(problems), seconds, most_trials, progress)
-            finalists = _finalists(proposer, kept, crew, len(problems))
+            finalists = _finalists(proposer, kept, crew, len(problems), progress)
             try:
                 outcome = final.decide(finalists, [a or b for a, b in zip(held, baseline, strict=True)], baseline, crew)
             except crew.failures as error:
@@ -131,13 +132,6 @@ def _place(device: Device | None, sms: int | None, portable: bool | None) -> dic
     return {"index": device.gpu_index, "backend": device.backend, "portable": device.portable, "sms": device.sms}
 
 
-def _muh(problem: Problem, card: Card) -> Policy:
-    policy = problem.policy("fitted", card.profile)
-    if not card.trusts(policy):
-        return settled(derived(policy, [], strategy="multi_pass"))
-    return policy
-
-
 def _baseline_name(job: Job) -> str:
     return "CUB's default" if job.kernel == "cub" else "muh's fitted policy"
 
@@ -171,7 +165,9 @@ def _store(
     return store.opened(Path(path).expanduser() if path else usual, identity, tunings.KINDS[scope.algorithm])
 
 
-def _finalists(proposer: Proposer, kept: store.Store, crew: crews.Crew, problems: int) -> list[Policy]:
+def _finalists(
+    proposer: Proposer, kept: store.Store, crew: crews.Crew, problems: int, say: Callable[[str], object]
+) -> list[Policy]:
     """The fastest few that are also right on the fresh inputs."""
     found = []
     for policy in proposer.best(4 * final.FINALISTS):
@@ -179,11 +175,12 @@ def _finalists(proposer: Proposer, kept: store.Store, crew: crews.Crew, problems
             crew.samples([[policy] * problems], final.FRESH, 1)
             found.append(policy)
         except crew.failures as error:
-            kept.add(kept.trials[policy]._replace(microseconds=None, error=str(error)))
+            note_failure(policy, kept.trials[policy].seconds, error, kept, say)
         if len(found) == final.FINALISTS:
             break
     if not found:
-        raise RuntimeError("no policy in this space has given a right result; the store's trials say why")
+        cause = next((trial.error for trial in kept.trials.values() if trial.error), "Repeat the command to resume.")
+        raise RuntimeError(f"no policy in this space has given a right result. {cause}")
     return found
 
 

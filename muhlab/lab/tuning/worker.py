@@ -3,19 +3,24 @@
 import os
 import threading
 from collections.abc import Sequence
+from typing import Any
 
 from muhlab.devices.base import DeviceError
 from muhlab.files import lock_for
 from muhlab.kernels import tunings
-from muhlab.lab import cub, own_data
-from muhlab.lab.tuning.job import CandidateError, Card, Entry, Job, Samples
+from muhlab.lab import child, cub, own_data
+from muhlab.lab.tuning import timer
+from muhlab.lab.tuning.job import CandidateError, Card, Entry, Job, Samples, TransientError, WrongResultError
 from muhlab.lab.tuning.replay import Replay
-from muhlab.lab.tuning.timer import Timer
+
+PREPARING_S = 600  # to open the card, and to make the inputs and their references
 
 
 class Worker:
     def __init__(self, job: Job) -> None:
-        self.job, self.device, self.timer = job, job.device(), Timer(job)
+        self.job, self.device = job, job.device()
+        self._timer: child.Child | None = None
+        self._draw: int | None = None  # whose inputs the timer has
         self._turn, self._stopped = threading.Lock(), False
         device = self.device
         own_data.require_room(job.problems[0], device)
@@ -29,7 +34,7 @@ class Worker:
     def samples(self, entries: Sequence[Entry], draw: int, count: int) -> list[Samples]:
         try:
             for entry in entries:
-                self._build(entry)
+                self.job.build(self.device, entry)
         except DeviceError as error:
             raise CandidateError(f"it does not build: {error}") from None
         # The file lock is for other searches on this card, whose kernels would spoil our times.
@@ -37,20 +42,32 @@ class Worker:
         with self._turn:
             if self._stopped:
                 raise DeviceError("the search has stopped")
-            self.timer.prepare(draw)
+            if draw != self._draw:
+                self._draw = self._ask(timer.prepare, PREPARING_S, draw)
             with lock_for(card).acquire(poll_interval=0.003):
-                return self.timer.samples(entries, count)
+                return self._ask(timer.samples, self.job.time_limit * len(entries), draw, entries, count)
 
-    def _build(self, entry: Entry) -> None:
-        for problem, policy in zip(self.job.problems, entry, strict=True):
-            if policy and self.job.kernel == "muhlab":
-                problem.build(self.device, policy)
-            else:
-                cub.build_from_wheel(problem, self.device.profile.arch_version, [policy] if policy else [])
+    def _ask(self, task: child.Task, seconds: int, *arguments: Any) -> Any:
+        self._timer = self._timer or child.Child()
+        found, error, hung = self._timer.run(task, seconds, self.job, *arguments)
+        if found and not error:
+            return found[0]
+        self._timer.close()
+        self._timer = self._draw = None
+        if found and isinstance(found[0], WrongResultError):
+            raise found[0]
+        raise CandidateError(f"hung for {seconds} s. {child.HUNG}" if hung else error)
+
+    def build_uncached(self, entry: Entry) -> None:
+        if self._stopped:
+            raise DeviceError("the search has stopped")
+        if error := child.run(timer.build_uncached, PREPARING_S, self.job, entry).error:
+            raise CandidateError(error)
 
     def stop(self) -> None:
         self._stopped = True
-        self.timer.stop()
+        if running := self._timer:
+            running.close()
 
 
 # The functions below are what a coordinator calls, in its own process or through dask.
@@ -70,10 +87,28 @@ def identify(job: Job) -> Card:
     return _worker(job).card
 
 
-def measure(job: Job, card: Card, entries: Sequence[Entry], draw: int, count: int) -> list[Samples]:
-    """The entries' samples, taken in turns on the inputs of one draw."""
+def measure(job: Job, card: Card, control: Entry, entries: Sequence[Entry], draw: int, count: int) -> list[Samples]:
+    """The entries' samples, taken in turns on the inputs of one draw.
+
+    A failure counts against them only if `control`, which is known to be good, then works and they fail again.
+    """
     require_alike(card, identify(job))  # a worker may join a cluster in mid-search
-    return _worker(job).samples(entries, draw, count)
+    worker = _worker(job)
+    try:
+        return worker.samples(entries, draw, count)
+    except CandidateError as failure:
+        try:
+            worker.build_uncached(control)
+            worker.samples([control, control], draw, 1)  # the host checks the first result, and the card the second
+        except CandidateError as error:
+            raise DeviceError(
+                f"the baseline policy fails too, so the fault is the machine's and no policy is blamed: {error}\n"
+                "Mend that, then repeat the command to resume."
+            ) from None
+        if isinstance(failure, WrongResultError):
+            raise
+        worker.samples(entries, draw, count)
+        raise TransientError(str(failure)) from None
 
 
 def require_alike(card: Card, other: Card) -> None:
