@@ -45,8 +45,9 @@ def tuning(policy=KEYS, key_type="float32", value_type="", **changes):
     """Its times are made up."""
     times = [{"name": "made up", "baseline_us": us, "tuned_us": 10.0} for us in (10.0, 40.0)]
     algorithm = policy.algorithm.removeprefix("batched_")
-    where = ("Test card", "default", "muhlab", tunings.KERNEL_VERSIONS[algorithm], key_type, value_type)
-    how = (True, "fitted", "2026-01-01T00:00:00", "1.0", "abc")
+    types = (key_type, value_type) if value_type else (key_type,)
+    where = ("Test card", "default", "muhlab", tunings.KERNEL_VERSIONS[algorithm], types)
+    how = (True, "fitted", "2026-01-01T08:00:00Z", "1.0", "abc")
     return replace(tunings.Tuning(algorithm, *where, *how, {"size": [1, INT32_MAX]}, policy, times), **changes)
 
 
@@ -167,7 +168,7 @@ def test_each_row_s_annotation_reads_as_its_policy(tree):
     for one in MEASURED + BY_RULES:
         text = (tree / "out" / f"tuning_{one.policy.algorithm}.cuh").read_text(encoding="utf-8")
         comments = re.findall(r"// \S+ 2.000000 1.000000 2.500000 4.000000\n", text)
-        size = np.dtype(one.key_type).itemsize
+        size = np.dtype(one.types[0]).itemsize
         assert one.policy in [annotation.read(comment, type(one.policy), size) for comment in comments]
 
 
@@ -200,7 +201,7 @@ def test_unmeasured_types_stop_cub_s_build(nvcc):
 
 @pytest.mark.parametrize("one", [MEASURED[0], *BY_RULES], ids=lambda one: one.algorithm)
 def test_cub_s_kernel_builds_under_the_selector(nvcc, tree, one):
-    problem = Problem(one.algorithm, 1024, one.key_type, one.value_type)
+    problem = Problem(one.algorithm, 1024, *one.types)
     assert cub.build_from_wheel(problem, 90, selector=tree / "out" / f"cub_{one.algorithm}.cuh").is_file()
 
 
@@ -218,7 +219,7 @@ def test_the_size_chooses_among_tunings(run):
     found = [
         with_threads(32, holds={"size": [1, 1024]}),
         with_threads(64, holds={"size": [1025, 9000]}),
-        with_threads(96, holds={"size": [1025, 9000]}, time="2025"),
+        with_threads(96, holds={"size": [1025, 9000]}, time="2026-01-01T09:00:00+02:00"),
         with_threads(128, "int32", holds={"size": [2000, INT32_MAX]}),
     ]
     _, errors, headers = run(found)
@@ -263,6 +264,8 @@ def test_options_choose_a_card_a_build_and_a_kernel(run, options, threads):
         ([tuning(key_type="int; }")], [], "0.toml cannot be exported (unknown key_type"),
         ([tuning(SCAN)], [], "unknown value_type"),
         ([tuning(RLE, "int8", "int8")], [], "has no values"),
+        ([tuning(types=("int8",) * 3)], [], "unknown value_type"),
+        ([tuning(measured=[{"baseline_us": np.inf, "tuned_us": 1}])], [], "baseline_us is inf"),
         ([], [], "No such file"),
     ],
 )
@@ -273,9 +276,13 @@ def test_a_refusal_names_its_cause_and_writes_nothing(run, found, options, messa
 
 def test_an_unexportable_policy_is_passed_over(run):
     striped = replace(KEYS, store_algorithm="striped")
-    _, errors, headers = run([tuning(striped, time="2027"), with_threads(64), tuning(striped, "int8")])
+    _, errors, headers = run([tuning(striped, time="2027-01-01T00:00:00Z"), with_threads(64), tuning(striped, "int8")])
     assert threads_in(headers["tuning_merge.cuh"]) == [64]
     assert errors.count("Skipped") == 1 and "int8, size 1 and up: only muhlab's kernel has store_algorithm" in errors
+
+
+def test_a_tuning_that_serves_no_call_is_exported(run):
+    assert threads_in(run([with_threads(64, calls_only_in=[])], "--size", "5")[2]["tuning_merge.cuh"]) == [64]
 
 
 def test_only_an_export_is_overwritten(run, tmp_path):
@@ -293,6 +300,6 @@ def test_without_paths_the_stored_tunings_are_taken(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="there are no tunings in"):
         export(out=tmp_path)
     save(tmp_path / "mine", with_threads(32))
-    save(tmp_path / "shipped", with_threads(64, time="2027"))
+    save(tmp_path / "shipped", with_threads(64, time="2027-01-01T00:00:00Z"))
     export(out=tmp_path)
     assert threads_in((tmp_path / "cub_merge.cuh").read_text(encoding="utf-8")) == [32]

@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 from inputs import MUH
 from mock_card import python
+from test_tunings import RELEASED
 
 import muhlab
 from muhlab import selectors
@@ -25,7 +26,7 @@ from muhlab.files import child_environment, lock_for
 from muhlab.kernels import tunings
 from muhlab.kernels.fitting import looks_back, obstacles
 from muhlab.lab import child, problems, spelling
-from muhlab.lab.tuning import crew, final, replay, store
+from muhlab.lab.tuning import crew, final, replay, store, tune
 from muhlab.lab.tuning.job import CandidateError, Card, WrongResultError
 from muhlab.lab.tuning.proposer import Proposer
 from muhlab.lab.tuning.space import Space
@@ -229,6 +230,28 @@ def test_after_kill_9_the_same_command_repeats_no_trial(tmp_path, measured, caps
     assert [policy.as_dict() for policy in measured] == [trial[0] for trial in stored(path)[len(before) :]]
 
 
+def test_a_released_store_is_found_under_its_usual_name_and_resumes(tmp_path, monkeypatch, measured):
+    monkeypatch.setenv("MUHLAB_TUNINGS", str(shutil.copytree(RELEASED, tmp_path / "tunings")))
+    (path,), usual = tmp_path.glob("tunings/searches/*"), tune._store
+    monkeypatch.setattr(tune, "_store", lambda path, job, card, save: usual(path, job, card, True))  # as on a card
+    before, result = stored(path), replayed(most_trials=7)
+    assert [(trial.policy.as_dict(), *trial[1:]) for trial in result.trials[:5]] == before
+    assert len(measured) == 2 and len(stored(path)) == 7
+
+
+def test_a_repeated_search_replaces_its_own_tuning_of_either_format(tmp_path, monkeypatch):
+    monkeypatch.setenv("MUHLAB_TUNINGS", str(shutil.copytree(RELEASED, tmp_path / "tunings")))
+    merge, *others = tunings.files_in(tunings.folder())
+    (old,) = tunings.read(merge)
+    job = crew.Job(tuple(problems.Problem("merge", size, "float32") for size in (2**22, 2**27)), "muhlab", 1)
+    card = Card(old.card, old.build, old.kernel_version, old.driver, MUH, True)
+    for us in (2.0, 3.0):
+        path = tune._write(job, card, False, final.Final(old.policy, True, *[[[us]] * 2] * 3))
+        assert tunings.files_in(tunings.folder()) == [path, *others] and len(path.name) < 40
+        assert [tuning.measured[0]["tuned_us"] for tuning in tunings.read(path)] == [us]
+    assert tune._write(job, card, True, final.Final(old.policy, True, *[[[us]] * 2] * 3)) != path
+
+
 def test_the_time_budget_counts_earlier_attempts(tmp_path, measured):
     replayed(most_trials=3, store=(path := tmp_path / "trials.sqlite"))
     with closing(sqlite3.connect(path)) as connection, connection:
@@ -299,7 +322,7 @@ def test_a_crash_a_hang_a_wrong_result_and_a_failed_build_are_recorded_and_the_s
     assert "ended with status -" in errors[2] and "hung for 8 s" in errors[3]
     assert errors[4] and "planted" in errors[5] and errors[6] == ""
 
-    (tuning,) = (tunings.read(path) for path in tunings.folder().glob("*.toml"))
+    (tuning,) = (tuning for path in tunings.files_in(tunings.folder()) for tuning in tunings.read(path))
     assert (tuning.card, tuning.holds, tuning.policy.tile_items) == ("Iluvatar mock <b>", {"size": [1500, 6000]}, 768)
     assert tuning.policy.strategy == "multi_pass" and tuning.speedups == pytest.approx([1.2], abs=0.01)
     said = python("""from muhlab.lab.problems import Problem

@@ -1,9 +1,12 @@
 """Tuning files, and how a call finds them."""
 
 from dataclasses import replace
+from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pytest
+import tomli
 from compiling import HOPPER, DryDevice
 from inputs import MUH
 
@@ -12,6 +15,8 @@ from muhlab import selectors
 from muhlab.kernels import tunings
 from muhlab.lab.problems import Problem
 
+RELEASED = Path(__file__).parent / "fixtures" / "released" / "tunings"
+SHIPPED = [tuning for path in tunings.files_in(tunings.SHIPPED) for tuning in tunings.read(path)]
 CALLS = {
     "scan_by_key": lambda x, **how: muhlab.scan_by_key(x, x, **how),
     "rle_encode": muhlab.rle_encode,
@@ -35,9 +40,9 @@ def folders(tmp_path, monkeypatch):
 
 def put(folder, threads, algorithm="rle_encode", **changes):
     selector = getattr(selectors, "batched_topk" if algorithm == "topk" else algorithm)
-    scope = (algorithm, Card.name, "default", "muhlab", "1", "int32", "int32" * algorithm.endswith("by_key"))
+    scope = (algorithm, Card.name, "default", "muhlab", "1", ("int32",) * (1 + algorithm.endswith("by_key")))
     policy, times = replace(selector(MUH), threads_per_block=threads), [{"baseline_us": 3, "tuned_us": 2}]
-    tuning = tunings.Tuning(*scope, False, "muh's", "2026", "", "", {"size": [100, 200]}, policy, times)
+    tuning = tunings.Tuning(*scope, False, "muh's", "2026-01-01T00:00:00Z", "", "", {"size": [100, 200]}, policy, times)
     tunings.write(path := folder / f"{threads}.toml", replace(tuning, **changes))
     return path
 
@@ -59,7 +64,7 @@ def test_the_default_is_tuned_within_the_range_and_fitted_outside(folders, algor
 
 
 def test_a_tuning_of_16_byte_keys_applies(folders):
-    put(folders[0], 96, key_type="V16")
+    put(folders[0], 96, types=("V16",))
     muhlab.rle_encode(np.zeros(150, "V16"), policy="tuned", device=(card := Card(HOPPER)))
     assert card.launches[-1].threads == 96
 
@@ -70,9 +75,22 @@ def test_top_k_s_ranges_include_rows_and_k(folders):
     assert [threads("topk", (rows, 150)) for rows in (2, 3)] == [96, 512]
 
 
-@pytest.mark.parametrize("field", ["card", "build", "kernel", "kernel_version", "key_type", "value_type"])
-def test_a_tuning_of_anything_else_is_not_used(folders, field):
-    put(folders[0], 96, **{field: {"build": "portable", "kernel": "cub"}.get(field, "other")})
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"card": "other"},
+        {"build": "portable"},
+        {"kernel": "cub"},
+        {"kernel_version": "other"},
+        {"types": ("other",)},
+        {"types": ("int32", "other")},
+        {"calls_only_in": []},
+        {"calls_only_in": [{"size": [100, 149]}, {"size": [151, 200]}]},
+    ],
+    ids=str,
+)
+def test_a_tuning_of_anything_else_is_not_used(folders, change):
+    put(folders[0], 96, **change)
     assert threads() == 256
 
 
@@ -85,10 +103,11 @@ def test_the_user_s_come_first_then_a_full_search_s_then_the_newest(folders):
     mine, shipped = folders
     card = Card(HOPPER)
     for folder, count, changes in [
-        (shipped, 32, {"time": "2030"}),
-        (mine, 64, {"time": "2029", "exportable_only": True}),
-        (mine, 96, {"time": "2027"}),
-        (mine, 128, {"time": "2028"}),
+        (shipped, 32, {"time": "2030-01-01T00:00:00Z"}),
+        (mine, 64, {"time": "2029-01-01T00:00:00Z", "exportable_only": True}),
+        (mine, 96, {"time": "2026-12-25T08:00:00Z"}),
+        (mine, 128, {"time": "2026-12-25 20:14:46Z"}),
+        (mine, 160, {"time": "2026-12-25T16:00:00-05:00"}),
     ]:
         put(folder, count, **changes)
         assert threads(card=card) == count
@@ -103,30 +122,70 @@ def test_a_file_saved_on_windows_reads_the_same(folders):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("format = 1", "format = 2", "upgrade muhlab"),
-        ("format = 1", "", "lacks 'format'"),
+        ("format = 2", "format = 3", "upgrade muhlab"),
+        ("format = 2", "", "lacks 'format'"),
         ('"direct"', '"dirct"', "did you mean 'direct'"),
         ("size = [", "sise = [", "unknown range"),
         ("200", "20", "the most of size is 20"),
-        ("[policy]", "[policy", "line"),
+        ("[tuning.policy]", "[tuning.policy", "line"),
         ('build = "default"', 'build = "defualt"', "unknown build"),
         ('kernel = "muhlab"', 'kernel = "ours"', "unknown kernel"),
         ('kernel_version = "1"', "kernel_version = 1", "kernel_version must be text"),
-        ('time = "2026"', "time = 2026-01-01", "time must be text"),
+        ('"2026-01-01T00:00:00Z"', "2026-01-01", "time must be text"),
+        ("00:00:00Z", "00:00:00", "not one clear time"),
+        ('["int32"]', '"int32"', "types is 'int32'; it must be a list"),
+        ("= false", '= "no"', "exportable_only must be true or false"),
+        ("holds", "calls_only_in = [{ size = [2, 1] }]\nholds", "the most of size is 1"),
+        *(("tuned_us = 2", f"tuned_us = {us}", "tuned_us is") for us in ("inf", "nan", 0, 1e-320, "true", '"2"')),
+        ("baseline_us = 3", "baseline_us = inf", "baseline_us is inf"),
+        ("3, tuned_us = 2", "-3, tuned_us = -2", "baseline_us is -3"),
+        ("2 },", "2 }, { baseline_us = nan, tuned_us = 2 }", "baseline_us is nan"),
+        ('["int32"]', "[" * 5000 + "]" * 5000, "nested too deeply"),
+        ("holds", "a." * 5000 + "holds", ""),
+        ("holds", "a" * 5000 + " = 1\nholds", "unexpected keyword"),
     ],
+    ids=lambda text: text[:30],
 )
 def test_a_damaged_file_is_named(folders, old, new, message):
     path = put(folders[0], 96)
     path.write_text(path.read_text().replace(old, new))
-    with pytest.raises(ValueError, match=rf"96\.toml.*{message}"):
+    with pytest.raises(ValueError, match=rf"96\.toml.*{message}.*mend it, or move it away") as refusal:
         threads()
+    assert len(str(refusal.value)) < len(str(path)) + 400
     assert threads(policy="fitted") == 256
 
 
-@pytest.mark.parametrize("path", sorted(tunings.SHIPPED.glob("*_muhlab_*.toml")), ids=lambda path: path.stem)
-def test_a_shipped_policy_gives_right_results(path):
-    tuning, device = tunings.read(path), muhlab.emulator(HOPPER, seed=1)
-    policy, types = tuning.policy, (tuning.key_type, tuning.value_type or None)
+def test_the_user_s_folder_may_be_named_from_home(monkeypatch):
+    monkeypatch.setenv("MUHLAB_TUNINGS", "~/mine")
+    assert tunings.folder() == Path.home() / "mine"
+
+
+@pytest.mark.parametrize("path", tunings.files_in(RELEASED), ids=lambda path: path.name[:5])
+def test_a_file_of_format_1_opens_whole(path, tmp_path):
+    (tuning,), old = tunings.read(path), tomli.loads(path.read_text())
+    assert old.pop("format") == 1
+    assert tuning.types == tuple(filter(None, (old.pop("key_type"), old.pop("value_type"))))
+    assert tuning.policy.as_dict() == old.pop("policy") and old.items() <= vars(tuning).items()
+    several = [tuning, replace(tuning, card='a "card"\n', calls_only_in=[tuning.holds])]
+    tunings.write(tmp_path / "new.toml", *several)
+    assert tunings.read(tmp_path / "new.toml") == several
+
+
+def test_no_two_shipped_tunings_compete_for_a_call():
+    parts = [(t, part) for t in SHIPPED for part in ([t.holds] if t.calls_only_in is None else t.calls_only_in)]
+    for (one, ours), (other, theirs) in combinations(parts, 2):
+        if one.scope == other.scope:
+            corner = {name: max(ours[name][0], theirs[name][0]) for name in ours}  # in both, if anything is
+            assert one is other or not (one.serves(corner) and other.serves(corner)), (one.scope, corner)
+
+
+@pytest.mark.parametrize(
+    "tuning",
+    [tuning for tuning in SHIPPED if tuning.kernel == "muhlab"],
+    ids=lambda tuning: "-".join((tuning.algorithm, *tuning.types, tuning.commit)),
+)
+def test_a_shipped_policy_gives_right_results(tuning):
+    device, policy, types = muhlab.emulator(HOPPER, seed=1), tuning.policy, (*tuning.types, None)[:2]
     shapes = [{"size": 3 * policy.threads_per_block * policy.items_per_thread + 5}]
     if tuning.algorithm == "topk":
         sizes = [min(size, 70_001) for size in tuning.holds["size"]]

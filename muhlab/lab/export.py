@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from muhlab.checks import INT32_MAX, one_of, whole_number
+from muhlab.checks import INT32_MAX, brief, one_of, whole_number
 from muhlab.files import write_text
 from muhlab.kernels import tunings
 from muhlab.kernels.tunings import Tuning
@@ -62,30 +62,31 @@ def export(
 
 def _load(paths: Sequence[str | Path]) -> list[Tuning]:
     """In order of precedence, which among named files is the newest first."""
-    found = {} if paths else tunings.stored()
+    found = [] if paths else tunings.stored()
     for path in (Path(path).expanduser() for path in paths):
-        if not (files := sorted(path.glob("[!.]*.toml")) if path.is_dir() else [path]):
+        if not (files := tunings.files_in(path) if path.is_dir() else [path]):
             raise ValueError(f"{path} holds no .toml file; name a folder that `muhlab tune` wrote to")
-        found |= {file: tunings.read(file) for file in files}
+        found += [tuning for file in files for tuning in tunings.read(file)]
     if not found:
         raise ValueError(f"there are no tunings in {tunings.folder()}; run `muhlab tune --exportable`, or name a file")
-    for path, tuning in found.items():
+    for tuning in found:
         try:
             _check(tuning)
         except ValueError as error:
-            raise ValueError(f"{path} cannot be exported ({error}); mend it, or move it away") from None
-    return sorted(found.values(), key=lambda tuning: tuning.time, reverse=True) if paths else list(found.values())
+            raise ValueError(f"{tuning.file} cannot be exported ({error}); mend it, or move it away") from None
+    return sorted(found, key=lambda tuning: tuning.moment, reverse=True) if paths else found
 
 
 def _check(tuning: Tuning) -> None:
     """Reading a tuning lets any text through as its card and types, and they become C++."""
     if not tuning.card:
         raise ValueError(f"card must be a name, not {tuning.card!r}")
-    element_type("key_type", tuning.key_type, wide=tuning.algorithm in BY_KEY)
-    if tuning.value_type != "" and tuning.algorithm in ("rle_encode", "topk"):
-        raise ValueError(f"value_type is {tuning.value_type!r}, but {tuning.algorithm} has no values")
-    if tuning.value_type != "" or tuning.algorithm in NEEDING_VALUES:
-        element_type("value_type", tuning.value_type)
+    key_type, *value_types = tuning.types
+    element_type("key_type", key_type, wide=tuning.algorithm in BY_KEY)
+    if value_types and tuning.algorithm in ("rle_encode", "topk"):
+        raise ValueError(f"types is {brief(tuning.types)}, but {tuning.algorithm} has no values")
+    if value_types or tuning.algorithm in NEEDING_VALUES:
+        element_type("value_type", ", ".join(value_types))
 
 
 def _of_one_card(everything: list[Tuning], card: str | None, wanted: dict[str, str]) -> list[Tuning]:
@@ -127,7 +128,7 @@ def _ranked(found: list[Tuning], size: int | None, notes: list[str]) -> list[Tun
 
     covering = [t for t in found if size is None or _span(t, "size")[0] <= size <= _span(t, "size")[1]]
     for tuning in found:
-        if header_text.types_of(tuning) not in map(header_text.types_of, covering):
+        if all(tuning.types != other.types for other in covering):
             notes.append(f"Skipped {_label(tuning)}: it does not cover --size {size}.")
     return sorted(covering, key=rank, reverse=True)
 

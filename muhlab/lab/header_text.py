@@ -28,12 +28,9 @@ class Form(NamedTuple):
     render: Callable[[Sequence[Tuning]], str]
 
 
-def types_of(tuning: Tuning) -> tuple[str, ...]:
-    return tuple(filter(None, (tuning.key_type, tuning.value_type)))
-
-
-def sizes_of(tuning: Tuning) -> tuple[int, int]:
-    return np.dtype(tuning.key_type).itemsize, np.dtype(tuning.value_type).itemsize if tuning.value_type else 0
+def sizes_of(tuning: Tuning) -> tuple[int, ...]:
+    """Of a key and of a value, which is 0 if there are none."""
+    return (*(np.dtype(name).itemsize for name in tuning.types), 0)[:2]
 
 
 def kernel_of(tuning: Tuning) -> str:
@@ -45,7 +42,7 @@ def scope_of(tuning: Tuning) -> str:
         f"{name} {least} {'and up' if most == INT32_MAX else f'to {most}'}"
         for name, (least, most) in tuning.holds.items()
     ]
-    return ", ".join(["/".join(types_of(tuning)), *spans])
+    return ", ".join(["/".join(tuning.types), *spans])
 
 
 def _muh_header(rows: Sequence[Tuning]) -> str:
@@ -54,7 +51,7 @@ def _muh_header(rows: Sequence[Tuning]) -> str:
 
 
 def _cub_header(rows: Sequence[Tuning]) -> str:
-    return _render("cub_selector", rows, types={name for row in rows for name in types_of(row)})
+    return _render("cub_selector", rows, types={name for row in rows for name in row.types})
 
 
 FORMS = (
@@ -64,7 +61,7 @@ FORMS = (
         _muh_header,
     ),
     Form(
-        lambda tuning: (types_of(tuning), *tuning.holds.get("k", ())),
+        lambda tuning: (tuning.types, *tuning.holds.get("k", ())),
         lambda tuning: f"cub_{tuning.algorithm}.cuh" if tuning.algorithm in spelling.SELECTORS else None,
         _cub_header,
     ),
@@ -107,7 +104,7 @@ def _muh_fields(policy: Policy) -> str:
 
 
 def _c_types(tuning: Tuning) -> str:
-    return f"{spelling.c_type(tuning.key_type)}, {spelling.c_type(tuning.value_type) if tuning.value_type else 'void'}"
+    return ", ".join([*map(spelling.c_type, tuning.types), "void"][:2])
 
 
 def _annotation(tuning: Tuning) -> str:

@@ -2,10 +2,12 @@
 
 import hashlib
 import os
+import re
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -138,13 +140,13 @@ def _baseline_name(job: Job) -> str:
 
 def _scope(job: Job, card: Card) -> tunings.Scope:
     first = job.problems[0]
-    types = first.key_type, first.value_type or ""
-    return tunings.Scope(first.algorithm, card.name, card.build, job.kernel, card.kernel_version, *types)
+    types = tuple(filter(None, (first.key_type, first.value_type)))
+    return tunings.Scope(first.algorithm, card.name, card.build, job.kernel, card.kernel_version, types)
 
 
 def _tuned(job: Job, card: Card, problem: Problem, exportable: bool) -> Policy | None:
     """The stored tuning that a winner would displace."""
-    for tuning in tunings.within(_scope(job, card)).values():
+    for tuning in tunings.within(_scope(job, card)):
         policy = tuning.policy
         usable = card.trusts(policy) and fit(policy, card.profile, *problem.sizes) == policy
         if usable and tuning.covers(problem.shape) and not (exportable and spelling.unexportable(policy)):
@@ -156,12 +158,13 @@ def _store(
     path: str | os.PathLike[str] | None, job: Job, card: Card, save: bool
 ) -> AbstractContextManager[store.Store]:
     scope = _scope(job, card)
-    identity = {name.replace("_", " "): value for name, value in scope._asdict().items()}
+    # These names and their order make the digest by which an earlier search's store is found.
+    names = ("algorithm", "card", "build", "kernel", "kernel version", "key type", "value type")
+    identity = dict(zip_longest(names, (*scope[:-1], *scope.types), fillvalue=""))
     identity["set of problems"] = "; ".join(f"{problem}, seed {problem.seed}" for problem in job.problems)
     if source := job.problems[0].source:
         identity["version of the data"] = ", ".join(str(array.changed_ns) for array in source)
-    digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:12]
-    usual = tunings.folder() / "searches" / f"{tunings.slug(*scope[:2], digest)}.sqlite" if save else None
+    usual = tunings.folder() / "searches" / f"{_slug(*scope[:2], _digest(repr(identity)))}.sqlite" if save else None
     return store.opened(Path(path).expanduser() if path else usual, identity, tunings.KINDS[scope.algorithm])
 
 
@@ -194,9 +197,20 @@ def _write(job: Job, card: Card, exportable: bool, outcome: final.Final) -> Path
     origin = (_baseline_name(job), results.now(), card.driver, results.commit())
     tuning = tunings.Tuning(*scope, exportable, *origin, holds, outcome.best, measured)
     ranges = (f"{name}-{least}-{most}" for name, (least, most) in holds.items())
-    path = tunings.folder() / f"{tunings.slug(*scope, *ranges, exportable and 'exportable')}.toml"
+    # A repeated search has the same words, and so replaces its earlier tuning. Format 1 had them as the file's name.
+    words = _slug(*scope[:-1], *scope.types, *ranges, exportable and "exportable")
+    path = tunings.folder() / f"{_slug(scope.algorithm, *scope.types, _digest(words))}.toml"
     tunings.write(path, tuning)
+    path.with_stem(words).unlink(missing_ok=True)
     return path
+
+
+def _slug(*words: object) -> str:
+    return "_".join(re.sub(r"[^a-z0-9]+", "-", str(word).lower()).strip("-") for word in words if word)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def _reach(values: Sequence[int]) -> list[int]:
