@@ -6,6 +6,7 @@ import hashlib
 import math
 import os
 import shutil
+import site
 import time
 import uuid
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ PACKAGE = Path(__file__).parent
 ROOT = PACKAGE if (PACKAGE / "data").is_dir() else PACKAGE.parent
 DATA = ROOT / "data"
 NOTEBOOKS = ROOT / "notebooks"
+PATH_SETTINGS = ("MUHLAB_CACHE", "MUHLAB_TUNINGS", "COREX_HOME", "CUDA_HOME")
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
@@ -105,9 +107,13 @@ def _lock_name(name: str) -> str:
 
 
 def child_environment() -> dict[str, str]:
-    """For a Python process that must import this muhlab, which as a checkout need not be installed."""
-    paths = os.pathsep.join(filter(None, (str(ROOT), os.environ.get("PYTHONPATH"))))
-    return dict(os.environ) | ({} if ROOT == PACKAGE else {"PYTHONPATH": paths})
+    """What a Python process needs to import this muhlab and find its files, though it may start in another folder."""
+    paths = [os.path.abspath(path) for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
+    # A checkout need not be installed. Naming site-packages would put it ahead of the standard library.
+    if (home := str(PACKAGE.parent)) not in [*site.getsitepackages(), site.getusersitepackages()]:
+        paths.insert(0, home)
+    settings = {name: str(path) for name in PATH_SETTINGS if (path := path_setting(name))}
+    return dict(os.environ) | settings | {"PYTHONPATH": os.pathsep.join(dict.fromkeys(paths))}
 
 
 @contextmanager

@@ -120,3 +120,12 @@ def test_a_cache_that_cannot_be_written_names_its_setting(tmp_path, monkeypatch)
 def test_a_missing_source_is_not_blamed_on_the_target(tmp_path):
     with pytest.raises(FileNotFoundError, match="absent"), files.replacing(tmp_path / "out" / "copy") as draft:
         shutil.copyfile(tmp_path / "absent", draft)
+
+
+def test_a_child_in_another_folder_finds_the_same_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("MUHLAB_CACHE", "MUHLAB_TUNINGS", "PYTHONPATH"):
+        monkeypatch.setenv(name, "here")
+    environment = files.child_environment()
+    assert environment["MUHLAB_CACHE"] == environment["MUHLAB_TUNINGS"] == str(tmp_path / "here")
+    assert environment["PYTHONPATH"].split(os.pathsep) == [str(files.PACKAGE.parent), str(tmp_path / "here")]

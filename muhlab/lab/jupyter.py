@@ -3,7 +3,6 @@
 import filecmp
 import os
 import shutil
-import site
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,20 +13,6 @@ from jupyter_client.manager import AsyncKernelManager
 from muhlab import files
 
 
-def _kernel_environment() -> dict[str, str]:
-    """What a kernel needs to behave as this process does, though it starts in another folder."""
-    paths = [os.path.abspath(path) for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
-    home = str(files.PACKAGE.parent)
-    if home not in [*paths, *site.getsitepackages(), site.getusersitepackages()]:
-        paths.insert(0, home)
-    return {
-        "PYTHONPATH": os.pathsep.join(paths),
-        "MUHLAB_CACHE": str(files.cache_folder()),
-        # An inherited MPLBACKEND=Agg would leave every plot out.
-        "MPLBACKEND": "module://matplotlib_inline.backend_inline",
-    }
-
-
 class ThisPythonSpecs(KernelSpecManager):
     """With no folders to search, Jupyter's only kernel is "python3" running in `sys.executable`."""
 
@@ -36,8 +21,10 @@ class ThisPythonSpecs(KernelSpecManager):
 
     def get_kernel_spec(self, kernel_name: str) -> KernelSpec:
         spec = super().get_kernel_spec(kernel_name)
-        # Jupyter expands $NAME in these values.
-        spec.env = {name: value.replace("$", "$$") for name, value in _kernel_environment().items()}
+        # An inherited MPLBACKEND=Agg would leave every plot out.
+        wanted = files.child_environment() | {"MPLBACKEND": "module://matplotlib_inline.backend_inline"}
+        # The kernel inherits the rest, which the server must not publish. Jupyter expands $NAME in these values.
+        spec.env = {name: value.replace("$", "$$") for name, value in wanted.items() - os.environ.items()}
         return spec
 
 
