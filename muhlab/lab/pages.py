@@ -12,12 +12,9 @@ from urllib.parse import quote, unquote
 
 import jinja2
 from bs4 import BeautifulSoup
-from nbconvert.filters import strip_ansi
+from nbconvert.filters import Highlight2HTML, strip_ansi
 from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
 from nbformat import NotebookNode
-from pygments import highlight
-from pygments.formatters import HtmlFormatter
-from pygments.lexers import PythonLexer
 
 from muhlab import __version__, files
 from muhlab.lab.verdict import MARK
@@ -180,7 +177,7 @@ def _templates() -> jinja2.Environment:
     environment.filters.update(
         markdown=_markdown,
         image_url=_image_url,
-        python=lambda source: highlight(source, PythonLexer(), HtmlFormatter()),
+        python=Highlight2HTML(pygments_lexer="python"),
         strip_ansi=strip_ansi,
         literal=repr,
     )

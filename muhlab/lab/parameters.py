@@ -10,6 +10,7 @@ import operator
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
+from configparser import ConfigParser
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -24,8 +25,7 @@ from muhlab.lab import array_files
 MOST_CHARACTERS = 100_000  # of a YAML file, also with its aliases written out
 _TOO_LARGE = f"has more than {MOST_CHARACTERS} characters once its aliases are written out; shorten or split it"
 _NONE = ("none", "null", "~")
-_BOOLEANS = {"true": True, "yes": True, "on": True, "1": True}
-_BOOLEANS |= {"false": False, "no": False, "off": False, "0": False}
+_BOOLEANS = ConfigParser.BOOLEAN_STATES
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
