@@ -41,8 +41,8 @@ class DryDevice(Device):
         pass
 
 
-def nvrtc_cubin(source, arch=90):
-    """The machine code, and the compiler's log with each kernel's resources."""
+def nvrtc_cubin(source, arch=90, form="CUBIN"):
+    """The machine code or the "PTX", and the compiler's log with each kernel's resources."""
     from cuda.bindings import nvrtc
 
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
@@ -51,7 +51,7 @@ def nvrtc_cubin(source, arch=90):
     log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
     nvrtc.nvrtcGetProgramLog(program, log)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
-    cubin = b" " * nvrtc.nvrtcGetCUBINSize(program)[1]
-    nvrtc.nvrtcGetCUBIN(program, cubin)
+    cubin = b" " * getattr(nvrtc, f"nvrtcGet{form}Size")(program)[1]
+    getattr(nvrtc, f"nvrtcGet{form}")(program, cubin)
     nvrtc.nvrtcDestroyProgram(program)
     return cubin, log.decode()

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from dataclasses import fields, replace
 from functools import partial
+from operator import methodcaller
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -85,6 +86,7 @@ def test_the_portable_source_compiles_as_cxx14_for_a_real_64_lane_target(tmp_pat
         assert any(f".symbol:         {name}.kd" in text for text in device.built)
     for text in device.built:
         assert set(re.findall(r"\.wavefront_size: (\d+)", text)) == {"64"}
+        assert set(re.findall(r"\.group_segment_fixed_size: (\d+)", text)) == {"0"}, "a block may be at the limit"
         assert not re.search(r"atomic_\w+_x2|_f64\b", text), "the card has no 64-bit atomics and no float64"
 
 
@@ -145,3 +147,53 @@ def test_every_policy_field_changes_the_machine_code(name):
     for policy in policies:
         CALLS[name](policy=policy, device=device)
     assert len({cubin for cubin, _ in device.built}) == len(policies)
+
+
+def portable_ptx(name, edit=lambda source: source):
+    device = DryDevice(PORTABLE, lambda source: nvrtc_cubin(edit(source), 75, "PTX")[0].decode())
+    CALLS[name](device=device)
+    return device.built[0]
+
+
+def is_fenced(ptx):
+    """Whether tile states are written and read, and only ever as payload, fence, flag and as flag, fence, payload."""
+    letters = {"st.volatile": "S", "ld.volatile": "L", "membar.gl": "F"}
+    order = "".join(map(letters.get, re.findall("|".join(letters), ptx)))
+    # The lone store before a poll is that of the fault flag.
+    return "SF" in order and "LF" in order and bool(re.fullmatch("(S+FS|S?LFL+)+", order))
+
+
+@pytest.mark.parametrize("name", ["scan_by_key", "rle_encode", "reduce_by_key"])
+def test_the_portable_look_back_has_both_its_fences(name):
+    assert is_fenced(portable_ptx(name))
+    for fenced in ("__threadfence();\n    flag = status;", "__threadfence();\n    Words words;"):
+        without = methodcaller("replace", fenced, fenced.removeprefix("__threadfence();"))
+        assert not is_fenced(portable_ptx(name, without))
+
+
+def test_the_portable_sort_has_a_barrier_after_each_place_that_it_takes():
+    def unordered_pairs(ptx):
+        # Counting drops an atomic's result; taking a place hands it to a shuffle.
+        order = "".join(word[0] for word in re.findall(r"atom\.shared|bar\.sync|shfl\.sync", ptx))
+        assert "a" in order
+        return order.count("asa")
+
+    assert unordered_pairs(portable_ptx("radix_sort")) == 0
+    assert unordered_pairs(portable_ptx("radix_sort", methodcaller("replace", "  order_shared_atomics();", ""))) > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "complaint"),
+    [
+        *((name, "ITEMS_PER_THREAD 65", "at most 64 items") for name in CALLS),
+        ("batched_topk", "TILES_PER_STEP 17", "at most 64 items"),
+        ("radix_sort", "THREADS_PER_BLOCK 8192", "16 bits"),
+        ("rle_encode", "THREADS_PER_BLOCK 8192", "16 bits"),
+        ("scan_by_key", "LOAD_ALGORITHM BlockLoadAlgorithm::STRIPED", "striped loads"),
+        ("batched_topk", "LOAD_ALGORITHM BlockLoadAlgorithm::TRANSPOSE", "nothing to transpose"),
+        ("scan_by_key", "VALUE_TYPE Float64", "incomplete"),
+    ],
+)
+def test_the_source_enforces_its_own_limits(name, setting, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        portable_ptx(name, partial(re.sub, f"#define {setting.split()[0]} .*", f"#define {setting}"))

@@ -1,5 +1,8 @@
 """Planted faults, to show that the emulator catches them."""
 
+import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +11,7 @@ import pytest
 from inputs import MUH, several_policies
 
 import muhlab
+from muhlab.devices.build import cached
 from muhlab.kernels import program
 from muhlab.lab.references import assert_same
 
@@ -82,6 +86,8 @@ def test_a_launch_over_the_shared_memory_limit_is_refused(run):
         "args.out[t] = __ldcs(args.in);",
         "bulk_open(nullptr);",
         "__syncwarp();",
+        "args.out[t] = __syncthreads_or(t);",
+        "args.out[t] = __ballot_sync(ALL_LANES, t);",
         "atomicAdd(reinterpret_cast<u64*>(args.out), 1ull);",
         "args.out[t] = __match_any_sync(ALL_LANES, t);",
     ],
@@ -128,3 +134,48 @@ def test_a_kernel_is_built_once_and_kept_on_disk(run, monkeypatch, tmp_path_fact
     stamp = built.stat().st_mtime_ns
     run("")
     assert [file.stat().st_mtime_ns for file in cache.rglob("*.so")] == [stamp]
+
+
+def python(code, **settings):
+    command = [sys.executable, "-Wignore", "-c", f"import muhlab\n{code}"]
+    done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True, timeout=120)
+    return done.stdout + done.stderr
+
+
+def test_whatever_is_damaged_in_the_cache_is_made_again(tmp_path):
+    def encode():
+        return python("print(muhlab.rle_encode([7, 7, 8], device=muhlab.emulator())[1])", MUHLAB_CACHE=str(tmp_path))
+
+    assert encode() == "[2 1]\n"
+    cut, flipped = sorted(tmp_path.rglob("*.so"))
+    cut.write_bytes(cut.read_bytes()[:6000])
+    code = flipped.read_bytes()
+    flipped.write_bytes(code[:4096] + bytes(len(code) - 4096))
+    assert encode() == "[2 1]\n"
+
+
+def test_a_folder_or_a_lost_checksum_in_the_cache_is_made_again(tmp_path, monkeypatch):
+    def entry():
+        return cached("some", ".txt", [], lambda path: path.write_text("whole"))
+
+    monkeypatch.setenv("MUHLAB_CACHE", str(tmp_path))
+    for file in list(entry().parent.iterdir()):
+        entry().write_text("wholf")
+        file.unlink()
+        file.mkdir()
+        assert entry().read_text() == "whole"
+
+
+def test_a_fork_beside_another_thread_s_call_works():
+    said = python("""import os, signal, threading, numpy as np
+from muhlab.devices.emulation import _one_at_a_time
+encode = lambda size: muhlab.rle_encode(np.zeros(size, "i4"), device=muhlab.emulator())[1]
+encode(1)
+(other := threading.Thread(target=encode, args=[500_000])).start()
+while not _one_at_a_time.locked(): assert other.is_alive()
+if not os.fork():
+    signal.alarm(60)
+    print(encode(5), flush=True)
+    os._exit(0)
+os.wait(), other.join(), print(encode(6))""")
+    assert said == "[5]\n[6]\n"

@@ -45,6 +45,7 @@ def test_the_first_run_from_the_card_to_a_report_elsewhere(corex, capsys):
     assert "default strategy on this card is look-back" in capsys.readouterr().out
     assert default_strategy() == "lookback"
     assert python("print(card.profile.smem_per_block)") == "32768"
+    assert not Path("HUNG").exists()
 
     card = archive.read("selftest.zip")
     hw = card.profile
@@ -123,15 +124,53 @@ def test_files_of_the_user_are_not_replaced(corex, capsys):
     assert Path("selftest.zip").read_text() == "mine" and not muhlab.profile("probed.toml").probed
 
 
-@pytest.mark.parametrize("fault", ["", "no mapping"])
-def test_a_spin_s_bound_is_noticed_with_or_without_mapped_memory(corex, fault):
-    corex.setenv("MOCK_FAULT", fault)
+def test_a_spin_s_bound_is_noticed_without_mapped_memory(corex):
     said = python("""import planted, pathlib
 planted.run(pathlib.Path.cwd(), card, "SpinBudget budget = {args.fault, 0}; while (budget.allows(0)) {}", spin_limit=9)
 try: card.synchronize()
 except muhlab.DeviceError as error: print(error)
 card.synchronize(); print("and then all is well")""")
     assert "reached its bound" in said and said.endswith("and then all is well")
+
+
+@pytest.mark.parametrize(
+    ("body", "before", "complaint"),
+    [
+        ("args.out[t] = __ballot_sync(ALL_LANES, 1);", "", "__ballot_sync"),
+        ("args.out[t] = __syncthreads_or(t);", "", "__syncthreads_or"),
+        ("", "card.profile = replace(card.profile, vendor='nvidia')", "undefined symbol: cudaFuncSetAttribute"),
+        ("*args.fault = 0;", "card.fault_address = card.runtime.hostAlloc(4, 3)", "out-of-bounds write"),
+    ],
+    ids=["ballot with a mask", "block vote", "cudaFuncSetAttribute", "mapped memory"],
+)
+def test_the_mock_lacks_what_is_unproven_on_the_card(corex, body, before, complaint):
+    """So every other test on the mock shows that muhlab does without."""
+    opening = "import planted, pathlib; from dataclasses import replace"
+    assert complaint in python(f"{opening}\n{before}\nplanted.run(pathlib.Path.cwd(), card, {body!r})")
+
+
+def test_no_float64_arithmetic_reaches_an_iluvatar_card(corex):
+    said = python("""from dataclasses import replace
+from muhlab import files, hardware
+from muhlab.lab import cub, peers, problems
+from muhlab.lab.firstrun import checks
+files.write_text(card.probe_file, hardware.as_toml(replace(card.profile, has_float64=True)))
+print(*checks.float64(), muhlab.gpu(portable=True).profile.has_float64)
+(problem,) = problems.radix_sort([9], "float64", None)
+for peer in (peers.torch, lambda *given: cub.default(*given, files.DATA)):
+    try: peer(problem, card, problem.inputs())
+    except muhlab.DeviceError as error: print(error)""")
+    assert said.startswith("{'has_float64': False} False") and said.count("which may hang") == 2
+    assert not Path("HUNG").exists()
+    adding = "args.out[t] = bit_cast<u64>(*(volatile double*)args.in + t);"
+    python(f"import planted, pathlib; planted.run(pathlib.Path.cwd(), card, {adding!r})")
+    assert Path("HUNG").exists()
+
+
+def test_a_damaged_record_of_the_probe_is_named_and_ignored(corex):
+    python("muhlab.files.write_text(card.probe_file, 'format = 1 nam')")
+    said = python("print(card.profile.smem_per_block)")
+    assert said.startswith("131072") and "run `muhlab probe` again" in said
 
 
 def test_idle_memory_is_reused_and_given_back_when_the_card_is_full(corex):

@@ -1,6 +1,8 @@
 """What only a real card shows: other libraries' arrays, streams, graphs and full sizes."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import planted
@@ -70,6 +72,24 @@ def test_tensors_come_back_as_tensors(torch, gpu, place):
     best, indices = muhlab.topk(x, 7, lengths=torch.full((6, 4), 2000, device=place))
     assert torch.equal(best, x[..., :2000].topk(7).values) and torch.equal(best, x.gather(-1, indices))
     assert muhlab.rle_encode(keys > 3)[0].tolist() == [False, True]
+
+
+@pytest.mark.parametrize("library", ["torch", "cupy", "numpy"])
+def test_every_call_works_as_a_new_thread_s_first(library, gpu):
+    module, host = pytest.importorskip(library), batch(0)
+    keys, values = (module.asarray(array, **{"device": "cuda"} if library == "torch" else {}) for array in host)
+    for name, arrays, more in (
+        ("topk", 1, [5]),
+        ("rle_encode", 1, []),
+        *((name, 2, []) for name in ("scan_by_key", "reduce_by_key", "radix_sort")),
+    ):
+        call = partial(getattr(muhlab, name), *(keys, values)[:arrays], *more, device=gpu)
+        expected = [call() for _ in range(3)][-1][-1].tolist()
+        for _ in range(3):  # a later thread may get an earlier one's number, and so its recorded call
+            with ThreadPoolExecutor(1) as thread:
+                assert thread.submit(call).result()[-1].tolist() == expected
+    with ThreadPoolExecutor(1) as thread:
+        assert len(thread.submit(muhlab.merge, keys, keys, device=gpu).result()) == 2 * len(keys)
 
 
 def test_work_goes_on_the_caller_s_stream(torch, gpu):

@@ -39,7 +39,10 @@ class OnCard(np.ndarray):
 
 class Card(Emulator):
     gpu_index, sms, launcher = 0, None, CudaDevice.launcher
-    runtime = SimpleNamespace(getDevice=lambda: 0, memsetAsync=lambda *fill: ctypes.memset(*fill[:3]))
+    runtime = SimpleNamespace(memsetAsync=lambda *fill: ctypes.memset(*fill[:3]))
+
+    def is_current(self):
+        return True
 
     def launch(self, launch):
         self.threads = launch.threads

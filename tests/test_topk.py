@@ -105,3 +105,24 @@ def test_short_rows_are_packed_and_long_rows_split():
     assert divide(device, replace(policy, max_batches_per_block=5), 4, 16384, 256, 8) == (4, 256)
     assert divide(device, policy, 4, 1, 151936, 50) == (1, 8192)
     assert divide(device, policy, 4, 1024, 151936, 50)[1] >= 151936
+
+
+def test_dim_chooses_the_axis_and_the_result_has_names(device):
+    x = np.random.default_rng(0).normal(size=(5, 4, 6)).astype(np.float32)
+    for dim in range(-3, 3):
+        lengths = np.random.default_rng(0).integers(0, 5, np.delete(x.shape, dim))
+        best = muhlab.topk(x, 3, dim, lengths=lengths, device=device)
+        expected = references.topk(np.moveaxis(x, dim, -1), 3, lengths=lengths)
+        assert_same((best.values, best.indices), tuple(np.moveaxis(array, -1, dim) for array in expected))
+        assert isinstance(best, tuple) and best.values.flags.c_contiguous
+    with pytest.raises(ValueError, match="dim is 3; it must be from -3 to 2"):
+        muhlab.topk(x, 1, dim=3, device=device)
+
+
+def test_with_lengths_k_may_exceed_the_width(device):
+    rng = np.random.default_rng(0)
+    for policy in several_policies("batched_topk", device):
+        for rows, width, k in ((2, 0, 3), (70, 3, 5), (3, 40, 41), (1, 700, 900), (2, 9, 5000)):
+            x, lengths = rng.normal(size=(rows, width)).astype(np.float32), rng.integers(0, k + 2, rows)
+            got = muhlab.topk(x, k, lengths=lengths, policy=policy, device=device)
+            assert_same(got, references.topk(x, k, lengths=lengths))

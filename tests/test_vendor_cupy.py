@@ -1,6 +1,5 @@
 """The CuPy device against a stand-in that has only names found in CuPy 11.4's source."""
 
-import ctypes
 import importlib.util
 import sys
 from types import SimpleNamespace
@@ -10,15 +9,15 @@ import numpy as np
 import pytest
 
 import muhlab
+from muhlab.devices.query import query_profile
 
 NAMES = {
-    "runtime": "getDeviceProperties deviceGetAttribute driverGetVersion getDevice setDevice hostAlloc memcpyAsync "
-    "pointerGetAttributes memsetAsync streamSynchronize deviceSynchronize",
-    "driver": "launchKernel funcSetAttribute",
+    "runtime": "getDeviceProperties deviceGetAttribute driverGetVersion getDevice setDevice malloc memcpyAsync "
+    "memsetAsync streamSynchronize deviceSynchronize",
+    "driver": "launchKernel funcSetAttribute ctxGetCurrent",
     "nvrtc": "getVersion createProgram compileProgram getPTX getProgramLog destroyProgram NVRTCError",
     "compiler": "compile_using_nvrtc CompileException",
 }
-FLAG = ctypes.c_uint32()
 
 
 @pytest.fixture
@@ -30,8 +29,7 @@ def vendor(monkeypatch, tmp_path):
     cuda.runtime.getDeviceProperties.return_value = {"name": b"Iluvatar stand-in"}
     cuda.runtime.deviceGetAttribute = lambda attribute, _: {1: 4096, 8: 131072, 10: 64, 16: 16}.get(attribute, 0)
     cuda.runtime.driverGetVersion.return_value, cuda.runtime.getDevice.return_value = 10020, 0
-    cuda.runtime.hostAlloc.return_value = ctypes.addressof(FLAG)
-    cuda.runtime.pointerGetAttributes.return_value = SimpleNamespace(devicePointer=512)
+    cuda.runtime.malloc.return_value = 512
     monkeypatch.setenv("MUHLAB_CACHE", str(tmp_path))
     monkeypatch.setitem(sys.modules, "cupy.cuda", cuda)
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=cuda, RawModule=Mock(), __version__="11.4.0"))
@@ -54,3 +52,30 @@ def test_a_failed_build_gives_the_log_and_the_other_way_in(vendor):
     cuda.nvrtc.compileProgram.side_effect, cuda.nvrtc.getProgramLog.return_value = RuntimeError("failed"), "line 7"
     with pytest.raises(muhlab.DeviceError, match=r"(?s)--std=c\+\+14.*line 7.*MUHLAB_DEVICE=toolchain"):
         muhlab.rle_encode([1], device=device)
+
+
+def test_a_thread_with_no_context_gets_one_before_it_launches(vendor):
+    cuda, device = vendor
+    cuda.driver.ctxGetCurrent = lambda: int(cuda.runtime.setDevice.called)
+    cuda.driver.launchKernel.side_effect = lambda *_: 1 / cuda.driver.ctxGetCurrent()
+    muhlab.topk(np.zeros(9), 5, device=device)
+    assert cuda.driver.launchKernel.called
+
+
+@pytest.mark.parametrize(
+    ("names", "warp", "vendor"),
+    [
+        ("GRID A100D-1-10C,GRID T4-16Q,NVIDIA L40S,A100-SXM4-40GB,TITAN V,Tesla T4,Orin,GH200 480GB", 32, "nvidia"),
+        ("Iluvatar BI-V100,BI-V150,MR-V100", 64, "iluvatar"),
+        ("MetaX C500,K100_AI,AMD Radeon RX 7900 [ZLUDA]", 64, "unknown"),
+        ("MTT S4000,AMD Radeon RX 7900 [ZLUDA]", 32, "unknown"),
+    ],
+)
+def test_a_card_s_vendor_is_known_by_its_name(names, warp, vendor):
+    for name in names.split(","):
+        runtime = SimpleNamespace(
+            getDeviceProperties=lambda _, name=name: {"name": name.encode()},
+            deviceGetAttribute=lambda attribute, _: {8: 49152, 10: warp, 97: 166912}.get(attribute, 8),
+        )
+        hw, nvidia = query_profile(runtime, 0), vendor == "nvidia"
+        assert (hw.vendor, hw.has_float64, hw.smem_per_block) == (vendor, nvidia, 166912 if nvidia else 49152), name

@@ -1,11 +1,8 @@
 """Choosing a device."""
 
 import glob
-import inspect
 import os
-import warnings
 from functools import cache
-from itertools import takewhile
 
 from muhlab import hardware
 from muhlab.checks import one_of, whole_number
@@ -14,7 +11,7 @@ from muhlab.devices.cuda import CudaDevice
 from muhlab.devices.emulation import Emulator
 from muhlab.devices.toolchain import corex_home
 from muhlab.devices.toolchain_device import ToolchainDevice
-from muhlab.files import PACKAGE
+from muhlab.notices import warn
 
 DEVICE_FILES = ("/dev/nvidia[0-9]*", "/dev/iluvatar[0-9]*", "/usr/lib/wsl/lib/libcuda.so*")
 BACKENDS = ("cupy", "toolchain")
@@ -88,10 +85,8 @@ def default_device(gpu_index: int | None = None) -> Device:
 
 @cache
 def _fallback() -> Emulator:
-    ours = list(takewhile(lambda frame: frame.filename.startswith(str(PACKAGE)), inspect.stack(0)))
-    warnings.warn(
+    warn(
         "no GPU is in use, so kernels run on the CPU emulator: results are right, but slow. "
-        "Pass device=muhlab.emulator() to choose it and silence this warning.",
-        stacklevel=len(ours) + 1,
+        "Pass device=muhlab.emulator() to choose it and silence this warning."
     )
     return emulator()

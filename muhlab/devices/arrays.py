@@ -60,6 +60,16 @@ class Kind:
     def dtype(self, array: Any) -> np.dtype:
         return array.dtype
 
+    def tracks_gradient(self, array: Any) -> bool:
+        return False
+
+    def settled(self, array: Any) -> Any:
+        """The same items, in memory that holds them as they read."""
+        return array
+
+    def move_axis(self, array: Any, source: int, to: int) -> Any:
+        return np.moveaxis(array, source, to)
+
     def to_numpy(self, array: Any) -> np.ndarray:
         return array
 
@@ -69,8 +79,8 @@ class Kind:
     def describe(self, array: Any) -> Array:
         raise NotImplementedError
 
-    def layout(self, array: Any) -> tuple:
-        """All but its address and its items, and quick to get."""
+    def layout(self, array: Any) -> tuple | None:
+        """All but its address and its items, and quick to get. None if a call needs to know more than that."""
         raise NotImplementedError
 
     def maker(self, shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Callable[[], Any]:
@@ -90,7 +100,7 @@ class Kind:
         raise NotImplementedError
 
     def copy(self, array: Any) -> Any:
-        return array.copy()
+        return array.copy(order="C")
 
 
 class _CuPy(Kind):
@@ -164,6 +174,17 @@ class _Torch(Kind):
             raise TypeError(f"{array.dtype} is not supported; use one of {', '.join(map(str, self.from_torch))}")
         return self.from_torch[array.dtype]
 
+    def tracks_gradient(self, array: Any) -> bool:
+        return array.requires_grad and self.torch.is_grad_enabled()
+
+    def settled(self, array: Any) -> Any:
+        if array.layout != self.torch.strided or array.is_nested or array.is_meta:
+            raise TypeError("a sparse, nested or meta tensor has no dense items; pass a dense one")
+        return array.resolve_neg()  # PyTorch may only have noted a negation
+
+    def move_axis(self, array: Any, source: int, to: int) -> Any:
+        return array.movedim(source, to)
+
     # PyTorch cannot hand bfloat16 to NumPy, so it crosses as int16.
     def to_numpy(self, array: Any) -> np.ndarray:
         host = array.detach().cpu()
@@ -176,7 +197,9 @@ class _Torch(Kind):
     def describe(self, array: Any) -> Array:
         return Array(array.data_ptr(), tuple(array.shape), array.stride(), self.dtype(array), array)
 
-    def layout(self, array: Any) -> tuple:
+    def layout(self, array: Any) -> tuple | None:
+        if array.is_neg() or array.layout != self.torch.strided or self.tracks_gradient(array):
+            return None
         return array.shape, array.stride(), array.dtype, array.get_device()
 
     def maker(self, shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Callable[[], Any]:
@@ -191,7 +214,7 @@ class _Torch(Kind):
         return partial(self.torch._C._cuda_getCurrentRawStream, like.get_device())
 
     def copy(self, array: Any) -> Any:
-        return array.clone()
+        return array.clone(memory_format=self.torch.contiguous_format)
 
 
 NUMPY = Kind()
@@ -207,3 +230,25 @@ def kind_of(array: object) -> Kind:
         if isinstance(array, getattr(sys.modules.get(module), name, ())):
             return _instance(kind)
     return NUMPY
+
+
+def torch_tracing(array: Any) -> tuple[bool, bool]:
+    """Whether PyTorch is compiling a call on this array, and whether it wants the array's gradient."""
+    loaded, recent = _torch_state()
+    if not loaded:
+        return False, False
+    import torch
+
+    if not isinstance(array, torch.Tensor):
+        return False, False
+    compiling = torch.compiler.is_compiling() if recent else torch._utils.is_compiling()
+    return compiling, array.requires_grad and torch.is_grad_enabled()
+
+
+def _torch_state() -> tuple[bool, bool]:
+    compiler = sys.modules.get("torch.compiler")
+    return compiler is not None, hasattr(compiler, "is_compiling")  # which PyTorch 2.1 lacks
+
+
+# What torch.compiler.assume_constant_result does, which cannot be called without importing PyTorch.
+_torch_state._dynamo_marked_constant = True  # type: ignore[attr-defined]

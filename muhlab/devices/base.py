@@ -3,12 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from itertools import count
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from muhlab.devices.arrays import Array
 from muhlab.hardware import Profile
+
+# A compiled PyTorch graph can hold a number, but no device.
+BY_SERIAL: "WeakValueDictionary[int, Device]" = WeakValueDictionary()
+_serials = count(1)
 
 
 class DeviceError(RuntimeError):
@@ -41,6 +47,8 @@ class Device(ABC):
 
     def __init__(self) -> None:
         self.programs: dict[Any, Any] = {}
+        self.serial = next(_serials)
+        BY_SERIAL[self.serial] = self
         self.real = self  # or the device that this one stands in for
 
     def __repr__(self) -> str:

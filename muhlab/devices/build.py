@@ -2,12 +2,13 @@
 
 import hashlib
 import shlex
+import shutil
 import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from muhlab.devices.base import DeviceError
-from muhlab.files import cache_folder, replacing
+from muhlab.files import cache_folder, replacing, write_text
 
 
 def cache_path(folder: str, suffix: str, identity: Sequence[object]) -> Path:
@@ -18,10 +19,19 @@ def cache_path(folder: str, suffix: str, identity: Sequence[object]) -> Path:
 def cached(folder: str, suffix: str, identity: Sequence[object], build: Callable[[Path], object]) -> Path:
     """The file that `build` writes. `identity` must hold all that shapes it: source, options, compiler."""
     path = cache_path(folder, suffix, identity)
-    if not path.exists():
+    checksum = path.with_name(f"{path.name}.sha256")
+    # Loading damaged code would end the process with no message, or give wrong results.
+    if not (path.is_file() and checksum.is_file() and checksum.read_bytes() == _digest(path).encode()):
+        for damaged in (path, checksum):
+            shutil.rmtree(damaged, ignore_errors=True)  # if it is a folder
         with replacing(path) as draft:
             build(draft)
+            write_text(checksum, _digest(draft))
     return path
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def run_compiler(command: Sequence[object], fix: str) -> str:

@@ -3,7 +3,7 @@
 import ctypes
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from muhlab.devices.base import Device, Launch
 from muhlab.devices.build import cache_path
 from muhlab.devices.green import slice_stream
 from muhlab.devices.query import query_profile
+from muhlab.notices import warn
 
 TO_DEVICE, TO_HOST = 1, 2
 PORTABLE_AND_MAPPED = 3
@@ -37,8 +38,7 @@ class CudaDevice(Device):
         self.queried = query_profile(runtime, index)
         version = runtime.driverGetVersion()
         self.driver = f"CUDA {version // 1000}.{version % 1000 // 10}"
-        # Where a probe has run, what it found outranks what the card says of itself.
-        self.profile = hardware.profile(self.probe_file) if self.probe_file.exists() else self.queried
+        self.profile = self._probed() or self.queried
         if portable:
             self.profile = replace(self.profile, **dict.fromkeys(OPTIONAL_FEATURES, False))  # type: ignore[arg-type]
         self._slice = 0
@@ -84,13 +84,26 @@ class CudaDevice(Device):
     def trusts_lookback(self) -> bool:
         return self.profile.vendor == "nvidia" or self.lookback_pass_file.exists()
 
-    def _make_fault_flag(self) -> None:
+    def _probed(self) -> hardware.Profile | None:
+        """What a probe found, which outranks what the card says of itself."""
+        if not self.probe_file.exists():
+            return None
         try:
-            # In mapped host memory, so that a call can look at it without waiting for the card.
-            host = self.runtime.hostAlloc(4, PORTABLE_AND_MAPPED)
-            self.fault_address = self.runtime.pointerGetAttributes(host).devicePointer
-        except RuntimeError:
-            self.fault_address = 0
+            hw = hardware.profile(self.probe_file)
+        except (OSError, ValueError) as error:
+            warn(f"the probe's findings are ignored ({error}); run `muhlab probe` again")
+            return None
+        if hw.vendor != self.queried.vendor:
+            return None
+        return replace(hw, has_float64=False) if hw.vendor == "iluvatar" else hw  # it may hang, whatever a probe saw
+
+    def _make_fault_flag(self) -> None:
+        # In mapped host memory a call can look at the flag without waiting. Only NVIDIA's cards are known to map any.
+        self.fault_address = 0
+        if self.profile.vendor == "nvidia":
+            with suppress(RuntimeError):
+                host = self.runtime.hostAlloc(4, PORTABLE_AND_MAPPED)
+                self.fault_address = self.runtime.pointerGetAttributes(host).devicePointer
         self._fault_is_mapped = bool(self.fault_address)
         if self._fault_is_mapped:
             self._fault = ctypes.c_uint32.from_address(host)
@@ -98,6 +111,7 @@ class CudaDevice(Device):
         else:
             self._fault, self.fault_address = ctypes.c_uint32(), self.runtime.malloc(4)
             self.runtime.memsetAsync(self.fault_address, 0, 4, 0)
+            self.runtime.streamSynchronize(0)  # or a call on another stream could read the flag before it is cleared
 
     def _cut_slice(self, sms: int) -> None:
         hw = self.profile
@@ -110,8 +124,10 @@ class CudaDevice(Device):
         return self._slice
 
     def current(self) -> AbstractContextManager[Any]:
-        previous = self.runtime.getDevice()
-        return nullcontext() if previous == self.gpu_index else self._switched_from(previous)
+        return nullcontext() if self.is_current() else self._switched_from(self.runtime.getDevice())
+
+    def is_current(self) -> bool:
+        return self.runtime.getDevice() == self.gpu_index
 
     @contextmanager
     def _switched_from(self, previous: int) -> Iterator[None]:

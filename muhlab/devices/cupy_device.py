@@ -25,6 +25,10 @@ class CupyDevice(CudaDevice):
         super().__init__(runtime, index, portable, sms)
         self._functions: dict[tuple[Any, str, int], Any] = {}
 
+    def is_current(self) -> bool:
+        # A new thread has no context until the runtime gives it one, and the driver's launch does not ask for that.
+        return bool(driver.ctxGetCurrent()) and runtime.getDevice() == self.gpu_index
+
     def compile(self, source: str) -> Any:
         # RawModule(code=...) would add -ftz=true, and float32 subnormals would compare and add as zeros.
         def build(target: Path) -> None:

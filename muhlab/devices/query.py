@@ -1,12 +1,20 @@
 """A profile from a card's attributes, and from what its vendor's cards are known to have."""
 
+import re
 from typing import Any
 
+from muhlab.devices.toolchain import corex_home
 from muhlab.hardware import Profile
 
 # The runtime's own numbers for device attributes.
 THREADS, SMEM, WARP, SMS, MEMORY_KHZ, BUS_BITS, L2, MAJOR, MINOR, SMEM_OPT_IN = 1, 8, 10, 16, 36, 37, 38, 75, 76, 97
-NVIDIA_NAMES = ("nvidia", "tesla", "quadro", "geforce")
+# Virtual GPUs, embedded ones and older drivers leave the vendor out, and give a brand or a bare model such as A100.
+NVIDIA_NAMES = re.compile(
+    r"\b(nvidia|tesla|quadro|geforce|titan|[rg]tx)\b|^(grid|nvs|cmp|tegra|xavier|orin|thor|graphics device)\b"
+    r"|^(g[abhpv]|[abhklmptv])\d",
+    re.IGNORECASE,
+)
+ILUVATAR_NAMES = re.compile(r"iluvatar|\b(bi|mr)-v\d", re.IGNORECASE)
 
 
 def query_profile(runtime: Any, index: int) -> Profile:
@@ -20,7 +28,8 @@ def query_profile(runtime: Any, index: int) -> Profile:
             return 0
 
     name, arch = runtime.getDeviceProperties(index)["name"].decode(), 10 * ask(MAJOR) + ask(MINOR)
-    iluvatar, nvidia = "iluvatar" in name.lower(), name.lower().startswith(NVIDIA_NAMES)
+    nvidia = bool(NVIDIA_NAMES.search(name)) and ask(WARP) == 32 and not ILUVATAR_NAMES.search(name)
+    iluvatar = not nvidia and bool(ILUVATAR_NAMES.search(name) or corex_home())
     return Profile(
         name=name,
         vendor="nvidia" if nvidia else "iluvatar" if iluvatar else "unknown",

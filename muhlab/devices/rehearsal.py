@@ -17,7 +17,7 @@ class Rehearsal(Device):
     def __init__(self, real: Device) -> None:
         super().__init__()
         self.real, self.name, self.profile, self.trace = real, real.name, real.profile, real.trace
-        self._fault = ctypes.c_uint32()
+        self.portable, self._fault = real.portable, ctypes.c_uint32()
 
     def compile(self, source: str) -> Any:
         with self.real.current():

@@ -10,12 +10,15 @@ from functools import cached_property
 from pathlib import Path
 
 from muhlab.devices.build import cached, run_compiler
+from muhlab.files import path_setting
 
 USUAL_COREX, USUAL_CUDA = Path("/usr/local/corex"), Path("/usr/local/cuda")
 # {home} is the SDK's folder, and {arch} the card's compute capability.
 COREX = {
     "compiler": "{home}/bin/clang++",
-    "compiler_flags": "-x cuda --cuda-gpu-arch=ivcore10 --cuda-path={home} -O3 -fPIC -shared -L{home}/lib64 -lcudart",
+    # As in muh's own builds, which are known to work on the card.
+    "compiler_flags": "-x cuda -std=c++17 --cuda-gpu-arch=ivcore10 --cuda-path={home} --no-cuda-version-check "
+    "-I{home}/include -O3 -fPIC -shared -L{home}/lib64 -lcudart -Wl,-rpath,{home}/lib64",
     "cudart": "{home}/lib64/libcudart.so",
 }
 NVCC = {
@@ -30,13 +33,12 @@ FIX = (
 
 
 def corex_home() -> Path | None:
-    named = os.environ.get("COREX_HOME")
-    return Path(named) if named else USUAL_COREX if USUAL_COREX.is_dir() else None
+    return path_setting("COREX_HOME") or (USUAL_COREX if USUAL_COREX.is_dir() else None)
 
 
 def _cuda_home() -> Path:
-    if named := os.environ.get("CUDA_HOME"):
-        return Path(named)
+    if named := path_setting("CUDA_HOME"):
+        return named
     # The nvcc on the PATH may be a wrapper script that lies outside its SDK.
     home = Path(shutil.which("nvcc") or "/").resolve().parent.parent
     return home if (home / "lib64" / "libcudart.so").exists() else USUAL_CUDA
@@ -56,7 +58,7 @@ class Toolchain:
         name, home, settings = ("CoreX", corex, COREX) if corex else ("nvcc", _cuda_home(), NVCC)
         chosen = {key: os.environ.get(f"MUHLAB_{key.upper()}") or value for key, value in settings.items()}
         words = [chosen["compiler"], chosen["cudart"], *shlex.split(chosen["compiler_flags"])]
-        compiler, cudart, *flags = (word.replace("{home}", str(home.absolute())) for word in words)
+        compiler, cudart, *flags = (os.path.expanduser(word).replace("{home}", str(home)) for word in words)
         return cls(name, compiler, tuple(flags), cudart)
 
     @cached_property
@@ -64,7 +66,10 @@ class Toolchain:
         return run_compiler([self.compiler, "--version"], FIX)
 
     def library(self, source: str, arch: int, options: Sequence[str], identity: Sequence[object] = ()) -> Path:
-        flags = [*options, *(flag.replace("{arch}", str(arch)) for flag in self.flags)]
+        flags = [flag.replace("{arch}", str(arch)) for flag in self.flags]
+        if any(flag.startswith("-std=") for flag in flags):
+            options = [option for option in options if not option.startswith("-std=")]
+        flags = [*options, *flags]
 
         def build(target: Path) -> None:
             # A source that fails to build stays, so that the command in the message can be run again.

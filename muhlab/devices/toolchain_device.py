@@ -14,12 +14,17 @@ MOST_IDLE_BYTES = 4 << 30
 
 # Gives every kernel a C function that launches it. <<<>>> is the one way that all these compilers share.
 LAUNCHER = """#define LAUNCHER(name, Arguments) \\
-  extern "C" int launch_##name(unsigned blocks, unsigned shared, int opt_in, cudaStream_t stream, Arguments* args) { \\
-    if (opt_in) cudaFuncSetAttribute((const void*)name, cudaFuncAttributeMaxDynamicSharedMemorySize, shared); \\
+  extern "C" int launch_##name(unsigned blocks, unsigned shared, cudaStream_t stream, Arguments* args) {{ \\
+    {opt_in} \\
     name<<<blocks, THREADS_PER_BLOCK, shared, stream>>>(*args); \\
     return cudaGetLastError(); \\
-  }
+  }}
 """
+# Only for NVIDIA's cards: another vendor's runtime may lack the call, and the library would not load.
+OPT_IN = (
+    f"if (shared > {DEFAULT_SHARED_LIMIT}) "
+    "cudaFuncSetAttribute((const void*)name, cudaFuncAttributeMaxDynamicSharedMemorySize, shared);"
+)
 
 
 class _Lease:
@@ -43,13 +48,13 @@ class ToolchainDevice(CudaDevice):
     def compile(self, source: str) -> ctypes.CDLL:
         # A namespace keeps our names apart from those in an SDK's headers, such as `ballot`.
         settings, _, body = source.partition("\n\n")
-        text = f"#include <cuda_runtime.h>\n{LAUNCHER}{settings}\n\nnamespace muhlab {{\n{body}}}\n"
+        launcher = LAUNCHER.format(opt_in=OPT_IN * (self.profile.vendor == "nvidia"))
+        text = f"#include <cuda_runtime.h>\n{launcher}{settings}\n\nnamespace muhlab {{\n{body}}}\n"
         return ctypes.CDLL(str(self.toolchain.library(text, self.profile.arch_version, ["-std=c++14", "-w"])))
 
     def launch(self, launch: Launch) -> None:
-        opt_in = launch.shared_bytes > DEFAULT_SHARED_LIMIT and self.profile.vendor == "nvidia"
         start = getattr(launch.module, f"launch_{launch.name}")
-        status = start(launch.blocks, launch.shared_bytes, opt_in, ctypes.c_void_p(launch.stream), launch.arguments)
+        status = start(launch.blocks, launch.shared_bytes, ctypes.c_void_p(launch.stream), launch.arguments)
         self.runtime.check(status, f"launching {launch.name}")
 
     def allocate(self, nbytes: int) -> tuple[int, Any]:

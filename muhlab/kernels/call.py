@@ -11,12 +11,16 @@ from muhlab.devices import default_device
 from muhlab.devices.arrays import BYTE, NUMPY, Array, kind_of
 from muhlab.devices.base import Device, Launch
 from muhlab.kernels.program import Program
+from muhlab.notices import warn
 
 
 def as_array(name: str, value: Any) -> Any:
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array, and its mask would be ignored; pass {name}.filled(...)")
-    return np.asarray(value) if kind_of(value) is NUMPY and not isinstance(value, Array) else value
+    kind = kind_of(value)
+    if kind.tracks_gradient(value):
+        warn(f"{name} requires grad, but this call's results carry none; pass {name}.detach() if that is meant")
+    return np.asarray(value) if kind is NUMPY and not isinstance(value, Array) else kind.settled(value)
 
 
 class Call:

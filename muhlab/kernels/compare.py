@@ -14,7 +14,7 @@ SHAPE = Policy(256, 16)
 
 @per_device
 def _program(device: Device, element: str) -> Program:
-    return build(device, "compare.cu", SHAPE, 0, element_type=element)
+    return build(device, "compare.cu", SHAPE, 16, element_type=element)
 
 
 def within(device: Device, got: Array, least: Array, most: Array) -> bool:

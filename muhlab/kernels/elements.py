@@ -13,7 +13,7 @@ FLOATS: dict[np.dtype, str] = {
     np.dtype("float64"): "Float64",
 }
 NUMBERS: dict[np.dtype, str] = {
-    np.dtype("bool"): "Unsigned<1>",
+    np.dtype("bool"): "Bool",
     **{np.dtype(f"int{8 * size}"): f"Signed<{size}>" for size in (1, 2, 4, 8)},
     **{np.dtype(f"uint{8 * size}"): f"Unsigned<{size}>" for size in (1, 2, 4, 8)},
     **FLOATS,

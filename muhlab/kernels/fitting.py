@@ -1,6 +1,5 @@
 """Whether a policy can run on a card, how to make it legal there, and the three sources of a policy."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +8,7 @@ from muhlab.checks import one_of, whole_number
 from muhlab.devices.base import Device
 from muhlab.hardware import Profile, profile
 from muhlab.kernels.footprint import counter_bytes, most_rows, shared_bytes
+from muhlab.notices import warn
 from muhlab.policy import (
     MergePolicy,
     P,
@@ -160,5 +160,5 @@ def resolve(
     if found := obstacles(policy, hw, key_size, value_size):
         raise ValueError(f"{hw.name} cannot run this {kind.algorithm} policy: {'; '.join(found)}. To run, {fix}")
     if idle := idle_fields(policy, hw):
-        warnings.warn(f"{hw.name} ignores the policy's {', '.join(idle)}", stacklevel=2)
+        warn(f"{hw.name} ignores the policy's {', '.join(idle)}")
     return policy

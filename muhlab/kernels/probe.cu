@@ -1,5 +1,5 @@
 // What a card really does. Each check is built alone, so that a feature the card lacks fails only its own.
-// None uses what is known to hang a BI-V100: 64-bit atomics, or a wait without a bound.
+// None uses what is reported to hang a BI-V100: 64-bit atomics, float64 arithmetic, or a wait without a bound.
 #include "include/arch.cuh"
 
 struct Arguments {
@@ -12,7 +12,7 @@ KERNEL(check, Arguments) {}
 
 #elif defined(CHECK_WARP)
 KERNEL(check, Arguments) {
-  const u32 voters = count_bits(u64(__ballot_sync(ALL_LANES, true)));
+  const u32 voters = count_bits(all_votes(true));
   const u32 leader = __shfl_sync(ALL_LANES, u32(threadIdx.x), 0, WARP_SIZE);
   if (leader == 0) atomicAdd(const_cast<u32*>(args.words) + 1, 1u);
   if (threadIdx.x == 0) args.words[0] = voters;
@@ -31,6 +31,7 @@ KERNEL(check, Arguments) {
 }
 
 #elif defined(CHECK_SUM)
+static_assert(HAS_FLOAT64 || sizeof(REAL) == 4, "float64 arithmetic may hang this card");
 KERNEL(check, Arguments) {
   volatile REAL* terms = reinterpret_cast<volatile REAL*>(args.words);
   if (threadIdx.x == 0) terms[2] = terms[0] < terms[1] ? terms[0] + terms[1] : 0;

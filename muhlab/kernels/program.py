@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from muhlab.devices.base import Device
-from muhlab.hardware import Profile
 from muhlab.policy import (
     BlockLoadAlgorithm,
     BlockScanAlgorithm,
@@ -31,6 +30,8 @@ DEFAULTS = {
     "trace": False,
     "spin_limit": 1 << 24,  # several seconds on a GPU
 }
+# What NVIDIA documents of all its cards, and nobody has shown of another's. include/arch.cuh has a twin for each.
+NVIDIA_ONLY = ("has_ptx", "has_block_vote", "has_warp_order")
 
 T = TypeVar("T")
 
@@ -61,9 +62,11 @@ def _literal(value: object) -> object:
     return int(value) if isinstance(value, bool) else value
 
 
-def source(file: str | Path, policy: Policy, hw: Profile, **constants: object) -> str:
+def source(file: str | Path, policy: Policy, device: Device, **constants: object) -> str:
     """One self-contained text, so that it alone decides a cache entry."""
+    hw = device.profile
     card = {f.name: getattr(hw, f.name) for f in fields(hw) if f.name.startswith("has_") or f.name == "warp_size"}
+    card |= dict.fromkeys(NVIDIA_ONLY, hw.vendor == "nvidia" and not device.portable)
     chosen = {f.name: getattr(policy, f.name) for f in fields(policy) if f.init}
     settings = DEFAULTS | card | chosen | constants
     lines = [f"#define {name.upper()} {_literal(value)}" for name, value in settings.items()]
@@ -71,7 +74,7 @@ def source(file: str | Path, policy: Policy, hw: Profile, **constants: object) -
 
 
 def build(device: Device, file: str | Path, policy: Policy, shared_bytes: int, **constants: object) -> Program:
-    text = source(file, policy, device.profile, shared_bytes=shared_bytes, trace=bool(device.trace), **constants)
+    text = source(file, policy, device, shared_bytes=shared_bytes, trace=bool(device.trace), **constants)
     return Program(device.compile(text), policy, shared_bytes)
 
 

@@ -3,6 +3,8 @@
 // look-back. The multi-pass form counts before every pass, and gives each block a span of tiles, so that none waits.
 #include "include/digits.cuh"
 
+static_assert(TILE <= 1 << 16, "places within a tile are 16 bits");
+
 constexpr int WINDOW = 2;  // earlier tiles read at once, since each read waits for L2
 
 // One word says it all, so look-back needs no fence: 0 for nothing yet, a tile's own count plus one, or this bit and the

@@ -35,7 +35,7 @@ class Plan(Rehearsal):
 
     def __init__(self, card: CudaDevice, kind: Kind) -> None:
         super().__init__(card)
-        self.gpu_index, self.portable, self.fault_address = card.gpu_index, card.portable, card.fault_address
+        self.gpu_index, self.fault_address = card.gpu_index, card.fault_address
         self.card, self.kind, self.programs = card, kind, card.programs
         self.slots: dict[int, int] = {}  # for each mark, which array: the inputs, then those that the call makes
         self.made: list[Array] = []
@@ -98,15 +98,15 @@ def replayed(*array_names: str) -> Callable[[F], F]:
                 elif (kind := _kinds.get(form := type(value)) or _learn_kind(value)) is OPTION:
                     # 1, 1.0 and True are equal keys, and so are 0.0 and -0.0.
                     key += form, value or repr(value)
-                elif kind is NUMPY:
+                elif kind is NUMPY or (layout := kind.layout(value)) is None:
                     return function(*args, **options)
                 else:
-                    key.append(kind.layout(value))
+                    key.append(layout)
                     arrays.append(value)
             if options.get("device") is None:
                 key += os.environ.get("MUHLAB_DEVICE"), os.environ.get("MUHLAB_PORTABLE")
             plan = tunings.plans.get(found := tuple(key))
-            if plan and plan.card.runtime.getDevice() == plan.gpu_index:
+            if plan and plan.card.is_current():
                 return plan.run(arrays)
             result = function(*args, **options)  # which checks the arguments
             if found not in tunings.plans:

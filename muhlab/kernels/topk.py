@@ -2,12 +2,12 @@
 
 import math
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from muhlab.checks import flag, whole_number
-from muhlab.devices.arrays import Array, kind_of
+from muhlab.checks import INT32_MAX, flag, whole_number
+from muhlab.devices.arrays import Array, kind_of, torch_tracing
 from muhlab.devices.base import Device
 from muhlab.kernels import topk_radix, topk_sampled
 from muhlab.kernels.call import Call, as_array, input_words
@@ -23,26 +23,56 @@ INDEX = np.dtype(np.int64)
 AXES = 4  # leading axes in a kernel's Batch
 
 
-@replayed("x", "lengths")
+class Best(NamedTuple):
+    values: Any
+    indices: Any
+
+
 def topk(
     x: Any,
     k: int,
+    dim: int = -1,
     *,
     largest: bool = True,
     sorted: bool = True,
     lengths: Any = None,
     policy: TopkPolicy | str | None = None,
     device: Device | None = None,
-) -> tuple[Any, Any]:
-    """The k best items along the last axis, best first, as (values, indices). Ties go to the lower index.
+) -> Best:
+    """The k best items along the axis `dim`, best first, as (values, indices). Ties go to the lower index.
 
     `lengths` gives each row's valid prefix; slots that a short row cannot fill get index -1.
     `sorted=False` promises no order. It returns the same result, which then depends on no policy or device.
     """
+    if sorted is not True:
+        flag("sorted", sorted)
+    compiling, differentiating = torch_tracing(x)
+    if not (compiling or differentiating):
+        return Best(*along_axis(x, k, dim, largest, lengths, policy, device))
+    from muhlab.kernels import topk_torch
+
+    run = topk_torch.compiled if compiling else along_axis
+    values, indices = run(x.detach(), k, dim, largest, lengths, policy, device)
+    return Best(topk_torch.with_gradient(x, dim, values, indices), indices)
+
+
+def along_axis(x: Any, k: int, dim: int, largest: bool, lengths: Any, policy: Any, device: Device | None) -> tuple:
+    if type(dim) is int and dim == -1:
+        return _along_rows(x, k, largest, lengths, policy, device)
+    kind = kind_of(x := as_array("x", x))
+    dim = whole_number("dim", dim, -max(1, x.ndim), max(0, x.ndim - 1))
+    if x.ndim < 2 or dim in (-1, x.ndim - 1):
+        return _along_rows(x, k, largest, lengths, policy, device)
+    found = _along_rows(kind.move_axis(x, dim, -1), k, largest, lengths, policy, device)
+    return tuple(kind.copy(kind.move_axis(array, -1, dim)) for array in found)
+
+
+@replayed("x", "lengths")
+def _along_rows(x: Any, k: int, largest: bool, lengths: Any, policy: Any, device: Device | None) -> tuple[Any, Any]:
     with Call(device, x=x) as call:
         length, dtype = call.length("x", rows_allowed=True), call.dtype("x")
-        k, largest = whole_number("k", k, least=0, most=length), flag("largest", largest)
-        flag("sorted", sorted)
+        most_k = length if lengths is None else call.device.most_items or INT32_MAX
+        k, largest = whole_number("k", k, 0, most_k), flag("largest", largest)
         rows = math.prod(leading := tuple(call.arrays["x"].shape[:-1]))
         wanted = choose(call.device, policy, "topk", dtype, None, size=length, rows=rows, k=k)
         chosen = _policy(call.device, wanted, dtype)
@@ -59,7 +89,7 @@ def topk(
             )
             variant = Variant(dtype, INDEX if prefixes is None else prefixes.dtype, largest, x.is_strided)
             strategy = topk_sampled if chosen.strategy == "sampled" else topk_radix
-            strategy.launch(call, chosen, Batch(rows, length, k, variant, words))
+            strategy.launch(call, chosen, Batch(rows, max(length, 1), k, variant, words))
         return call.result(values), call.result(indices)
 
 

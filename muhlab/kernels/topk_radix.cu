@@ -5,6 +5,7 @@
 
 constexpr int SLOTS = TILES_PER_STEP * ITEMS;  // items a thread loads between barriers
 using SlotMask = If<(SLOTS > 32), u64, u32>;
+static_assert(SLOTS <= 8 * sizeof(SlotMask), "at most 64 items between barriers");
 
 struct Arguments {
   Batch batch;
@@ -113,7 +114,7 @@ struct Shortlist {
     __syncthreads();
     if (team.lane == 0) team.tally().gathered = 0;
     // In place: a round writes only slots that it or an earlier round has read.
-    for (u32 round = 0; any_team(round < count); round += team.size) {
+    for (u32 round = 0; team.any_team(round < count); round += team.size) {
       const Rank rank = round + team.lane < count ? buffer[round + team.lane] : Rank{};
       __syncthreads();
       if (rank.place) offer(rank);
@@ -131,7 +132,7 @@ struct Shortlist {
 
   template <class Source> DEVICE void gather(const Source& source) {
     Order floor = 0;  // keys under it need no second look
-    for (i64 first = source.start(); any_team(first < source.end); first += team.size * SLOTS) {
+    for (i64 first = source.start(); team.any_team(first < source.end); first += team.size * SLOTS) {
       Order keys[SLOTS];
       const SlotMask filled = source.load(team, first, keys);
       if (first == source.start()) prime(keys), floor = bound.key;
@@ -143,7 +144,7 @@ struct Shortlist {
       for (;;) {
         // Reading a survivor again, from cache, keeps `keys` out of local memory.
         while (pending && offer(source.rank(first + Source::offset(team, lowest_bit(pending))))) pending &= pending - 1;
-        if (!__syncthreads_or(pending != 0)) break;
+        if (!any_in_block(pending != 0, team.storage.scan)) break;
         thin(k + lesser(k, (capacity - k) / 8));
       }
       // Once k items reach the bound, a later item that only ties with its key has lost.

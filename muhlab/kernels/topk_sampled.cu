@@ -84,7 +84,7 @@ struct Shortlist {
       __syncthreads();
       if (threadIdx.x == 0) shared.filled = kept;
       __syncthreads();
-      const bool full = __syncthreads_or(!source.drain(*this));
+      const bool full = any_in_block(!source.drain(*this), shared.sort.scan);
       count = lesser(shared.filled, CAPACITY);
       if (threadIdx.x == 0) batch.record(CANDIDATES, count - kept);
       if (!full) return;

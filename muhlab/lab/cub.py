@@ -17,7 +17,7 @@ from muhlab.devices.build import cached, run_compiler
 from muhlab.devices.cuda import CudaDevice
 from muhlab.devices.toolchain import Toolchain
 from muhlab.lab import spelling
-from muhlab.lab.peers import Contender
+from muhlab.lab.peers import Contender, require_safe_types
 from muhlab.lab.problems import CHAINED, Problem
 from muhlab.policy import Policy
 
@@ -91,6 +91,7 @@ def build_from_folder(problem: Problem, arch: int, include: Path) -> Path:
 def default(problem: Problem, device: CudaDevice, inputs: tuple[Array, ...], include: Path | None) -> list[Contender]:
     """CUB with its own tuning."""
     arch = device.profile.arch_version
+    require_safe_types(device, inputs)
     if not device.trusts_lookback and problem.algorithm in CHAINED:
         raise DeviceError("its look-back has no bound, so it runs only once `muhlab selftest` has passed ours")
     if include is None and device.profile.vendor != "nvidia":

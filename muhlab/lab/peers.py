@@ -1,7 +1,7 @@
 """What is timed in a bout, and PyTorch as a peer."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,11 @@ class Contender(NamedTuple):
     policy: str = ""
 
 
+def require_safe_types(device: CudaDevice, arrays: Sequence[Any]) -> None:
+    if not device.profile.has_float64 and any(array.dtype == np.float64 for array in arrays):
+        raise DeviceError(f"it would compare or add float64 numbers, which may hang {device.name}")
+
+
 def torch_version() -> str:
     import torch
 
@@ -30,6 +35,7 @@ def torch_version() -> str:
 
 
 def tensors(device: CudaDevice, arrays: tuple[np.ndarray, ...]) -> tuple[Any, ...]:
+    require_safe_types(device, arrays)
     import torch
 
     if not torch.cuda.is_available():
@@ -42,9 +48,9 @@ def torch(problem: Problem, device: CudaDevice, inputs: tuple[np.ndarray, ...]) 
     """Nothing where PyTorch has no such operation."""
     if problem.algorithm not in ("topk", "rle_encode", "radix_sort") or problem.key_type == "V16":
         return []
+    x, *carried = tensors(device, inputs)
     import torch
 
-    x, *carried = tensors(device, inputs)
     kind, version = kind_of(x), torch_version()
     stream = torch.cuda.ExternalStream(device.stream(), x.device) if device.stream() else None
 

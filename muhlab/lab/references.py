@@ -14,7 +14,9 @@ def _is_float(array: np.ndarray) -> bool:
 
 
 def _comparable(array: np.ndarray) -> np.ndarray:
-    """NumPy sorts and compares its own floats as muhlab promises, so half types are widened."""
+    """NumPy sorts and compares its own floats as muhlab promises, so half types are widened. Bools become 0 or 1."""
+    if array.dtype.kind == "b":
+        return array.view(np.uint8) != 0
     return array.astype(np.float32) if _is_float(array) and array.itemsize == 2 else array
 
 
@@ -56,7 +58,7 @@ def scan_by_key(
     """Float sums come back in float64, so that a kernel's rounding can be judged against them."""
     ufunc = UFUNCS[op]
     with np.errstate(invalid="ignore"):
-        out = values.astype(np.float64 if _is_float(values) else values.dtype)
+        out = _comparable(values).astype(np.float64 if _is_float(values) else values.dtype)
     starts = run_starts(keys)
     if exclusive:
         out[1:] = out[:-1].copy()
@@ -72,13 +74,13 @@ def reduce_by_key(keys: np.ndarray, values: np.ndarray, *, op: str = "sum") -> t
     """Float sums come back in float64."""
     starts, wide = run_starts(keys), np.float64 if _is_float(values) else values.dtype
     with np.errstate(invalid="ignore", over="ignore"):
-        totals = UFUNCS[op].reduceat(values.astype(wide, copy=False), starts, dtype=wide)
+        totals = UFUNCS[op].reduceat(_comparable(values).astype(wide, copy=False), starts, dtype=wide)
         totals = totals if op == "sum" and _is_float(values) else totals.astype(values.dtype)
     return keys[starts + np.diff(starts, append=len(keys)) - 1], totals
 
 
 def radix_sort(keys: np.ndarray, values: Any = None, *, descending: bool = False) -> Any:
-    if values is None and not _is_float(keys):
+    if values is None and keys.dtype.kind in "iu":
         return np.sort(keys)[:: -1 if descending else 1].copy()  # equal integers cannot be told apart
     order = _order(keys, descending)
     return keys[order] if values is None else (keys[order], values[order])

@@ -24,6 +24,10 @@ KERNEL_FLAGS = ("-O1", "-fsanitize=thread", "-fvisibility=hidden", "-ffp-contrac
 GAP = 256  # bytes on both sides of an allocation, so that a stray access cannot land in its neighbour
 
 _one_at_a_time = threading.Lock()  # the runtime's state is global
+# A fork waits for the launch under way, or the child would inherit a lock that nobody releases.
+os.register_at_fork(
+    before=_one_at_a_time.acquire, after_in_parent=_one_at_a_time.release, after_in_child=_one_at_a_time.release
+)
 
 
 class _Request(ctypes.Structure):

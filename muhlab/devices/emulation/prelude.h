@@ -1,6 +1,8 @@
 // The part of CUDA that muhlab's kernels may use, for the host's compiler. What a profile lacks is left out,
 // and so are 64-bit atomics and __syncwarp: using any of them fails the build.
 #define MUHLAB_EMULATOR 1
+#undef HAS_PTX
+#define HAS_PTX 0
 #define __device__
 #define __host__
 #define __forceinline__ inline
@@ -32,11 +34,9 @@ void emulator_bulk_copy(void* to, const void* from, int words);
 
 inline void* shared_base() { return emulator_shared(); }
 inline void __syncthreads() { emulator_barrier(0); }
-inline int __syncthreads_or(int vote) { return emulator_barrier(vote); }
 inline void __threadfence() { emulator_sleep(0); }
 inline void __threadfence_block() { emulator_sleep(0); }
 inline unsigned __shfl_sync(unsigned, unsigned word, int lane, int) { return emulator_shuffle(word, lane); }
-inline unsigned long long __ballot_sync(unsigned, int vote) { return emulator_ballot(vote); }
 inline unsigned atomicAdd(unsigned* address, unsigned amount) { return emulator_atomic_add(address, amount); }
 inline float sqrtf(float value) { return __builtin_sqrtf(value); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
@@ -44,6 +44,16 @@ inline int __ffsll(unsigned long long bits) { return __builtin_ffsll(bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
 inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }
+
+#if WARP_SIZE == 64
+inline unsigned long long __ballot(int vote) { return emulator_ballot(vote); }
+#else
+inline unsigned __ballot_sync(unsigned, int vote) { return emulator_ballot(vote); }
+#endif
+
+#if HAS_BLOCK_VOTE
+inline int __syncthreads_or(int vote) { return emulator_barrier(vote); }
+#endif
 
 #if HAS_SLEEP
 inline void __nanosleep(unsigned nanoseconds) { emulator_sleep(nanoseconds); }

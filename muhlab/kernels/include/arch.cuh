@@ -90,7 +90,7 @@ constexpr int LINE_BYTES = 128;
 DEVICE void prefetch_line(const u8* at) {
 #if defined(MUHLAB_EMULATOR)
   [[gnu::unused]] const u8 checked = *static_cast<const volatile u8*>(at);  // a read, so that a stray address is reported
-#elif HAS_CACHE_HINTS
+#elif HAS_PTX
   asm volatile("prefetch.global.L2 [%0];" ::"l"(at) : "memory");
 #endif
 }
@@ -106,7 +106,7 @@ DEVICE void pause_for(u32) { __threadfence_block(); }
 // The card's wall clock in nanoseconds, for instrumented builds; 0 where there is none.
 DEVICE u64 now() {
   u64 nanoseconds = 0;
-#if TRACE && HAS_CACHE_HINTS && !defined(MUHLAB_EMULATOR)  // both need PTX
+#if TRACE && HAS_PTX
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds)::"memory");
 #endif
   return nanoseconds;
@@ -128,7 +128,7 @@ struct SpinBudget {
 
 // --- Bulk copies from global to shared memory. One thread starts them and waits; all sizes are in 16-byte words.
 
-#if HAS_BULK_COPY && !defined(MUHLAB_EMULATOR)
+#if HAS_BULK_COPY && HAS_PTX
 DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
 DEVICE void bulk_open(u64* ticket) {
@@ -155,25 +155,59 @@ DEVICE void bulk_wait(u64* ticket, SpinBudget budget) {
 
 // --- Lanes
 
-// Where a warp has 64 lanes, this mask is reported to cover all of them and a ballot has 64 bits.
+// Where a warp has 64 lanes, a shuffle with this mask is reported to cover all of them. A ballot with it is unproven.
 constexpr u32 ALL_LANES = 0xffffffffu;
 using LaneMask = Word<WARP_SIZE / 8>;
 
-DEVICE LaneMask ballot(bool vote) { return LaneMask(__ballot_sync(ALL_LANES, vote)); }
+#if WARP_SIZE == 64 || defined(__ILUVATAR__)
+DEVICE u64 all_votes(bool vote) { return __ballot(vote); }
+#else
+DEVICE u64 all_votes(bool vote) { return __ballot_sync(ALL_LANES, vote); }
+#endif
+DEVICE LaneMask ballot(bool vote) { return LaneMask(all_votes(vote)); }
 DEVICE u32 word_from_lane(u32 word, int lane) { return __shfl_sync(ALL_LANES, word, lane, WARP_SIZE); }
 
-#if HAS_CACHE_HINTS && __CUDA_ARCH__ >= 800  // both need PTX. Any other card takes warp.cuh's shuffles
+#if HAS_PTX && __CUDA_ARCH__ >= 800  // any other card takes warp.cuh's shuffles
 DEVICE u32 warp_max(u32 word) { return __reduce_max_sync(ALL_LANES, word); }
 #endif
 
 // The lanes whose word has the same value as this one's in `bit`.
 DEVICE LaneMask lanes_that_agree(u32 word, u32 bit) {
-#if HAS_CACHE_HINTS && !defined(MUHLAB_EMULATOR)  // from C++ the compiler makes twice the instructions
+#if HAS_PTX  // from C++ the compiler makes twice the instructions
   LaneMask lanes;
   asm volatile("{ .reg .pred clear; and.b32 %0, %1, %2; setp.eq.u32 clear, %0, 0;"
                "  vote.sync.ballot.b32 %0, !clear, -1; @clear not.b32 %0, %0; }" : "=&r"(lanes) : "r"(word), "r"(bit));
   return lanes;
 #else
   return ballot(word & bit) ^ (word & bit ? 0 : ~LaneMask(0));
+#endif
+}
+
+// --- Blocks. Every thread must take part.
+
+// A barrier that tells whether any thread voted. The built-in may take a word of static shared memory, for which a block
+// at the limit has no room, so the twin borrows a byte for each warp. Nothing may have used those since the last barrier.
+template <int Bytes> DEVICE bool any_in_block(bool vote, Storage<Bytes>& idle) {
+  constexpr int VOTERS = THREADS_PER_BLOCK / WARP_SIZE;
+  static_assert(sizeof(idle) >= VOTERS, "a byte for each warp");
+#if HAS_BLOCK_VOTE
+  return __syncthreads_or(vote);
+#else
+  u8* votes = idle.template as<u8>();
+  const bool in_warp = ballot(vote);
+  if (threadIdx.x % WARP_SIZE == 0) votes[threadIdx.x / WARP_SIZE] = in_warp;
+  __syncthreads();
+  bool any = false;
+  for (int warp = threadIdx.x % WARP_SIZE; warp < VOTERS; warp += WARP_SIZE) any |= votes[warp];
+  __syncthreads();
+  return ballot(any);
+#endif
+}
+
+// A warp's earlier atomics on shared memory take effect before its later ones. Where a shuffle between them is known to
+// see to that, this is nothing.
+DEVICE void order_shared_atomics() {
+#if !HAS_WARP_ORDER
+  __syncthreads();
 #endif
 }

@@ -114,7 +114,7 @@ struct alignas(16) BucketSort {
       crowded |= start < wanted && size > CROWD;
       start += size;
     }
-    return __syncthreads_or(crowded);
+    return any_in_block(crowded, spreads);
   }
 
   // A bucket of n ranks splits into at most n, numbered from its start, so all buckets share one histogram.

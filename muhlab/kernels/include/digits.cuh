@@ -46,8 +46,7 @@ template <bool Whole, class T> DEVICE void fetch_in_warp_order(Input<T> tile, in
   for (int i = 0; i < ITEMS; ++i) items[i] = is_held<Whole>(i, valid) ? mine[i * WARP_SIZE] : T{};
 }
 
-// Lanes with the same digit get the next places from its counter, in their order. Only atomics touch the counters,
-// and the shuffle keeps one step's before the next's, so this needs no barrier.
+// Lanes with the same digit get the next places from their warp's counter of it, in their order. The whole block calls.
 DEVICE u32 take_place(u32* counters, u32 digit) {
   LaneMask alike = ~LaneMask(0);
 #pragma unroll
@@ -56,5 +55,6 @@ DEVICE u32 take_place(u32* counters, u32 digit) {
   const int last = bit_width(alike) - 1;
   u32 start = 0;
   if (lane_index() == last) start = atomicAdd(counters + digit, up_to_me);
+  order_shared_atomics();
   return word_from_lane(start, last) + up_to_me - 1;
 }

@@ -23,7 +23,11 @@ template <class Real> struct RealSum {
 };
 
 template <> struct Sum<Float32> : RealSum<float> {};
+#if HAS_FLOAT64
 template <> struct Sum<Float64> : RealSum<double> {};
+#else
+template <> struct Sum<Float64>;  // left undefined, since float64 arithmetic may hang such a card
+#endif
 
 // Shift right, rounding to the nearest and a tie to even.
 DEVICE u32 round_off(u32 bits, int dropped) {
@@ -67,6 +71,10 @@ template <class Element, bool Highest> struct Extreme {
   }
   static DEVICE T widen(Bits bits) { return bits; }
   static DEVICE Bits narrow(T extreme) { return Bits(extreme); }
+};
+
+template <bool Highest> struct Extreme<Bool, Highest> : Extreme<Unsigned<1>, Highest> {
+  static DEVICE u32 widen(u8 bits) { return Bool::order(bits); }
 };
 
 template <class Element> using Min = Extreme<Element, false>;

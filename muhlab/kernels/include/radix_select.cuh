@@ -13,8 +13,6 @@ struct SelectStorage {
   ScanStorage<Segmented<Count>::T> scan;
 };
 
-DEVICE bool any_team(bool test) { return PACKED_ROWS ? __syncthreads_or(test) : test; }
-
 struct Team {
   SelectStorage& storage;
   u32* const trace;
@@ -33,6 +31,8 @@ struct Team {
 
   DEVICE u32* histogram() const { return storage.histograms.as<u32>() + number * BINS; }
   DEVICE Tally& tally() const { return storage.tallies[number]; }
+
+  DEVICE bool any_team(bool test) const { return PACKED_ROWS ? any_in_block(test, storage.scan) : test; }
 
   DEVICE void record(Counter counter, u32 amount) const {
     if (TRACE) atomicAdd(trace + counter, amount);

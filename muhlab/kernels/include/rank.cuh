@@ -3,6 +3,8 @@
 #include "operators.cuh"
 #include "tile.cuh"
 
+static_assert(LOAD_PATTERN == Pattern::BLOCKED, "top-k has nothing to transpose");
+
 using Key = KEY_TYPE;
 using Bits = Key::Bits;
 using Order = Key::Order;

@@ -114,9 +114,9 @@ KERNEL(scan_tiles, Arguments) {
     write_runs(args, u32(mine) * TILE, before[mine], runs, args.notes + mine * NOTES, threadIdx.x % team, team,
                [&](u32 run) { return args.noted_keys[mine * NOTES + run]; });
   }
-  if (!__syncthreads_or(runs > NOTES)) return;
-
   Shared& shared = shared_memory<Shared>();
+  if (!any_in_block(runs > NOTES, shared.scan)) return;
+
   ROLLED for (int tile = begin; tile < end; ++tile) {
     if (runs_in(tile) <= NOTES) continue;
     write_listed(args, tile, before[tile], Tally::list(args, i64(tile) * TILE, shared).count, shared);

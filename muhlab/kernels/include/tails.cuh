@@ -7,6 +7,9 @@ using Key = KEY_TYPE;
 using Bits = Key::Bits;
 
 #if COMPARES_WORDS
+// The top bit of each byte that is not 0.
+DEVICE u32 nonzero_bytes(u32 word) { return (((word & 0x7f7f7f7f) + 0x7f7f7f7f) | word) & 0x80808080; }
+
 // One-byte keys, four to an instruction. Only for an aligned tile that is not the last.
 DEVICE ItemMask tails_by_words(const u8* tile) {
   constexpr int WORDS = ITEMS / 4;
@@ -16,11 +19,12 @@ DEVICE ItemMask tails_by_words(const u8* tile) {
   const bool last_lane = lane_index() == WARP_SIZE - 1;
   const u32 after_warp = last_lane ? load_word(mine + ITEMS) : 0, after_lane = from_lane(words[0], lane_index() + 1);
   words[WORDS] = last_lane ? after_warp : after_lane;
+  const bool by_truth = Key::equal(1, 2);
   ItemMask tails = 0;
 #pragma unroll
   for (int i = 0; i < WORDS; ++i) {
-    const u32 changes = words[i] ^ (words[i] >> 8 | words[i + 1] << 24);
-    const u32 top_bits = (((changes & 0x7f7f7f7f) + 0x7f7f7f7f) | changes) & 0x80808080;  // of the bytes that are not 0
+    const u32 word = by_truth ? nonzero_bytes(words[i]) : words[i], next = by_truth ? nonzero_bytes(words[i + 1]) : words[i + 1];
+    const u32 changes = word ^ (word >> 8 | next << 24), top_bits = by_truth ? changes : nonzero_bytes(changes);
     tails |= ItemMask(top_bits * 0x00204081 >> 28) << 4 * i;  // the product brings those four bits together
   }
   return tails;

@@ -7,6 +7,7 @@ enum class BlockStoreAlgorithm { DIRECT, WARP_TRANSPOSE, WARP_TRANSPOSE_TIMESLIC
 
 constexpr int ITEMS = ITEMS_PER_THREAD, TILE = THREADS * ITEMS;
 using ItemMask = If<(ITEMS > 32), u64, u32>;  // a bit for each of a thread's items
+static_assert(ITEMS <= 8 * sizeof(ItemMask), "at most 64 items a thread");
 
 template <class T> struct Input {
   const T* data;
@@ -108,6 +109,7 @@ template <class T> DEVICE void prefetch_tile(const T* tile) {
 }
 
 template <class T> DEVICE void arrange_tile(T (&items)[ITEMS], T* buffer) {
+  static_assert(sizeof(T) && LOAD_ALGORITHM != BlockLoadAlgorithm::STRIPED, "striped loads part an item from its neighbours");
   exchange<LOAD_PATTERN, Pattern::BLOCKED>(items, buffer);
 }
 

@@ -24,6 +24,14 @@ template <> struct Unsigned<16> {
   static DEVICE bool equal(Bits a, Bits b) { return a.low == b.low && a.high == b.high; }
 };
 
+// Any byte but 0 is true, as in NumPy and PyTorch.
+struct Bool : Unsigned<1> {
+  static DEVICE bool equal(Bits a, Bits b) { return !a == !b; }
+  static DEVICE Order order(Bits bits) { return bits != 0; }
+  static DEVICE bool is_shared(Order order) { return order; }
+  static DEVICE bool less(Bits a, Bits b) { return !a && b; }
+};
+
 template <int Bytes> struct Signed : Unsigned<Bytes> {
   using Bits = Word<Bytes>;
   using Order = typename Unsigned<Bytes>::Order;

@@ -92,18 +92,20 @@ def bandwidth() -> Findings:
             yield {f"{verb}_gb_s_{width}_byte_loads": round(passes * nbytes / median / 1000, 1)}
 
 
-def _adds(real: str, terms: np.ndarray) -> bool:
-    device = _card()
-    got = _answer(device, _program(device, "sum", real=real), 1, terms.copy())
+def _adds(device: CudaDevice, real: str, terms: np.ndarray) -> bool:
+    program = _program(device, "sum", real=real, has_float64=real == "double")
+    got = _answer(device, program, 1, terms.copy())
     return got[2].tobytes() == (terms[0] + terms[1]).tobytes()
 
 
 def subnormals() -> Findings:
-    yield {"has_subnormals": _adds("float", np.array([2**-149, 2**-148, 0], np.float32))}
+    yield {"has_subnormals": _adds(_card(), "float", np.array([2**-149, 2**-148, 0], np.float32))}
 
 
 def float64() -> Findings:
-    yield {"has_float64": _adds("double", np.array([2**-40, 1, 0]))}
+    """Never tried on an Iluvatar card, which one owner reports to hang on it."""
+    device = _card()
+    yield {"has_float64": device.profile.vendor != "iluvatar" and _adds(device, "double", np.array([2**-40, 1, 0]))}
 
 
 def sleep() -> Findings:
