@@ -116,8 +116,15 @@ def test_a_doubtful_time_is_refused_only_where_it_decides(times):
     assert len(results.frame([rows[0], rows[0], rows[1] | {"run": 9}], "")) == 2
 
 
+def test_a_time_of_zero_is_stored_and_read_but_not_shown(tmp_path):
+    results.append(path := tmp_path / "rows.csv", rows := [CLEAN[0] | {"median_us": 0.0}])
+    assert results.read(path) == rows
+    with pytest.warns(UserWarning, match="1 rows with a time of 0"):
+        assert results.frame(rows, "").empty
+
+
 @pytest.mark.parametrize("name", results.DURATIONS)
-@pytest.mark.parametrize("value", [0.0, -1.0, float("inf"), float("nan")])
+@pytest.mark.parametrize("value", [-1.0, float("inf"), float("nan")])
 def test_an_impossible_duration_is_neither_stored_nor_read_nor_shown(tmp_path, name, value):
     path, rows = tmp_path / "rows.csv", [CLEAN[0] | {name: value}]
     with pytest.raises(ValueError, match=f"rows.csv, line 2: {name} is"):

@@ -21,6 +21,7 @@ from muhlab.devices.cuda import CudaDevice
 from muhlab.files import DATA, ROOT, lock_for, user_path, write_text
 from muhlab.lab import sheets
 from muhlab.lab.problems import Problem
+from muhlab.notices import warn
 
 FORMAT = 1
 RECORDED = DATA / "measurements"
@@ -112,7 +113,7 @@ def _parsed(line: dict[str, Any], where: str) -> Row:
 
 def _check_durations(row: Row, where: str) -> None:
     for name in DURATIONS:
-        if not 0 < row[name] < math.inf:
+        if not 0 <= row[name] < math.inf:
             raise ValueError(f"{where}: {name} is {row[name]}, which is no duration; remove the row, and measure again")
 
 
@@ -152,7 +153,11 @@ def frame(rows: list[Row], origin: str) -> pd.DataFrame:
     """The latest row for each card, problem and contender, with its throughput. `origin` goes into labels."""
     for row in rows:
         _check_durations(row, f"a row of {row['implementation']} on {row['device']}")
-    table = _latest(pd.DataFrame(rows, columns=COLUMNS))
+    # A card's clock may be too coarse for a short kernel. Such a row is kept on disk, but gives no throughput.
+    timed = [row for row in rows if all(row[name] for name in DURATIONS)]
+    if len(timed) < len(rows):
+        warn(f"{len(rows) - len(timed)} rows with a time of 0 are left out; measure larger inputs")
+    table = _latest(pd.DataFrame(timed, columns=COLUMNS))
     # The whole card's default build leads every notebook.
     table = table.iloc[np.lexsort([table["device"].map(is_slice).astype(bool), table["build"] == "portable"])]
     return table.assign(gb_s=table["bytes"] / table["median_us"] / 1000, origin=origin)
