@@ -8,8 +8,9 @@ dependencies:
   - python=3.12
   - cxx-compiler
   - cuda-version=13
-  - cupy-core
+  - cupy-core>=14
   - cuda-cudart
+  - cuda-cudart-dev  # CuPy's float16 kernels include its cuda_fp16.h
   - cuda-nvrtc
   - jupyterlab
   - matplotlib-base
@@ -20,3 +21,4 @@ dependencies:
   - pip
   - pip:
       - -e .
+      - cuda-cccl==1.2.1  # CUB as a peer. conda-forge's package of this name is the toolkit's older CUB
