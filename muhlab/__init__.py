@@ -2,37 +2,28 @@
 
 from typing import Any
 
-from muhlab import policy, selectors
+from muhlab import annotation, compatibility, policy, selectors
 from muhlab._version import __version__
+from muhlab.algorithm import ALGORITHMS
 from muhlab.devices import emulator, gpu
 from muhlab.devices.base import DeviceError
 from muhlab.hardware import Profile, profile
-from muhlab.kernels.fitting import fit
-from muhlab.kernels.merge import merge
-from muhlab.kernels.radix_sort import radix_sort
-from muhlab.kernels.reduce_by_key import reduce_by_key
-from muhlab.kernels.rle_encode import rle_encode
-from muhlab.kernels.scan_by_key import scan_by_key
-from muhlab.kernels.topk import topk
+from muhlab.runtime.fitting import fit
 
-__all__ = [
-    "DeviceError",
-    "Profile",
-    "__version__",
-    "emulator",
-    "fit",
-    "gpu",
-    "merge",
-    "policy",
-    "profile",
-    "radix_sort",
-    "reduce_by_key",
-    "rle_encode",
-    "scan_by_key",
-    "selectors",
-    "topk",
-    "tune",
-]
+# The list of algorithms. Importing one registers its record, and everything else goes through them in this order.
+# isort: off
+from muhlab.kernels.rle_encode import rle_encode as rle_encode
+from muhlab.kernels.scan_by_key import scan_by_key as scan_by_key
+from muhlab.kernels.merge import merge as merge
+from muhlab.kernels.topk import topk as topk
+from muhlab.kernels.reduce_by_key import reduce_by_key as reduce_by_key
+from muhlab.kernels.radix_sort import radix_sort as radix_sort
+# isort: on
+
+__all__ = ["DeviceError", "Profile", "__version__", "annotation", "emulator", "fit", "gpu", "policy", "profile"]
+__all__ += ["selectors", "tune", *ALGORITHMS]
+
+compatibility.install()
 
 
 def __getattr__(name: str) -> Any:

@@ -1,21 +1,22 @@
 """Policies as CUB's benchmarks name them, such as ipt_14.tpb_256.trp_0.ld_1.ns_468.dcid_7.l2w_300.
 
-docs/export.md lists the tokens. Merge and top-k count `ipt` in 4-byte items, so they need the size of a key.
+docs/export.md lists the tokens. Some algorithms count `ipt` in 4-byte items, so they need the size of a key.
 """
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import fields
+from dataclasses import MISSING, fields
 from statistics import fmean, geometric_mean
 from typing import Any, NamedTuple
 
+from muhlab.algorithm import taking
 from muhlab.checks import one_of, whole_number
-from muhlab.policy import BatchedTopkPolicy, LookbackDelayAlgorithm, P, Policy, RunPolicy, TopkPolicy, derived
+from muhlab.policy import LookbackDelayAlgorithm, P, Policy, derived
 
 Fields = dict[str, Any]
 
 
-class _Number(NamedTuple):
+class Number(NamedTuple):
     """A token that sets one numeric field. Where `spell` does not undo `value`, the token cannot say that value."""
 
     field: str
@@ -25,7 +26,7 @@ class _Number(NamedTuple):
 
 
 # A list holds what the token sets at 0, at 1 and so on.
-Meaning = _Number | list[Fields]
+Meaning = Number | list[Fields]
 
 # For values that CUB's tokens cannot say. Each sets one field, and overrules them.
 OUR_TOKENS = {
@@ -40,7 +41,24 @@ OUR_TOKENS = {
     "batches": "max_batches_per_block",
     "strategy": "strategy",
 }
-LARGEST_EXPONENT = 10  # of merge's threads. A larger number can only be the count itself
+MOVEMENTS = ("direct", "warp_transpose")
+
+
+def each_of(field: str, *values: str) -> Meaning:
+    return [{field: value} for value in values]
+
+
+def nominal_items(size: int) -> Number:
+    """Items a thread, counted as if each had 4 bytes."""
+    return Number("items_per_thread", lambda number: max(1, 4 * number // size), lambda items: -(-items * size // 4))
+
+
+TILE: dict[str, Meaning] = {"ipt": Number("items_per_thread"), "tpb": Number("threads_per_block")}
+WAITS: dict[str, Meaning] = {
+    "ns": Number("delay_ns", least=0),
+    "dcid": each_of("delay_kind", *map(str, LookbackDelayAlgorithm)),
+    "l2w": Number("l2_write_latency", least=0),
+}
 
 
 def is_annotation(text: str) -> bool:
@@ -49,8 +67,9 @@ def is_annotation(text: str) -> bool:
 
 
 def write(policy: Policy, key_size: int = 4) -> str:
-    wanted, said, tokens = policy.as_dict(), _implied(type(policy), key_size), []
-    for name, meaning in _cub_tokens(type(policy), key_size).items():
+    record = taking(type(policy))
+    wanted, said, tokens = policy.as_dict(), record.implied(whole_number("key_size", key_size)), []
+    for name, meaning in record.tokens(key_size).items():
         if isinstance(meaning, list):
             options = dict(enumerate(meaning))
         else:
@@ -65,12 +84,13 @@ def write(policy: Policy, key_size: int = 4) -> str:
 
 
 def read(text: str, kind: type[P], key_size: int = 4) -> P:
-    """The tokens may come in any order, with `//` before them and scores after. `batches` makes top-k batched."""
+    """The tokens may come in any order, with `//` before them and scores after. They may name a subclass's fields."""
     annotation, *rest = text.strip().removeprefix("//").split() or [""]
     if stray := [word for word in rest if not re.fullmatch(r"\d+(\.\d*)?", word)]:
         raise ValueError(f"{stray[0]!r} follows the annotation and is no score; join tokens with dots")
-    theirs, values, seen = _cub_tokens(kind, key_size), _implied(kind, key_size), set()
-    widest: Any = BatchedTopkPolicy if issubclass(kind, TopkPolicy) else kind
+    record, seen = taking(kind), set()
+    theirs, values = record.tokens(whole_number("key_size", key_size)), record.implied(key_size)
+    widest = record.tuned_policy
     ours = [name for name, field in OUR_TOKENS.items() if field in {entry.name for entry in fields(widest)}]
     for token in sorted(annotation.split("."), key=lambda token: token.partition("_")[0] in ours):
         name, _, word = token.partition("_")
@@ -85,11 +105,10 @@ def read(text: str, kind: type[P], key_size: int = 4) -> P:
             raise ValueError(f"bad token {token!r} in this {kind.algorithm} annotation: {error}") from None
 
     missing = [name for name, meaning in theirs.items() if _set_by(name, meaning, 1).keys() - values.keys()]
-    if not theirs:
-        missing = [name for name in ("items", "threads") if name not in seen]
-    if missing := missing + ["batches"] * (kind is BatchedTopkPolicy and "batches" not in seen):
+    needed = {entry.name for entry in fields(kind) if entry.default is MISSING} - values.keys()
+    if missing := missing or [name for name in ours if OUR_TOKENS[name] in needed]:
         raise ValueError(f"the {kind.algorithm} annotation {annotation} lacks {', '.join(missing)}; add each as name_N")
-    policy = (widest if "batches" in seen else kind)(**values)
+    policy = (kind if values.keys() <= {entry.name for entry in fields(kind)} else widest)(**values)
     return derived(policy, [f"Read from the annotation {annotation}, for {key_size}-byte keys."])
 
 
@@ -103,50 +122,3 @@ def _set_by(name: str, meaning: Meaning, number: Any) -> Fields:
     if isinstance(meaning, list):
         return meaning[whole_number(name, number, 0, len(meaning) - 1)]
     return {meaning.field: meaning.value(whole_number(name, number, meaning.least))}
-
-
-def _cub_tokens(kind: type[Policy], key_size: int) -> dict[str, Meaning]:
-    """What each token means to the algorithm's benchmark in CCCL's cub/benchmarks/bench, in that one's order."""
-    whole_number("key_size", key_size)
-    tile: dict[str, Meaning] = {"ipt": _Number("items_per_thread"), "tpb": _Number("threads_per_block")}
-    movements = ("direct", "warp_transpose")
-    if issubclass(kind, TopkPolicy):
-        return tile | {"ipt": _nominal(key_size), "ld": [{"load_algorithm": way} for way in (*movements, "vectorize")]}
-    if kind.algorithm == "radix_sort":
-        return {}
-    if kind.algorithm == "merge":
-        loads = (("default", False), ("ldg", False), ("ca", False), ("default", True))
-        return {
-            "trp": [{"store_algorithm": way} for way in movements],
-            "ld": [{"load_modifier": modifier, "use_bulk_copy": bulk} for modifier, bulk in loads],
-            "ipt": _nominal(max(4, key_size)),
-            "tpb": _Number(
-                "threads_per_block",
-                lambda number: number if number > LARGEST_EXPONENT else 2**number,
-                lambda threads: min(threads.bit_length() - 1, LARGEST_EXPONENT),
-            ),
-        }
-    waits: dict[str, Meaning] = {
-        "ns": _Number("delay_ns", least=0),
-        "dcid": [{"delay_kind": str(delay)} for delay in LookbackDelayAlgorithm],
-        "l2w": _Number("l2_write_latency", least=0),
-    }
-    hints = [{"load_modifier": modifier} for modifier in ("default", "ca")]
-    if issubclass(kind, RunPolicy):
-        return {**tile, "trp": [{"load_algorithm": way} for way in movements], "ld": hints, **waits}
-    both = [{"load_algorithm": way, "store_algorithm": way} for way in movements]
-    return {**tile, **waits, "trp": both, "ld": [*hints, hints[1]]}  # CUB's rows marked ld_2 have LOAD_CA too
-
-
-def _nominal(size: int) -> _Number:
-    """Items a thread, counted as if each had 4 bytes."""
-    return _Number("items_per_thread", lambda number: max(1, 4 * number // size), lambda items: -(-items * size // 4))
-
-
-def _implied(kind: type[Policy], key_size: int) -> Fields:
-    """What CUB's benchmarks hold fixed."""
-    if issubclass(kind, TopkPolicy):
-        return {"scan_algorithm": "warp_scans", "bits_per_pass": 11 if key_size in (2, 4, 8) else 8}
-    if kind.algorithm == "radix_sort":
-        return {"scan_algorithm": "warp_scans", "bits_per_pass": 8}
-    return {} if kind.algorithm == "merge" else {"scan_algorithm": "warp_scans"}

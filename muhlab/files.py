@@ -21,6 +21,7 @@ PACKAGE = Path(__file__).parent
 ROOT = PACKAGE if (PACKAGE / "data").is_dir() else PACKAGE.parent
 DATA = ROOT / "data"
 NOTEBOOKS = ROOT / "notebooks"
+MEASUREMENTS = Path("measurements.csv")  # where new rows go, unless the user names a file
 PATH_SETTINGS = ("MUHLAB_CACHE", "MUHLAB_TUNINGS", "COREX_HOME", "CUDA_HOME")
 
 

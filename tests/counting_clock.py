@@ -7,7 +7,7 @@ from inputs import MUH
 
 import muhlab
 from muhlab.devices.emulation import Emulator
-from muhlab.lab import cub, measure, peers
+from muhlab.lab.measuring import cub, peers, timing
 
 
 class CountingClock(Emulator):
@@ -28,7 +28,7 @@ def clock(monkeypatch):
         raise muhlab.DeviceError("no card")
 
     for name, value in {"WARM_UPS": 1, "SAMPLES": 3, "FLUSH_US": 0}.items():
-        monkeypatch.setattr(measure, name, value)
+        monkeypatch.setattr(timing, name, value)
     monkeypatch.setattr(cub, "default", absent)
     monkeypatch.setattr(peers, "torch", lambda *_: [])
     return CountingClock()

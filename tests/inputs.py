@@ -8,7 +8,7 @@ import numpy as np
 import muhlab
 from muhlab import policy as policies
 from muhlab import selectors
-from muhlab.kernels.elements import FLOATS, NUMBERS
+from muhlab.runtime.elements import FLOATS, NUMBERS
 
 TYPES = list(NUMBERS)
 KEY_TYPES = [*TYPES, np.dtype("V16")]

@@ -6,8 +6,8 @@ import numpy as np
 from inputs import MUH
 
 from muhlab import selectors
-from muhlab.kernels.call import Call
-from muhlab.kernels.program import build
+from muhlab.runtime.call import Call
+from muhlab.runtime.program import build
 
 FRAME = """#include "include/operators.cuh"
 #include "include/prefix.cuh"

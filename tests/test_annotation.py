@@ -8,9 +8,9 @@ import pytest
 
 import muhlab
 from muhlab import annotation, selectors
-from muhlab.kernels.fitting import resolve
-from muhlab.kernels.tunings import KINDS
 from muhlab.policy import BatchedTopkPolicy, Choice, MergePolicy, RleEncodePolicy, ScanByKeyPolicy, TopkPolicy
+from muhlab.runtime.fitting import resolve
+from muhlab.runtime.tunings import KINDS
 
 RLE = "ipt_14.tpb_256.trp_0.ld_1.ns_468.dcid_7.l2w_300"
 HW = muhlab.profile("bi-v100")

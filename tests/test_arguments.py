@@ -10,7 +10,7 @@ from inputs import MUH
 
 import muhlab
 from muhlab import devices, selectors
-from muhlab.lab.references import assert_same
+from muhlab.lab.cases.checking import assert_same
 
 I4, F8 = np.arange(6, dtype=np.int32), np.arange(6.0)
 HUGE = np.broadcast_to(np.uint8(0), 2**31)

@@ -14,9 +14,9 @@ from matplotlib.colors import to_rgb
 import muhlab
 from muhlab.cli import main
 from muhlab.files import PACKAGE
-from muhlab.kernels.fitting import obstacles
-from muhlab.lab.audit import audit, maps
-from muhlab.lab.audit.cases import estimate
+from muhlab.lab.porting.audit import audit, maps
+from muhlab.lab.porting.audit.questions import estimate
+from muhlab.runtime.fitting import obstacles
 
 MUH, REPORTED = muhlab.profile("bi-v100"), muhlab.profile("bi-v100-reported")
 SMALL = replace(MUH, smem_per_block=32768)

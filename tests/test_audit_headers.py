@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from muhlab.cli import main
-from muhlab.lab.audit import audit, headers
+from muhlab.lab.porting.audit import audit, headers
 
 FIXTURE = Path(__file__).parent / "fixtures" / "muh"
 

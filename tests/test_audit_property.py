@@ -5,10 +5,10 @@ from dataclasses import fields, replace
 from itertools import product
 
 import pytest
+from muhlab.kernels.footprint import shared_bytes
 
 import muhlab
-from muhlab.kernels.footprint import shared_bytes
-from muhlab.lab.audit.cases import SIZES, cases
+from muhlab.lab.porting.audit.questions import SIZES, cases
 from muhlab.policy import Choice, TopkPolicy
 
 CASES = [case for case in cases(SIZES) if case.has_kernel]

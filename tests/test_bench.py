@@ -12,11 +12,13 @@ from inputs import MUH
 
 import muhlab
 from muhlab.cli import main
-from muhlab.kernels import program
-from muhlab.kernels.compare import within
-from muhlab.lab import cub, measure, peers, problems, references, results, tables
-from muhlab.lab.bench import bench, chosen_problems
-from muhlab.lab.rig import Rig
+from muhlab.lab import problems, references
+from muhlab.lab.measuring import cub, peers, results, timing
+from muhlab.lab.measuring.bench import bench, chosen_problems
+from muhlab.lab.measuring.compare import within
+from muhlab.lab.showing import tables
+from muhlab.lab.studies.workbench import Workbench
+from muhlab.runtime import program
 
 SMALL = chosen_problems([], {"sizes": [3000], "rows": [2], "length": 900})
 
@@ -53,16 +55,16 @@ def test_a_wrong_result_is_never_stored(clock, tmp_path, monkeypatch):
 @pytest.mark.parametrize("problem", SMALL, ids=str)
 def test_a_later_contender_is_checked_on_the_device_and_fails_by_one_item(problem):
     device = muhlab.emulator()
-    bout, policy = measure.Bout(problem, device), problem.policy("fitted", device)
-    bout.ours("first", policy)
-    outputs = problem.run(device, bout.inputs, policy)
-    bout.admit(peers.Contender("never downloaded", "", lambda: outputs, None))
-    for index, (least, _) in enumerate(bout.expected.bounds):
-        outputs = problem.run(device, bout.inputs, policy)
+    benchmark, policy = timing.Benchmark(problem, device), problem.policy("fitted", device)
+    benchmark.ours("first", policy)
+    outputs = problem.run(device, benchmark.inputs, policy)
+    benchmark.admit(peers.Contender("never downloaded", "", lambda: outputs, None))
+    for index, (least, _) in enumerate(benchmark.expected.bounds):
+        outputs = problem.run(device, benchmark.inputs, policy)
         last = outputs[index]._replace(address=outputs[index].address + least.nbytes - least.itemsize, shape=(1,))
         device.fill(last, 0 if least.size == 1 else 0x7F, 0)
         with pytest.raises(AssertionError):
-            bout.admit(peers.Contender("wrong", "", partial(tuple, outputs), partial(problem.download, device)))
+            benchmark.admit(peers.Contender("wrong", "", partial(tuple, outputs), partial(problem.download, device)))
 
 
 @pytest.mark.parametrize(("got", "right"), [(1, True), (2, True), (0.999, False), (2.001, False), (np.nan, False)])
@@ -126,12 +128,12 @@ def test_names_stay_text_in_a_table():
 
 
 def test_every_default_problem_is_recorded_beside_cub_on_a_named_card(capsys):
-    rig = Rig("recorded", MUH, 0)
+    workbench = Workbench("recorded", MUH, 0)
     for problem in chosen_problems([], {}):
-        rows = rig.measurements([problem]).query("build == 'default'")
+        rows = workbench.measurements([problem]).query("build == 'default'")
         assert {"muh", "cub", "copy"} <= set(rows["implementation"])
         assert set(rows["device"]) == {"NVIDIA H100 80GB HBM3"}
-    assert rig.measurements(problems.topk([3])).empty
+    assert workbench.measurements(problems.topk([3])).empty
     assert "Nothing is recorded for 1 of these 1 problems" in capsys.readouterr().out
 
 

@@ -9,8 +9,9 @@ import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
 
-from muhlab.lab import labels, plots, results
-from muhlab.lab.tables import comparison
+from muhlab.lab.measuring import results
+from muhlab.lab.showing import labels, plots
+from muhlab.lab.showing.tables import comparison
 
 BASE = results.recorded()[0] | {"algorithm": "topk", "size": 4096, "rows": 8, "k": 5, "bytes": 120_000, "policy": ""}
 # Each of these alone makes a row part of another measurement.

@@ -20,12 +20,12 @@ import muhlab
 from muhlab import selectors
 from muhlab.devices.toolchain import Toolchain
 from muhlab.devices.toolchain_device import ToolchainDevice
-from muhlab.kernels import program
-from muhlab.kernels.compare import within
-from muhlab.kernels.stream import stream
-from muhlab.lab import tracing
 from muhlab.lab.firstrun import checks
+from muhlab.lab.measuring.compare import within
+from muhlab.lab.measuring.stream import stream
+from muhlab.lab.studies import tracing
 from muhlab.policy import Choice
+from muhlab.runtime import program
 
 FIXTURES = Path(__file__).parent / "fixtures"
 PORTABLE = replace(muhlab.profile("bi-v100-reported"), warp_size=32, max_threads_per_block=1024)

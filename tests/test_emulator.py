@@ -12,8 +12,8 @@ from inputs import MUH, several_policies
 
 import muhlab
 from muhlab.devices.build import cached
-from muhlab.kernels import program
-from muhlab.lab.references import assert_same
+from muhlab.lab.cases.checking import assert_same
+from muhlab.runtime import program
 
 REVERSE = "words[t] = t; BARRIER args.out[t] = words[127 - t];"
 

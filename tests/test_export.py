@@ -15,11 +15,10 @@ import muhlab
 from muhlab import annotation, selectors
 from muhlab.checks import INT32_MAX
 from muhlab.cli import main
-from muhlab.kernels import tunings
-from muhlab.lab import cub
-from muhlab.lab.audit import audit
-from muhlab.lab.export import export
-from muhlab.lab.problems import Problem
+from muhlab.lab.cases.problem import Problem
+from muhlab.lab.measuring import cub
+from muhlab.lab.porting.audit import audit
+from muhlab.lab.porting.export import export
 from muhlab.policy import (
     BatchedTopkPolicy,
     MergePolicy,
@@ -28,6 +27,7 @@ from muhlab.policy import (
     RleEncodePolicy,
     ScanByKeyPolicy,
 )
+from muhlab.runtime import tunings
 
 FIXTURES = Path(__file__).parent / "fixtures"
 HW = muhlab.profile("bi-v100")

@@ -13,11 +13,11 @@ import pytest
 from filelock import Timeout
 
 from muhlab import files
-from muhlab.lab import results
+from muhlab.lab.measuring import results
 
 APPENDER = """
 import sys, pathlib
-from muhlab.lab import results
+from muhlab.lab.measuring import results
 row = results.read(min(results.RECORDED.glob("*.csv")))[0]
 print(flush=True), sys.stdin.read()
 for run in range(40):

@@ -12,8 +12,9 @@ from mock_card import python
 
 import muhlab
 from muhlab.cli import main
-from muhlab.lab import cub, problems
+from muhlab.lab import problems
 from muhlab.lab.firstrun import archive, selftest
+from muhlab.lab.measuring import cub
 
 SMALL = ["--most-items", "70000"]
 
@@ -152,7 +153,9 @@ def test_the_mock_lacks_what_is_unproven_on_the_card(corex, body, before, compla
 def test_no_float64_arithmetic_reaches_an_iluvatar_card(corex):
     said = python("""from dataclasses import replace
 from muhlab import files, hardware
-from muhlab.lab import cub, peers, problems
+from muhlab.lab import problems
+from muhlab.lab.measuring import cub
+from muhlab.lab.measuring import peers
 from muhlab.lab.firstrun import checks
 files.write_text(card.probe_file, hardware.as_toml(replace(card.profile, has_float64=True)))
 print(*checks.float64(), muhlab.gpu(portable=True).profile.has_float64)

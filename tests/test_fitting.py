@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 from compiling import HOPPER, DryDevice
 from inputs import MUH
+from muhlab.kernels.footprint import shared_bytes
 
 import muhlab
 from muhlab import selectors
 from muhlab.devices.arrays import dense
-from muhlab.kernels.fitting import resolve
-from muhlab.kernels.footprint import shared_bytes
-from muhlab.lab.problems import POLICY_KINDS
-from muhlab.lab.references import assert_same
+from muhlab.lab.cases.checking import assert_same
+from muhlab.lab.cases.problem import POLICY_KINDS
+from muhlab.runtime.fitting import resolve
 
 REPORTED = muhlab.profile("bi-v100-reported")
 KEYS = np.arange(9000, dtype=np.int32) // 5

@@ -12,7 +12,7 @@ from inputs import MUH, several_policies
 import muhlab
 from muhlab import selectors
 from muhlab.lab import references
-from muhlab.lab.references import assert_same
+from muhlab.lab.cases.checking import assert_same
 
 pytestmark = pytest.mark.gpu
 SAMPLED = replace(selectors.batched_topk(MUH), strategy="sampled")

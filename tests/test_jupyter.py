@@ -10,7 +10,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 import pytest
 
 from muhlab import files
-from muhlab.lab.jupyter import working_folder
+from muhlab.lab.reporting.jupyter import working_folder
 
 
 @pytest.fixture

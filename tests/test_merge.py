@@ -7,7 +7,7 @@ from inputs import MUH, NAN, TYPES, any_bits, any_policy, as_view, fetch, pick, 
 import muhlab
 from muhlab import selectors
 from muhlab.lab import references
-from muhlab.lab.references import assert_same
+from muhlab.lab.cases.checking import assert_same
 
 
 @pytest.mark.parametrize("seed", range(2 * len(TYPES)))

@@ -11,8 +11,9 @@ import muhlab
 from muhlab import checks, hardware
 from muhlab.cli import main
 from muhlab.commands import report
-from muhlab.lab import parameters, results
 from muhlab.lab.firstrun import archive
+from muhlab.lab.measuring import results
+from muhlab.lab.reporting import parameters
 
 ARCHIVE = Path(__file__).parent / "fixtures" / "h100-selftest.zip"
 LONG = "x" * 50_000

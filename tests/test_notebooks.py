@@ -12,7 +12,9 @@ from safetensors.numpy import save_file
 
 from muhlab.cli import main
 from muhlab.files import NOTEBOOKS
-from muhlab.lab import own_data, plots, problems, results
+from muhlab.lab import problems
+from muhlab.lab.measuring import own_data, results
+from muhlab.lab.showing import plots
 
 nbformat = pytest.importorskip("nbformat")
 ALL = sorted(NOTEBOOKS.glob("*.ipynb"))

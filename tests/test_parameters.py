@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from muhlab.lab import parameters
+from muhlab.lab.reporting import parameters
 
 DEFAULTS = parameters.declared(
     """

@@ -10,9 +10,9 @@ import muhlab
 from muhlab import selectors
 from muhlab.devices.arrays import dense
 from muhlab.devices.emulation import Emulator
-from muhlab.kernels import program
 from muhlab.lab import references
-from muhlab.lab.references import assert_same
+from muhlab.lab.cases.checking import assert_same
+from muhlab.runtime import program
 
 
 @pytest.mark.parametrize("seed", range(2 * len(TYPES)))

@@ -21,10 +21,10 @@ from inputs import (
 
 import muhlab
 from muhlab import selectors
-from muhlab.kernels.elements import FLOATS
 from muhlab.kernels.reduce_by_key import sizes, tiles_ahead
 from muhlab.lab import references
-from muhlab.lab.references import assert_same, reduce_check
+from muhlab.lab.cases.checking import assert_same, reduce_check
+from muhlab.runtime.elements import FLOATS
 
 
 @pytest.mark.parametrize("seed", range(2 * len(TYPES)))

@@ -17,9 +17,9 @@ from muhlab import selectors
 from muhlab.devices import arrays
 from muhlab.devices.cuda import CudaDevice
 from muhlab.devices.emulation import Emulator
-from muhlab.kernels import replay, tunings
 from muhlab.lab import references
-from muhlab.lab.references import assert_same
+from muhlab.lab.cases.checking import assert_same
+from muhlab.runtime import replay, tunings
 
 LIVE = weakref.WeakValueDictionary()
 

@@ -14,7 +14,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from muhlab import __version__, files
 from muhlab.cli import main
-from muhlab.lab.report import plan
+from muhlab.lab.reporting.report import plan
 
 AWKWARD = '<script>"\'\\n{k}</script>\nprint("ran")'
 

@@ -19,7 +19,7 @@ import muhlab
 from muhlab import selectors
 from muhlab.kernels.rle_encode import sizes
 from muhlab.lab import references
-from muhlab.lab.references import assert_same
+from muhlab.lab.cases.checking import assert_same
 
 
 def counts(*lengths):

@@ -18,8 +18,8 @@ from inputs import (
 
 import muhlab
 from muhlab import selectors
-from muhlab.kernels.elements import FLOATS
-from muhlab.lab.references import assert_same, scan_check
+from muhlab.lab.cases.checking import assert_same, scan_check
+from muhlab.runtime.elements import FLOATS
 
 
 @pytest.mark.parametrize("seed", range(3 * len(TYPES)))

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from muhlab.lab import results
+from muhlab.lab.measuring import results
 
 CLEAN = results.recorded()[:3]
 

@@ -8,10 +8,12 @@ import pytest
 from matplotlib.collections import PathCollection
 
 import muhlab
-from muhlab.lab import cub, results, workloads
-from muhlab.lab.problems import Problem
-from muhlab.lab.suite import plots, run
-from muhlab.lab.suite.targets import TARGETS, Target, standings, table
+from muhlab.lab.cases.problem import Problem
+from muhlab.lab.inputs import workloads
+from muhlab.lab.measuring import cub, results
+from muhlab.lab.measuring import suite as run
+from muhlab.lab.measuring.targets import TARGETS, Target, standings, table
+from muhlab.lab.showing import target_plots as plots
 
 ONE, TWO = (Problem("merge", size, "float32") for size in (3000, 5000))
 

@@ -6,9 +6,10 @@ from inputs import INF, MUH, NAN, TYPES, any_bits, any_policy, as_view, fetch, p
 
 import muhlab
 from muhlab import selectors
-from muhlab.kernels.topk_radix import divide
-from muhlab.lab import references, workloads
-from muhlab.lab.references import assert_same
+from muhlab.kernels.topk.radix import divide
+from muhlab.lab import references
+from muhlab.lab.cases.checking import assert_same
+from muhlab.lab.inputs import workloads
 
 
 def some_rows(rng, rows, length, dtype):

@@ -7,9 +7,11 @@ import pytest
 from inputs import MUH, several_policies
 
 import muhlab
-from muhlab.kernels.topk_sampled import USUAL_RANKS, part_length, warps_with_a_row
-from muhlab.lab import references, tracing, workloads
-from muhlab.lab.references import assert_same
+from muhlab.kernels.topk.sampled import USUAL_RANKS, part_length, warps_with_a_row
+from muhlab.lab import references
+from muhlab.lab.cases.checking import assert_same
+from muhlab.lab.inputs import workloads
+from muhlab.lab.studies import tracing
 
 LENGTH, K = 20_000, 50
 ONE_SM = replace(MUH, sm_count=1)

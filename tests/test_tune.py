@@ -23,13 +23,16 @@ import muhlab
 from muhlab import selectors
 from muhlab.cli import main
 from muhlab.files import child_environment, lock_for
-from muhlab.kernels import tunings
-from muhlab.kernels.fitting import looks_back, obstacles
-from muhlab.lab import child, problems, spelling
-from muhlab.lab.tuning import crew, final, replay, store, tune
+from muhlab.lab import problems
+from muhlab.lab.cases import counterparts
+from muhlab.lab.measuring import child
+from muhlab.lab.tuning import final, replay, store, tune
+from muhlab.lab.tuning import pool as pool
 from muhlab.lab.tuning.job import CandidateError, Card, WrongResultError
 from muhlab.lab.tuning.proposer import Proposer
 from muhlab.lab.tuning.space import Space
+from muhlab.runtime import tunings
+from muhlab.runtime.fitting import looks_back, obstacles
 
 START = selectors.scan_by_key(MUH)
 TUNE = [sys.executable, "-m", "muhlab", "tune"]
@@ -207,7 +210,7 @@ def test_only_new_and_legal_policies_are_proposed(algorithm, profile):
         policy = proposer.next()
         assert policy not in seen and muhlab.fit(policy, hw, *problem.sizes) == policy
         assert not obstacles(policy, hw, *problem.sizes)
-        assert not spelling.unexportable(policy) if trusted else getattr(policy, "strategy", "") != "lookback"
+        assert not counterparts.unexportable(policy) if trusted else getattr(policy, "strategy", "") != "lookback"
         seen.add(policy)
         proposer.tell(policy, 1 + abs(policy.tile_items - 4000))
     fixed = {name for name in start.as_dict() if len({getattr(policy, name) for policy in seen}) == 1}
@@ -243,7 +246,7 @@ def test_a_repeated_search_replaces_its_own_tuning_of_either_format(tmp_path, mo
     monkeypatch.setenv("MUHLAB_TUNINGS", str(shutil.copytree(RELEASED, tmp_path / "tunings")))
     merge, *others = tunings.files_in(tunings.folder())
     (old,) = tunings.read(merge)
-    job = crew.Job(tuple(problems.Problem("merge", size, "float32") for size in (2**22, 2**27)), "muhlab", 1)
+    job = pool.Job(tuple(problems.Problem("merge", size, "float32") for size in (2**22, 2**27)), "muhlab", 1)
     card = Card(old.card, old.build, old.kernel_version, old.driver, MUH, True)
     for us in (2.0, 3.0):
         path = tune._write(job, card, False, final.Final(old.policy, True, *[[[us]] * 2] * 3))
@@ -395,9 +398,9 @@ def test_unlike_cards_are_never_mixed(cluster, tmp_path):
 
 
 def test_a_worker_that_joins_late_with_another_card_is_refused():
-    job = crew.Job(tuple(problems.scan_by_key([2**26])), "muhlab", 1, replay=True)
-    with crew.local(job) as started, pytest.raises(ValueError, match="unlike cards"):
-        crew.worker.measure(job, started.card._replace(kernel_version="0"), [START], [[START]], 0, 1)
+    job = pool.Job(tuple(problems.scan_by_key([2**26])), "muhlab", 1, replay=True)
+    with pool.local(job) as started, pytest.raises(ValueError, match="unlike cards"):
+        pool.worker.measure(job, started.card._replace(kernel_version="0"), [START], [[START]], 0, 1)
 
 
 @pytest.mark.gpu

@@ -12,8 +12,8 @@ from inputs import MUH
 
 import muhlab
 from muhlab import selectors
-from muhlab.kernels import tunings
-from muhlab.lab.problems import Problem
+from muhlab.lab.cases.problem import Problem
+from muhlab.runtime import tunings
 
 RELEASED = Path(__file__).parent / "fixtures" / "released" / "tunings"
 SHIPPED = [tuning for path in tunings.files_in(tunings.SHIPPED) for tuning in tunings.read(path)]

@@ -11,7 +11,7 @@ import muhlab
 
 def add(commands: argparse._SubParsersAction) -> None:
     def run(args: argparse.Namespace) -> int:
-        from muhlab.lab.audit import audit, output
+        from muhlab.lab.porting.audit import audit, output
 
         hw = muhlab.profile(args.profile)
         if args.smem_per_block is not None:

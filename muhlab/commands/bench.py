@@ -6,49 +6,48 @@ import argparse
 from pathlib import Path
 
 import muhlab
+from muhlab.algorithm import ALGORITHMS
 from muhlab.commands import add_problem_options
-from muhlab.kernels.tunings import KINDS
-
-PROBLEM_OPTIONS = ("sizes", "key_type", "value_type", "workload", "rows", "length", "k", "seed", "data")
+from muhlab.files import MEASUREMENTS
 
 
-def _suite(args: argparse.Namespace) -> int:
-    from muhlab.lab.suite import run, targets
+def _suite(args: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
+    from muhlab.lab.measuring import suite, targets
+    from muhlab.lab.showing.target_plots import table
 
-    defaults = {"algorithms": [], "portable": False, "sms": None, "cub_include": None, "cub_selector": None}
-    given = [name for name in PROBLEM_OPTIONS if name in args]
-    given += [name for name, default in defaults.items() if getattr(args, name) != default]
+    plain = vars(parser.parse_args([])) | {"suite": args.suite, "out": args.out}
+    given = [name for name, value in vars(args).items() if name not in plain or value != plain[name]]
     if given:
         raise ValueError(f"--suite has problems and devices of its own; leave out {given[0].replace('_', '-')}")
     device = muhlab.gpu(portable=False)
     print(f"Median times on {device}:", flush=True)
-    rows = run.run(device, args.out.expanduser())
-    print(f"\n{targets.table(list(targets.standings(rows)), device.name)}\nAdded {len(rows)} rows to {args.out}")
+    rows = suite.run(device, args.out)
+    print(f"\n{table(list(targets.standings(rows)), device.name)}\nAdded {len(rows)} rows to {args.out}")
     return 0
 
 
 def add(commands: argparse._SubParsersAction) -> None:
     def run(args: argparse.Namespace) -> int:
-        from muhlab.lab.bench import bench, chosen_problems
-        from muhlab.lab.cub import include_folder
+        from muhlab.lab.measuring.bench import bench, chosen_problems
+        from muhlab.lab.measuring.cub import include_folder
 
         if args.suite:
-            return _suite(args)
-        options = {name: getattr(args, name) for name in PROBLEM_OPTIONS if name in args}
+            return _suite(args, parser)
+        options = {name: getattr(args, name) for name in problem_options if name in args}
         problems = chosen_problems(args.algorithms, options)
-        cub = include_folder(args.cub_include.expanduser()) if args.cub_include else True
-        selector = args.cub_selector and args.cub_selector.expanduser().resolve(strict=True)
+        cub = include_folder(args.cub_include) if args.cub_include else True
+        selector = args.cub_selector and args.cub_selector.resolve(strict=True)
         device = muhlab.gpu(portable=args.portable or None, sms=args.sms)
-        bench(problems, device, args.out.expanduser(), cub=cub, selector=selector)
+        bench(problems, device, args.out, cub=cub, selector=selector)
         return 0
 
     parser = commands.add_parser("bench", help="time the kernels beside CUB, PyTorch and a copy, and store the rows")
     parser.set_defaults(run=run)
-    parser.add_argument("algorithms", nargs="*", metavar="ALGORITHM", help=f"{', '.join(KINDS)} (default: all)")
-    parser.add_argument("--out", type=Path, default="measurements.csv", help="to append to (default: %(default)s)")
+    parser.add_argument("algorithms", nargs="*", metavar="ALGORITHM", help=f"{', '.join(ALGORITHMS)} (default: all)")
+    parser.add_argument("--out", type=Path, default=MEASUREMENTS, help="to append to (default: %(default)s)")
     parser.add_argument("--suite", choices=["peers"], help="measure the speed targets, and print how each stands")
     parser.add_argument("--portable", action="store_true", help="use no feature that only some cards have")
     parser.add_argument("--sms", type=int, metavar="N", help="confine the kernels to a slice of this many SMs")
     parser.add_argument("--cub-include", type=Path, metavar="DIR", help="time this CUB, built by the card's compiler")
     parser.add_argument("--cub-selector", type=Path, metavar="FILE", help="also time CUB under this exported header")
-    add_problem_options(parser, "the problems, by default the notebooks'")
+    problem_options = add_problem_options(parser, "the problems, by default the notebooks'")

@@ -6,13 +6,14 @@ import argparse
 import sys
 from pathlib import Path
 
+from muhlab.algorithm import ALGORITHMS
 from muhlab.commands import typed_like
-from muhlab.kernels.tunings import KERNELS, KINDS
+from muhlab.runtime.tunings import KERNELS
 
 
 def add(commands: argparse._SubParsersAction) -> None:
     def run(args: argparse.Namespace) -> int:
-        from muhlab.lab.export import export
+        from muhlab.lab.porting.export import export
 
         options = {name: getattr(args, name) for name in ("card", "algorithm", "kernel", "portable", "size")}
         written, notes = export(args.paths, args.out, **options)
@@ -28,7 +29,7 @@ def add(commands: argparse._SubParsersAction) -> None:
         "paths", nargs="*", type=Path, metavar="FILE_OR_FOLDER", help="tunings (default: yours and the shipped ones)"
     )
     parser.add_argument("--card", metavar="TEXT", help="the card's name, or a part of it")
-    parser.add_argument("--algorithm", metavar="A", help=f"{', '.join(KINDS)} (default: all)")
+    parser.add_argument("--algorithm", metavar="A", help=f"{', '.join(ALGORITHMS)} (default: all)")
     parser.add_argument("--kernel", choices=KERNELS, help="whose kernel the tunings timed")
     parser.add_argument("--portable", action="store_true", help="take the tunings of the portable build")
     parser.add_argument(

@@ -30,7 +30,7 @@ def _selftest(args: argparse.Namespace) -> int:
     out, seconds = args.out.expanduser(), whole_number("--time-limit", args.time_limit)
     passed = selftest(out, seconds, whole_number("--most-items", args.most_items, least=1000))
     if args.report:
-        from muhlab.lab.report import write_report
+        from muhlab.lab.reporting.report import write_report
 
         runs = write_report([], args.report.expanduser(), ["mode=recorded"], archives=[out])
         passed = passed and all(run.status == "finished" for run in runs)

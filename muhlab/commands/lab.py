@@ -8,7 +8,7 @@ from pathlib import Path
 
 def add(commands: argparse._SubParsersAction) -> None:
     def run(args: argparse.Namespace) -> int:
-        from muhlab.lab.jupyter import open_lab
+        from muhlab.lab.reporting.jupyter import open_lab
 
         open_lab(args.dir, args.passed_on)
         return 0

@@ -8,7 +8,7 @@ from pathlib import Path
 
 def add(commands: argparse._SubParsersAction) -> None:
     def run(args: argparse.Namespace) -> int:
-        from muhlab.lab.report import write_report
+        from muhlab.lab.reporting.report import write_report
 
         archives = [Path(name).expanduser() for name in args.notebooks if name.lower().endswith(".zip")]
         notebooks = [name for name in args.notebooks if not name.lower().endswith(".zip")]

@@ -9,9 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import muhlab
-from muhlab import selectors
-
-SELECTORS = ("rle_encode", "merge", "scan_by_key", "topk", "batched_topk", "reduce_by_key", "radix_sort")
+from muhlab.algorithm import by_selector
 
 
 def add(commands: argparse._SubParsersAction) -> None:
@@ -28,8 +26,7 @@ def add(commands: argparse._SubParsersAction) -> None:
 
     select = commands.add_parser("select", help="print muh's policy for an algorithm, and how it was derived")
     algorithms = select.add_subparsers(title="algorithms", metavar="ALGORITHM", required=True)
-    for name in SELECTORS:
-        selector = getattr(selectors, name)
+    for name, (selector, _) in by_selector().items():
         aliases = [name.replace("_", "-")] * ("_" in name)
         parser = algorithms.add_parser(name, aliases=aliases, help=selector.__doc__)
         _, *arguments = inspect.signature(selector).parameters.values()

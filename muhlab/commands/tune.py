@@ -7,14 +7,15 @@ from dataclasses import fields
 from functools import partial
 
 import muhlab
+from muhlab.algorithm import ALGORITHMS, named
 from muhlab.checks import one_of
 from muhlab.commands import add_problem_options
-from muhlab.kernels.tunings import KERNELS, KINDS
-from muhlab.lab.parameters import convert
+from muhlab.lab.reporting.parameters import convert
+from muhlab.runtime.tunings import KERNELS
 
 
 def _narrowed(algorithm: str, options: list[str]) -> dict[str, list]:
-    kinds = {field.name: field.type for field in fields(KINDS[algorithm]) if field.init}
+    kinds = {field.name: field.type for field in fields(named(algorithm).tuned_policy) if field.init}
     narrowed: dict[str, list] = {}
     for option in options:
         name, _, values = option.partition("=")
@@ -30,7 +31,7 @@ def _narrowed(algorithm: str, options: list[str]) -> dict[str, list]:
 def _run(args: argparse.Namespace) -> int:
     options = vars(args)
     del options["run"]
-    algorithm = one_of("algorithm", options.pop("algorithm").replace("-", "_"), KINDS)
+    algorithm = options.pop("algorithm").replace("-", "_")
     narrowed = _narrowed(algorithm, options.pop("field", []))
     muhlab.tune(algorithm, fields=narrowed, progress=partial(print, flush=True), **options)
     return 0
@@ -42,7 +43,7 @@ def add(commands: argparse._SubParsersAction) -> None:
     )
     parser.set_defaults(run=_run)
     option = parser.add_argument
-    option("algorithm", metavar="ALGORITHM", help=", ".join(KINDS))
+    option("algorithm", metavar="ALGORITHM", help=", ".join(ALGORITHMS))
     option("--seconds", type=float, help="of search, over all attempts with this store (default: 60)")
     option("--most-trials", type=int, metavar="N", help="also stop after this many")
     option("--field", action="append", metavar="NAME=A,B", help="the choices for one field; repeat it for more")

@@ -1,1 +1,1 @@
-"""One .py (checks, launch) beside one .cu for each algorithm."""
+"""A folder for each algorithm, with its call, its CUDA source and its record. include/ has what they share."""

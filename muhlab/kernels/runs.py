@@ -1,20 +1,40 @@
 """The host's side of include/runs.cuh, which run-length encode and reduce-by-key share."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from muhlab import annotation
+from muhlab.algorithm import Algorithm
 from muhlab.devices.arrays import Array
-from muhlab.kernels.call import Call, input_words
-from muhlab.kernels.elements import equality_type
-from muhlab.kernels.prefix import launch_chain
-from muhlab.kernels.program import Program
+from muhlab.hardware import Profile
+from muhlab.kernels.blocks import launch_chain, needs_neighbours
 from muhlab.policy import RunPolicy
+from muhlab.runtime.call import Call, input_words
+from muhlab.runtime.elements import equality_type
+from muhlab.runtime.program import Program
 
 COUNT = np.dtype(np.int32)
 RESIDENT_THREADS = 1536  # on an SM
 NOTED_SHARE = 0.03  # of the input's bytes; all scratch must stay under 5%
 MOST_TOGETHER, LAST_BLOCKS_PER_SM = 8, 8  # in the last pass: tiles a block, as long as this many blocks remain
+
+R = TypeVar("R", bound=RunPolicy)
+
+
+class RunAlgorithm(Algorithm[R]):
+    wide_keys = True
+
+    def obstacles(self, policy: R, hw: Profile) -> list[str]:
+        return needs_neighbours(policy)
+
+    def tokens(self, key_size: int) -> dict[str, Any]:
+        loads = annotation.each_of("load_algorithm", *annotation.MOVEMENTS)
+        hints = annotation.each_of("load_modifier", "default", "ca")
+        return {**annotation.TILE, "trp": loads, "ld": hints, **annotation.WAITS}
+
+    def implied(self, key_size: int) -> dict[str, Any]:
+        return {"scan_algorithm": "warp_scans"}
 
 
 class Sizes(NamedTuple):
@@ -39,7 +59,6 @@ def constants(
     found = {
         "key_type": equality_type("keys", keys),
         "strided_input": strided,
-        "is_multi_pass": policy.strategy == "multi_pass",
         "notes": sizes.notes(policy),
         "compares_words": compares_words,
         "tiles_ahead": tiles_ahead,

@@ -1,1 +1,1 @@
-"""Workloads, references, measuring, plots and reports: what the notebooks and commands share."""
+"""Everything around the kernels: measuring, showing, tuning, porting and reporting."""

@@ -21,5 +21,3 @@ __all__ = [
     "table",
     "topk",
 ]
-
-WITHOUT_HEADER = ("reduce_by_key", "radix_sort")  # we lack muh's, and follow its stated rules

@@ -20,9 +20,8 @@ def _read(algorithm: str) -> list[Row]:
 
 def table(algorithm: str) -> list[Row]:
     """Every row of an algorithm's tables in the header's order, reachable or not."""
-    return [
-        dict(row) for row in _read(one_of("table", algorithm, ("merge", "reduce_by_key", "rle_encode", "scan_by_key")))
-    ]
+    names = sorted(file.stem for file in (DATA / "tables").glob("*.csv"))
+    return [dict(row) for row in _read(one_of("table", algorithm, names))]
 
 
 def from_row(kind: type[P], row: Row, **others: Any) -> P:

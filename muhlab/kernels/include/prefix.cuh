@@ -3,8 +3,6 @@
 #include "block.cuh"
 #include "lookback.cuh"
 
-enum class Strategy { LOOKBACK, MULTI_PASS };
-
 // An instrumented build's record of one tile: three times, and its walk.
 struct TileTrace { u64 started, published, resolved, polls, tiles_read; };
 
@@ -22,7 +20,7 @@ template <class T> struct alignas(16) ChainStorage { T prefix; u32 tile; };
 
 // Blocks may start in any order. Numbering tiles as they start means a tile waits only for running ones.
 template <class T> DEVICE int claim_tile(const TileChain& chain, ChainStorage<T>& storage) {
-  if (STRATEGY == Strategy::MULTI_PASS) return blockIdx.x;
+  if (IS_MULTI_PASS) return blockIdx.x;
   if (threadIdx.x == 0) storage.tile = atomicAdd(reinterpret_cast<u32*>(chain.scratch), 1u);
   if (TRACE && threadIdx.x == 0) chain.trace[storage.tile].started = now();
   __syncthreads();

@@ -40,48 +40,42 @@ template <class KeyOf> DEVICE void write_runs(const Arguments& args, u32 first, 
   }
 }
 
-DEVICE void write_listed(const Arguments& args, int tile, Tally::T before, u32 count, Shared& shared) {
+// `find_prefix` may wait for other tiles, so each thread first asks for up to Held of the keys that it will write.
+template <int Held, class FindPrefix>
+DEVICE void write_listed(const Arguments& args, int tile, u32 count, Shared& shared, FindPrefix find_prefix) {
   const u32 first = u32(tile) * TILE;
   const auto key_of = [&](u32 run) { return args.keys[first + Tally::tails(shared)[run]]; };
-  write_runs(args, first, before, count, Tally::notes(shared), threadIdx.x, THREADS, key_of);
-  if (tile == args.chain.tiles - 1 && threadIdx.x == 0) *args.run_count = before.count + count;
-}
-
-#if TILES_AHEAD
-// Look-back that keeps memory busy. Before a block waits, it asks for the keys and values of a tile that is about to
-// start, and for the keys that it will write.
-KERNEL(scan_tiles, Arguments) {
-  constexpr int HELD = lesser(ITEMS, 4);  // keys a thread
-  Shared& shared = shared_memory<Shared>();
-  const int tile = claim_tile(args.chain, shared.chain);
-  const i64 first = i64(tile) * TILE, ahead = first + i64(TILES_AHEAD) * TILE;
-  const Tally::T own = Tally::list(args, first, shared);
-  if (ahead + TILE <= args.size) {
-    prefetch_tile(args.keys.data + ahead);
-    prefetch_tile(args.more.data + ahead);
-  }
-  const auto key_of = [&](u32 run) { return args.keys[u32(first) + Tally::tails(shared)[run]]; };
-  Bits held[HELD];
+  Bits held[greater(Held, 1)];
 #pragma unroll
-  for (u32 i = 0, run = threadIdx.x; i < HELD; ++i, run += THREADS) {
-    if (run < own.count) held[i] = key_of(run);
+  for (u32 i = 0, run = threadIdx.x; int(i) < Held; ++i, run += THREADS) {
+    if (run < count) held[i] = key_of(run);
   }
-  const Tally::T before = chain_prefix<Tally>(args.chain, tile, own, tile == 0, tile != 0, shared.chain);
+  const Tally::T before = find_prefix();
 #pragma unroll
-  for (u32 i = 0, run = threadIdx.x; i < HELD; ++i, run += THREADS) {
-    if (run >= own.count) continue;
+  for (u32 i = 0, run = threadIdx.x; int(i) < Held; ++i, run += THREADS) {
+    if (run >= count) continue;
     args.run_keys[before.count + run] = held[i];
     args.results[before.count + run] = Tally::result(Tally::notes(shared), run, first, before);
   }
-  write_runs(args, first, before, own.count, Tally::notes(shared), HELD * THREADS + threadIdx.x, THREADS, key_of);
-  if (tile == args.chain.tiles - 1 && threadIdx.x == 0) *args.run_count = before.count + own.count;
+  write_runs(args, first, before, count, Tally::notes(shared), Held * THREADS + threadIdx.x, THREADS, key_of);
+  if (tile == args.chain.tiles - 1 && threadIdx.x == 0) *args.run_count = before.count + count;
 }
-#elif !IS_MULTI_PASS
+
+#if !IS_MULTI_PASS
 KERNEL(scan_tiles, Arguments) {
   Shared& shared = shared_memory<Shared>();
   const int tile = claim_tile(args.chain, shared.chain);
   const Tally::T own = Tally::list(args, i64(tile) * TILE, shared);
-  write_listed(args, tile, chain_prefix<Tally>(args.chain, tile, own, tile == 0, tile != 0, shared.chain), own.count, shared);
+#if TILES_AHEAD  // keeps memory busy during the look-back, with the input of a tile that is about to start
+  const i64 ahead = (i64(tile) + TILES_AHEAD) * TILE;
+  if (ahead + TILE <= args.size) {
+    prefetch_tile(args.keys.data + ahead);
+    prefetch_tile(args.more.data + ahead);
+  }
+#endif
+  write_listed<TILES_AHEAD ? lesser(ITEMS, 4) : 0>(args, tile, own.count, shared, [&] {
+    return chain_prefix<Tally>(args.chain, tile, own, tile == 0, tile != 0, shared.chain);
+  });
 }
 #else
 KERNEL(total_tiles, Arguments) {
@@ -119,7 +113,8 @@ KERNEL(scan_tiles, Arguments) {
 
   ROLLED for (int tile = begin; tile < end; ++tile) {
     if (runs_in(tile) <= NOTES) continue;
-    write_listed(args, tile, before[tile], Tally::list(args, i64(tile) * TILE, shared).count, shared);
+    const Tally::T prefix = before[tile];
+    write_listed<0>(args, tile, Tally::list(args, i64(tile) * TILE, shared).count, shared, [&] { return prefix; });
     __syncthreads();
   }
 }

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from muhlab import __version__, files, hardware
 from muhlab.checks import brief, shallow, shortened
-from muhlab.lab import results
 from muhlab.lab.firstrun.probe import Findings
+from muhlab.lab.measuring import results
 
 FORMAT = 1
 MEMBERS = ("selftest.json", "profile.toml", "measurements.csv")

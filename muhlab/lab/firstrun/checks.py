@@ -4,15 +4,16 @@ import statistics
 from collections.abc import Iterator
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 import muhlab
 from muhlab.devices.cuda import CudaDevice
-from muhlab.kernels.call import Call
-from muhlab.kernels.program import Program, build
-from muhlab.kernels.stream import stream
+from muhlab.lab.measuring.stream import stream
 from muhlab.policy import Policy
+from muhlab.runtime.call import Call
+from muhlab.runtime.program import Program, build
 
 Findings = Iterator[dict]
 MOST_POLLS = 1 << 20
@@ -26,7 +27,9 @@ def _card() -> CudaDevice:
 
 
 def _program(device: CudaDevice, check: str, **constants: object) -> Program:
-    return build(device, "probe.cu", Policy(256, 1), 0, **{f"check_{check}": True}, **constants)
+    return build(
+        device, Path(__file__).with_name("probe.cu"), Policy(256, 1), 0, **{f"check_{check}": True}, **constants
+    )
 
 
 def _answer(device: CudaDevice, program: Program, blocks: int, words: np.ndarray, amount: int = 0) -> np.ndarray:

@@ -7,8 +7,8 @@ from pathlib import Path
 from muhlab import files, hardware
 from muhlab.devices.base import DeviceError
 from muhlab.hardware import Profile
-from muhlab.lab import child
 from muhlab.lab.firstrun import checks
+from muhlab.lab.measuring import child
 
 # Safest first. With each check: what stands if it finds nothing, or None if no kernel can then run.
 CHECKS: tuple[tuple[Callable, dict | None], ...] = (

@@ -7,37 +7,28 @@ from pathlib import Path
 
 import muhlab
 from muhlab import files
-from muhlab.lab import child, problems, results
-from muhlab.lab.bench import bench
+from muhlab.algorithm import ALGORITHMS
+from muhlab.lab.cases import case_of
+from muhlab.lab.cases.problem import Problem
 from muhlab.lab.firstrun import archive
 from muhlab.lab.firstrun.probe import Findings, probe
-from muhlab.lab.measure import Bout
-from muhlab.lab.problems import CHAINED, Problem
+from muhlab.lab.measuring import child, results
+from muhlab.lab.measuring.bench import bench
+from muhlab.lab.measuring.timing import Benchmark
 
-SIZES = (1, 1000, 2**16 + 1, 2**20 + 3, 2**24)
-BENCH_SIZES, BENCH_ROWS = (2**16, 2**20, 2**24, 2**26), (1, 64, 1024)
-# Rows, length and k that reach each form of top-k: one block, packed, split, a full buffer, and a k beyond it.
-TOPK_SHAPES = ((1, 100, 5), (4096, 256, 8), (1, 151936, 50), (2, 20_000, 5000), (64, 151936, 2048))
 REPEATS = 3
-CONVINCING_SIZE = SIZES[-1]  # a small input may never make one tile wait for another
-NEVER_WAITING = (
-    *(("merge", strategy) for strategy in ("", "fused")),
-    *(("topk", strategy) for strategy in ("", "sampled")),
-    *((algorithm, "multi_pass") for algorithm in CHAINED),
-)
-WAITING = tuple((algorithm, "lookback") for algorithm in CHAINED)
+CONVINCING_SIZE = 2**24  # a small input may never make one tile wait for another
+FORMS = [(name, str(strategy)) for name, record in ALGORITHMS.items() for strategy in record.strategies or [""]]
+NEVER_WAITING = tuple(form for form in FORMS if form[1] != "lookback")
+WAITING = tuple(form for form in FORMS if form[1] == "lookback")
 
 
 def cases(algorithm: str, most_items: int) -> list[Problem]:
-    """Four-byte items from small to large, and narrow and wide ones at a middle size."""
-    if algorithm == "topk":
-        found = [Problem("topk", length, "float32", rows=rows, k=k) for rows, length, k in TOPK_SHAPES]
-    else:
-        found = getattr(problems, algorithm)(SIZES)
+    """The usual types from small to large, and narrow and wide ones at a middle size."""
+    found = list(case_of(algorithm).self_test())
     middle = next(problem for problem in found if problem.size > 2**16)
-    found.append(replace(middle, key_type="bfloat16", value_type=middle.value_type and "int8"))
-    found.append(replace(middle, key_type="float64", value_type=middle.value_type and "int64"))
-    return sorted((p for p in found if p.rows * p.size <= most_items), key=lambda p: p.rows * p.size)
+    found += [middle.with_types(*names) for names in middle.other_types]
+    return sorted((problem for problem in found if problem.items <= most_items), key=lambda problem: problem.items)
 
 
 def run_kernel(algorithm: str, strategy: str, most_items: int) -> Iterator[dict]:
@@ -48,15 +39,14 @@ def run_kernel(algorithm: str, strategy: str, most_items: int) -> Iterator[dict]
         policy = muhlab.fit(
             replace(problem.policy("fitted", device.profile), **changes), device.profile, *problem.sizes
         )
-        bout = Bout(problem, device)
+        benchmark = Benchmark(problem, device)
         for _ in range(REPEATS):
-            bout.ours("fitted", policy)
+            benchmark.ours("fitted", policy)
 
 
 def run_bench(out: str, most_items: int) -> Iterator[dict]:
-    chosen = [problem for name in (*CHAINED, "merge") for problem in getattr(problems, name)(BENCH_SIZES)]
-    chosen += problems.topk(BENCH_ROWS)
-    yield {"rows": len(bench([p for p in chosen if p.rows * p.size <= most_items], muhlab.gpu(), Path(out), cub=False))}
+    chosen = [problem for case in map(case_of, ALGORITHMS) for problem in case.listed(case.axis.short)]
+    yield {"rows": len(bench([p for p in chosen if p.items <= most_items], muhlab.gpu(), Path(out), cub=False))}
 
 
 def _test(findings: Findings, kernels: tuple, seconds: int, most_items: int) -> bool:

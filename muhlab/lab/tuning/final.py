@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from muhlab.lab.contrast import Times, faster
-from muhlab.lab.tuning.crew import Crew
+from muhlab.lab.measuring.significance import Times, faster
 from muhlab.lab.tuning.job import Entry, Samples
+from muhlab.lab.tuning.pool import Pool
 from muhlab.policy import Policy
 
 FINALISTS, SAMPLES, FRESH = 5, 21, 1
@@ -37,11 +37,11 @@ def beats(challenger: Samples, incumbent: Samples) -> bool:
     return not loses and faster(_quartiles(overall(challenger)), _quartiles(overall(incumbent)))
 
 
-def decide(finalists: Sequence[Policy], incumbent: Entry, baseline: Entry, crew: Crew) -> Final:
+def decide(finalists: Sequence[Policy], incumbent: Entry, baseline: Entry, pool: Pool) -> Final:
     """One round picks the challenger. It must win a second too, since the best of several is lucky as well as good."""
     entries = [[policy] * len(incumbent) for policy in finalists]
-    held, *tried = crew.samples([incumbent, *entries], FRESH, SAMPLES)
+    held, *tried = pool.samples([incumbent, *entries], FRESH, SAMPLES)
     best = min(range(len(tried)), key=lambda i: (not beats(tried[i], held), np.median(overall(tried[i]))))
-    again = crew.samples([entries[best], incumbent, baseline], FRESH, SAMPLES)
+    again = pool.samples([entries[best], incumbent, baseline], FRESH, SAMPLES)
     wins = entries[best] != list(incumbent) and beats(tried[best], held) and beats(again[0], again[1])
     return Final(finalists[best], wins, *again)

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import muhlab
 from muhlab.devices.cuda import CudaDevice
 from muhlab.hardware import Profile
-from muhlab.kernels.fitting import looks_back
-from muhlab.lab import cub
-from muhlab.lab.problems import Problem
+from muhlab.lab.cases.problem import Problem
+from muhlab.lab.measuring import cub
 from muhlab.policy import Policy, derived
+from muhlab.runtime.fitting import looks_back
 
 Entry = Sequence[Policy | None]  # a policy for each of the job's problems; None is CUB's own tuning
 Samples = list[list[float]]  # microseconds, for each problem

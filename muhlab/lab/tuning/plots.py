@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import matplotlib.pyplot as plt
 import numpy as np
 
-from muhlab.lab.plots import BLUE, GREY, PURPLE, SKY, tidy
+from muhlab.lab.showing.plots import BLUE, GREY, PURPLE, SKY, tidy
 from muhlab.lab.tuning.tune import Result
 from muhlab.policy import Policy
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import cache
 
 import muhlab
-from muhlab.kernels import tunings
-from muhlab.lab import results
-from muhlab.lab.results import problem_of
+from muhlab.algorithm import named
+from muhlab.lab.measuring import results
+from muhlab.lab.measuring.results import problem_of
 from muhlab.lab.tuning.job import Card, Entry, Job, Samples
 from muhlab.policy import Policy
 
@@ -19,7 +19,7 @@ def sweep() -> list[results.Row]:
 
 
 def policy_of(row: results.Row) -> Policy:
-    return tunings.KINDS[row["algorithm"]](**json.loads(row["policy"]))
+    return named(row["algorithm"]).tuned_policy(**json.loads(row["policy"]))
 
 
 class Replay:

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
-from muhlab.lab.tuning.crew import SILENT, Crew
 from muhlab.lab.tuning.job import CandidateError
+from muhlab.lab.tuning.pool import SILENT, Pool
 from muhlab.lab.tuning.proposer import Proposer
 from muhlab.lab.tuning.store import CONFIRMED, Store, Trial
 from muhlab.policy import Policy
@@ -16,7 +16,7 @@ REPORT_EVERY_S = 5
 
 
 def search(
-    proposer: Proposer, store: Store, crew: Crew, problems: int, seconds: float, most: int, say: Callable[[str], object]
+    proposer: Proposer, store: Store, pool: Pool, problems: int, seconds: float, most: int, say: Callable[[str], object]
 ) -> None:
     """The budgets count what the store already holds. Trials that are under way when they run out still end."""
     spent = max((trial.seconds for trial in store.trials.values()), default=0)
@@ -27,12 +27,12 @@ def search(
     begun, reported = time.monotonic() - spent, spent
     running: dict[Future, Policy] = {}
     while True:
-        room = min(crew.width(), most - len(proposer.times)) - len(running)
+        room = min(pool.width(), most - len(proposer.times)) - len(running)
         while room > 0 and time.monotonic() - begun < seconds and (policy := proposer.next()):
-            running[crew.submit([[policy] * problems], 0, SAMPLES)], room = policy, room - 1
+            running[pool.submit([[policy] * problems], 0, SAMPLES)], room = policy, room - 1
         if not running:
             break
-        if not (ended := wait(running, crew.patience, FIRST_COMPLETED).done):
+        if not (ended := wait(running, pool.patience, FIRST_COMPLETED).done):
             raise RuntimeError(SILENT)
         for future in ended:
             policy, ended_at, microseconds = running.pop(future), time.monotonic() - begun, None
@@ -40,7 +40,7 @@ def search(
                 (samples,) = future.result()
                 microseconds = statistics.geometric_mean(map(statistics.median, samples))
                 store.add(Trial(policy, ended_at, microseconds))
-            except crew.failures as error:
+            except pool.failures as error:
                 note_failure(policy, ended_at, error, store, say)
             proposer.tell(policy, microseconds)
         if (now := time.monotonic() - begun) - reported >= REPORT_EVERY_S:

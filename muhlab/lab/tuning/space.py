@@ -5,11 +5,12 @@ from dataclasses import fields, replace
 from itertools import product
 from typing import Any
 
+from muhlab.algorithm import taking
 from muhlab.checks import one_of
-from muhlab.kernels.fitting import idle_fields, obstacles
-from muhlab.lab import spelling
+from muhlab.lab.cases import counterparts
 from muhlab.lab.tuning.job import WAITS, Card, settled
 from muhlab.policy import Choice, Policy
+from muhlab.runtime.fitting import idle_fields, obstacles
 
 Point = dict[str, int]  # for each field, an index into its choices
 NUMBERS = {
@@ -17,12 +18,7 @@ NUMBERS = {
     "delay_ns": (0, 100, 200, 350, 500, 750, 1000, 1500, 2000),
     "l2_write_latency": (0, 50, 150, 300, 450, 600, 800, 1000, 1200),
     "bits_per_pass": range(4, 13),
-    "max_batches_per_block": (1, 2, 4, 8, 16, 32),
     "use_bulk_copy": (False, True),
-}
-OWN_NUMBERS = {
-    "batched_topk": {"items_per_thread": (1, 2, 4, 8, 16, 32)},
-    "rle_encode": {"items_per_thread": (*range(1, 25), 28, 32, 40, 48, 64)},
 }
 
 
@@ -60,7 +56,7 @@ class Space:
         hw, found = self.card.profile, {getattr(policy, name) for policy in known}
         if self.only:
             return sorted(found)
-        numbers: dict = NUMBERS | OWN_NUMBERS.get(self.base.algorithm, {})
+        numbers: dict = {**NUMBERS, **taking(type(self.base)).choices}
         numbers["threads_per_block"] = range(hw.warp_size, min(1024, hw.max_threads_per_block) + 1, hw.warp_size)
         small = replace(self.base, threads_per_block=hw.warp_size, items_per_thread=1)
         for value in kind if issubclass(kind, Choice) else numbers[name]:
@@ -75,7 +71,7 @@ class Space:
         if not self.card.trusts(policy):
             found.append("look-back has not passed `muhlab selftest` on this card")
         if self.exportable:
-            found += [f"muh and CUB have no {value}" for value in spelling.unexportable(policy)]
+            found += [f"muh and CUB have no {value}" for value in counterparts.unexportable(policy)]
         return found + ["the sweep lacks it"] * (bool(self.only) and policy not in self.only)
 
     def policy(self, point: Point) -> Policy:

@@ -69,7 +69,6 @@ def opened(path: Path | None, identity: dict[str, str], kind: type[Policy]) -> I
         with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
             yield _checked(connection, identity, kind)
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with lock_for(path).acquire(timeout=0), closing(sqlite3.connect(path, isolation_level=None)) as connection:
             try:

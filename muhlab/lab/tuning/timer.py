@@ -8,21 +8,21 @@ from functools import lru_cache
 
 from muhlab.devices.base import DeviceError
 from muhlab.files import cache_folder
-from muhlab.lab import cub
-from muhlab.lab.measure import Bout, Case, Stopwatch
+from muhlab.lab.measuring import cub
+from muhlab.lab.measuring.timing import Benchmark, Prepared, Stopwatch
 from muhlab.lab.tuning.job import Entry, Job, Samples, WrongResultError
 from muhlab.policy import Policy
 
 
 @lru_cache(maxsize=1)
-def _cases(job: Job, draw: int) -> list[Case]:
-    return [Case.of(replace(problem, seed=problem.seed + draw)) for problem in job.problems]
+def _cases(job: Job, draw: int) -> list[Prepared]:
+    return [Prepared.of(replace(problem, seed=problem.seed + draw)) for problem in job.problems]
 
 
 @lru_cache(maxsize=1)
-def _on_card(job: Job, draw: int) -> tuple[Stopwatch, list[Bout]]:
+def _on_card(job: Job, draw: int) -> tuple[Stopwatch, list[Benchmark]]:
     device = job.device()
-    return Stopwatch(device), [Bout(case, device) for case in _cases(job, draw)]
+    return Stopwatch(device), [Benchmark(case, device) for case in _cases(job, draw)]
 
 
 def prepare(job: Job, draw: int) -> Iterator[int]:
@@ -35,28 +35,28 @@ def prepare(job: Job, draw: int) -> Iterator[int]:
 
 
 def samples(job: Job, draw: int, entries: Sequence[Entry], count: int) -> Iterator[list[Samples] | WrongResultError]:
-    stopwatch, bouts = _on_card(job, draw)
+    stopwatch, benchmarks = _on_card(job, draw)
     times = []
-    for number, bout in enumerate(bouts):
-        bout.contenders.clear()
+    for number, benchmark in enumerate(benchmarks):
+        benchmark.contenders.clear()
         try:
             for entry in entries:
-                _admit(job, bout, entry[number])
+                _admit(job, benchmark, entry[number])
         except (AssertionError, DeviceError) as error:
             if isinstance(error, AssertionError) or isinstance(error.__context__, AssertionError):
                 yield WrongResultError(str(error))
             raise  # it may have written anywhere, so this process ends
-        times.append(stopwatch.samples([contender.run for contender in bout.contenders], count))
+        times.append(stopwatch.samples([contender.run for contender in benchmark.contenders], count))
     yield [list(samples) for samples in zip(*times, strict=True)]
 
 
-def _admit(job: Job, bout: Bout, policy: Policy | None) -> None:
+def _admit(job: Job, benchmark: Benchmark, policy: Policy | None) -> None:
     if policy is None:
-        bout.admit(*cub.default(bout.problem, bout.device, bout.inputs, None))
+        benchmark.admit(*cub.default(benchmark.problem, benchmark.device, benchmark.inputs, None))
     elif job.kernel == "cub":
-        bout.admit(*cub.with_policies(bout.problem, bout.device, bout.inputs, [policy]))
+        benchmark.admit(*cub.with_policies(benchmark.problem, benchmark.device, benchmark.inputs, [policy]))
     else:
-        bout.ours("", policy)
+        benchmark.ours("", policy)
 
 
 def build_uncached(job: Job, entry: Entry) -> Iterator[Entry]:

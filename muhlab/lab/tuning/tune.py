@@ -7,7 +7,6 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +15,12 @@ import numpy as np
 from muhlab.checks import INT32_MAX, one_of, whole_number
 from muhlab.devices.base import Device
 from muhlab.devices.cuda import CudaDevice
-from muhlab.kernels import tunings
-from muhlab.kernels.fitting import fit
-from muhlab.lab import results, spelling
-from muhlab.lab.bench import chosen_problems
-from muhlab.lab.problems import Problem
-from muhlab.lab.tuning import crew as crews
+from muhlab.lab.cases import case_of, counterparts
+from muhlab.lab.cases.problem import Problem
+from muhlab.lab.measuring import results
+from muhlab.lab.measuring.bench import chosen_problems
 from muhlab.lab.tuning import final, store
+from muhlab.lab.tuning import pool as pools
 from muhlab.lab.tuning import replay as recording
 from muhlab.lab.tuning.job import Card, Job
 from muhlab.lab.tuning.proposer import Proposer
@@ -30,9 +28,10 @@ from muhlab.lab.tuning.search import note_failure, search
 from muhlab.lab.tuning.space import Space
 from muhlab.lab.tuning.store import Trial
 from muhlab.policy import Policy, derived
+from muhlab.runtime import tunings
+from muhlab.runtime.fitting import fit
 
 REACH = 2  # a tuning holds from half the least size that was measured to twice the most
-DEFAULT_SHAPES: dict[str, Any] = {"sizes": [2**24], "rows": [64]}
 
 
 @dataclass(frozen=True)
@@ -71,13 +70,13 @@ def tune(
         raise ValueError(f"seconds is {seconds}; it must be more than 0")
     most_trials, time_limit = whole_number("most_trials", most_trials), whole_number("time_limit", time_limit)
     problems = _problems(algorithm, problem, replay)
-    if one_of("target", target, tunings.KERNELS) == "cub" and problems[0].algorithm not in spelling.CUB_POLICIES:
+    if one_of("target", target, tunings.KERNELS) == "cub" and not (problems[0].cub and problems[0].cub.policy):
         raise ValueError(f"CUB's {algorithm} takes no policy with muh's fields; leave the target out")
     job = Job(problems, target, time_limit, replay, **_place(device, sms, portable))
     exportable, save = exportable or target == "cub", save and not replay
 
-    with crews.cluster(job, scheduler) if scheduler else crews.local(job) as crew:
-        card = crew.card
+    with pools.cluster(job, scheduler) if scheduler else pools.local(job) as pool:
+        card = pool.card
         start, baseline = card.muh_policy(problems[0]), job.baseline(card)
         held = [_tuned(job, card, one, exportable) for one in problems]
         only = list(map(recording.policy_of, recording.sweep())) if replay else []
@@ -86,11 +85,11 @@ def tune(
             progress(f"Tuning {target}'s {'; '.join(map(str, problems))} on {card.name}")
             space.starts[:0] = [space.point(policy) for policy in kept.unconfirmed if policy in space]
             proposer = Proposer(space, {p: trial.microseconds for p, trial in kept.trials.items()}, problems[0].seed)
-            search(proposer, kept, crew, len(problems), seconds, most_trials, progress)
-            finalists = _finalists(proposer, kept, crew, len(problems), progress)
+            search(proposer, kept, pool, len(problems), seconds, most_trials, progress)
+            finalists = _finalists(proposer, kept, pool, len(problems), progress)
             try:
-                outcome = final.decide(finalists, [a or b for a, b in zip(held, baseline, strict=True)], baseline, crew)
-            except crew.failures as error:
+                outcome = final.decide(finalists, [a or b for a, b in zip(held, baseline, strict=True)], baseline, pool)
+            except pool.failures as error:
                 raise RuntimeError(f"the final failed, and the store keeps every trial: {error}") from None
 
     ours, theirs = (np.median(final.overall(samples)) for samples in (outcome.challenger, outcome.incumbent))
@@ -111,17 +110,16 @@ def _problems(algorithm: str, options: dict[str, Any], replay: bool) -> tuple[Pr
         if replay:
             raise ValueError("data is given, but a replay has only its recorded sweep; leave one out")
         return tuple(chosen_problems([algorithm], options))
-    axis = "rows" if algorithm == "topk" else "sizes"
-    defaults = {axis: [recording.sweep()[0]["size"]] if replay and axis == "sizes" else DEFAULT_SHAPES[axis]}
-    options = (
-        defaults | ({"value_type": None} if algorithm.replace("-", "_") in ("merge", "radix_sort") else {}) | options
-    )
+    case = case_of(algorithm.replace("-", "_"))
+    axis = case.axis.option
+    defaults = {axis: [recording.sweep()[0]["size"]] if replay and axis == "sizes" else case.axis.tuned}
+    options = defaults | ({"value_type": None} if case.record.values_optional else {}) | options
     options[axis] = sorted(set(np.ravel(options[axis]).tolist()))
+    if empty := [name for name, value in options.items() if np.size(value) == 0]:
+        raise ValueError(f"{empty[0]} is empty; name at least one")
+    # A benchmark of pairs adds keys alone, but one tuning is for one set of types.
     problems = chosen_problems([algorithm], options)
-    if not problems:
-        raise ValueError(f"{axis if not options[axis] else 'length or k'} is empty; name at least one")
-    # A benchmark of pairs adds keys alone, but one tuning is for one pair of types.
-    return tuple(problem for problem in problems if problem.value_type == problems[-1].value_type)
+    return tuple(problem for problem in problems if problem.types == problems[-1].types)
 
 
 def _place(device: Device | None, sms: int | None, portable: bool | None) -> dict[str, Any]:
@@ -140,8 +138,7 @@ def _baseline_name(job: Job) -> str:
 
 def _scope(job: Job, card: Card) -> tunings.Scope:
     first = job.problems[0]
-    types = tuple(filter(None, (first.key_type, first.value_type)))
-    return tunings.Scope(first.algorithm, card.name, card.build, job.kernel, card.kernel_version, types)
+    return tunings.Scope(first.algorithm, card.name, card.build, job.kernel, card.kernel_version, first.types)
 
 
 def _tuned(job: Job, card: Card, problem: Problem, exportable: bool) -> Policy | None:
@@ -149,7 +146,7 @@ def _tuned(job: Job, card: Card, problem: Problem, exportable: bool) -> Policy |
     for tuning in tunings.within(_scope(job, card)):
         policy = tuning.policy
         usable = card.trusts(policy) and fit(policy, card.profile, *problem.sizes) == policy
-        if usable and tuning.covers(problem.shape) and not (exportable and spelling.unexportable(policy)):
+        if usable and tuning.covers(problem.shape) and not (exportable and counterparts.unexportable(policy)):
             return policy
     return None
 
@@ -160,24 +157,24 @@ def _store(
     scope = _scope(job, card)
     # These names and their order make the digest by which an earlier search's store is found.
     names = ("algorithm", "card", "build", "kernel", "kernel version", "key type", "value type")
-    identity = dict(zip_longest(names, (*scope[:-1], *scope.types), fillvalue=""))
+    identity = dict(zip(names, (*scope[:-1], scope.types[0], "/".join(scope.types[1:])), strict=True))
     identity["set of problems"] = "; ".join(f"{problem}, seed {problem.seed}" for problem in job.problems)
     if source := job.problems[0].source:
         identity["version of the data"] = ", ".join(str(array.changed_ns) for array in source)
     usual = tunings.folder() / "searches" / f"{_slug(*scope[:2], _digest(repr(identity)))}.sqlite" if save else None
-    return store.opened(Path(path).expanduser() if path else usual, identity, tunings.KINDS[scope.algorithm])
+    return store.opened(Path(path).expanduser() if path else usual, identity, job.problems[0].record.tuned_policy)
 
 
 def _finalists(
-    proposer: Proposer, kept: store.Store, crew: crews.Crew, problems: int, say: Callable[[str], object]
+    proposer: Proposer, kept: store.Store, pool: pools.Pool, problems: int, say: Callable[[str], object]
 ) -> list[Policy]:
     """The fastest few that are also right on the fresh inputs."""
     found = []
     for policy in proposer.best(4 * final.FINALISTS):
         try:
-            crew.samples([[policy] * problems], final.FRESH, 1)
+            pool.samples([[policy] * problems], final.FRESH, 1)
             found.append(policy)
-        except crew.failures as error:
+        except pool.failures as error:
             note_failure(policy, kept.trials[policy].seconds, error, kept, say)
         if len(found) == final.FINALISTS:
             break

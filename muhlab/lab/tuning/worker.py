@@ -7,8 +7,7 @@ from typing import Any
 
 from muhlab.devices.base import DeviceError
 from muhlab.files import lock_for
-from muhlab.kernels import tunings
-from muhlab.lab import child, cub, own_data
+from muhlab.lab.measuring import child, cub, own_data
 from muhlab.lab.tuning import timer
 from muhlab.lab.tuning.job import CandidateError, Card, Entry, Job, Samples, TransientError, WrongResultError
 from muhlab.lab.tuning.replay import Replay
@@ -26,7 +25,7 @@ class Worker:
         own_data.require_room(job.problems[0], device)
         if job.kernel == "cub" and device.profile.vendor != "nvidia":
             raise ValueError(f"the target is cub, but CUB 3.6 does not build for {device.name}; leave it out")
-        ours = tunings.KERNEL_VERSIONS[job.problems[0].algorithm]
+        ours = job.problems[0].record.kernel_version
         version = f"cuda-cccl {cub.wheel_of_headers().version}" if job.kernel == "cub" else ours
         facts = (device.driver, device.profile, device.trusts_lookback)
         self.card = Card(device.name, device.build, version, *facts)

@@ -1,0 +1,205 @@
+// Radix sort, lowest digit first. A pass orders each tile by its digit in shared memory, and writes it behind the items
+// of earlier tiles. Onesweep (Adinets and Merrill, 2022) counts all digits in one read, and learns those places by
+// look-back. The multi-pass form counts before every pass, and gives each block a span of tiles, so that none waits.
+#include "digits.cuh"
+
+static_assert(TILE <= 1 << 16, "places within a tile are 16 bits");
+
+constexpr int WINDOW = 2;  // earlier tiles read at once, since each read waits for L2
+
+// One word says it all, so look-back needs no fence: 0 for nothing yet, a tile's own count plus one, or this bit and the
+// place where the next tile's items go.
+constexpr u32 RESOLVED = 1u << 31;
+
+struct Arguments {
+  Input<Bits> keys;
+  Input<ValueBits> values;
+  Bits* sorted_keys;
+  ValueBits* sorted_values;
+  i64 size, pass;
+  i64 span;     // items a block, where a block takes several tiles
+  u32* totals;  // of each digit in each pass; then each pass's count of started tiles
+  u32* places;  // for each digit: a look-back word a tile, or in multi-pass the items in earlier spans
+  u32* next_places;  // the next pass's look-back words, which this one clears
+  volatile u32* fault;
+};
+
+struct Shared {
+  Storage<TILE * sizeof(Bits)> keys;
+  Storage<TILE * VALUE_BYTES> values;
+  Storage<greater(WARPS, PASSES) * RADIX * sizeof(u32)> counters;  // a histogram for each warp, or for each pass
+  Storage<RADIX * sizeof(u32)> shifts;                             // from a place in the ordered tile to its final one
+  ScanStorage<u32> scan;
+  Storage<sizeof(u32)> tile;
+};
+
+DEVICE void clear_counters(Shared& shared) {
+  for (u32 i = threadIdx.x; i < sizeof(shared.counters) / sizeof(u128); i += THREADS) shared.counters.words[i] = {};
+}
+
+// Where each digit's items start in the output.
+DEVICE void digit_starts(const Arguments& args, u32 (&starts)[OWNED], Shared& shared) {
+  for_owned_digits([&](int i, u32 digit) { starts[i] = args.totals[args.pass * RADIX + digit]; });
+  scan_owned(starts, shared.scan);
+  __syncthreads();
+}
+
+DEVICE u32 look_back(const volatile u32* words, int tile, SpinBudget budget) {
+  for (u32 before = 0;; tile -= WINDOW) {
+    u32 seen[WINDOW];
+#pragma unroll
+    for (int i = 0; i < WINDOW; ++i) seen[i] = words[i64(greater(tile - 1 - i, 0)) * RADIX];
+#pragma unroll
+    for (int i = 0; i < WINDOW; ++i) {
+      while (!seen[i]) {
+        if (!budget.allows(0)) return before;
+        seen[i] = words[i64(tile - 1 - i) * RADIX];
+      }
+      if (seen[i] & RESOLVED) return before + (seen[i] ^ RESOLVED);
+      before += seen[i] - 1;
+    }
+  }
+}
+
+// The counters must be clear. `places` holds where each digit's items go, except in a tile that looks back.
+template <bool Whole> DEVICE void sort_tile(const Arguments& args, int tile, u32 (&places)[OWNED], Shared& shared) {
+  const i64 first = i64(tile) * TILE;
+  const int valid = Whole ? TILE : args.size - first;
+  int pass = args.pass;
+  u32* const counters = shared.counters.as<u32>();
+  u32* const of_warp = counters + warp_index() * RADIX;
+  volatile u32* const own_words = args.places + i64(tile) * RADIX;
+
+  Bits keys[ITEMS];
+  // Slots past the end take the last digit, and so stay last.
+  const auto digit_at = [&](int i) { return is_held<Whole>(i, valid) ? digit_of(keys[i], pass) : RADIX - 1; };
+  fetch_in_warp_order<Whole>(args.keys.from(first), valid, keys);
+#pragma unroll
+  for (int i = 0; i < ITEMS; ++i) atomicAdd(of_warp + digit_at(i), 1u);
+  __syncthreads();
+
+  u32 counts[OWNED] = {}, starts[OWNED] = {};
+  for_owned_digits([&](int i, u32 digit) {
+#pragma unroll
+    for (int warp = 0; warp < WARPS; ++warp) counts[i] += counters[warp * RADIX + digit];
+    starts[i] = counts[i];
+    if (!IS_MULTI_PASS && Whole) own_words[digit] = tile ? counts[i] + 1 : RESOLVED | (places[i] + counts[i]);
+  });
+  scan_owned(starts, shared.scan);
+  for_owned_digits([&](int i, u32 digit) {
+    u32 start = starts[i];
+#pragma unroll
+    for (int warp = 0; warp < WARPS; ++warp) {
+      const u32 count = counters[warp * RADIX + digit];
+      counters[warp * RADIX + digit] = start;
+      start += count;
+    }
+  });
+  __syncthreads();
+
+  pass = from_lane(pass, 0);  // the same, but now the compiler works the digits out again and does not hold them all
+  u32 taken[(ITEMS + 1) / 2] = {};  // two places to a register
+#pragma unroll
+  for (int i = 0; i < ITEMS; ++i) {
+    const u32 place = take_place(of_warp, digit_at(i));
+    shared.keys.as<Bits>()[place] = keys[i];
+    taken[i / 2] += place << i % 2 * 16;
+  }
+  ValueBits values[ITEMS];  // they arrive during the look-back, in the registers that the keys have left
+  if (VALUE_BYTES) fetch_in_warp_order<Whole>(args.values.from(first), valid, values);
+
+  for_owned_digits([&](int i, u32 digit) {
+    if (!IS_MULTI_PASS && tile) {
+      places[i] = look_back(args.places + digit, tile, {args.fault, 0});
+      if (Whole) own_words[digit] = RESOLVED | (places[i] + counts[i]);
+    }
+    if (!IS_MULTI_PASS && pass + 1 < PASSES) args.next_places[i64(tile) * RADIX + digit] = 0;
+    shared.shifts.as<u32>()[digit] = places[i] - starts[i];
+    places[i] += counts[i];
+  });
+#pragma unroll
+  for (int i = 0; i < ITEMS && VALUE_BYTES; ++i) shared.values.as<ValueBits>()[u16(taken[i / 2] >> i % 2 * 16)] = values[i];
+  __syncthreads();
+
+#pragma unroll
+  for (int i = 0; i < ITEMS; ++i) {
+    const int at = threadIdx.x + i * THREADS;
+    if (!Whole && at >= valid) break;
+    const Bits key = shared.keys.as<Bits>()[at];
+    const u32 to = shared.shifts.as<u32>()[digit_of(key, pass)] + at;
+    args.sorted_keys[to] = key;
+    if (VALUE_BYTES) args.sorted_values[to] = shared.values.as<ValueBits>()[at];
+  }
+}
+
+DEVICE void sort_any_tile(const Arguments& args, int tile, u32 (&places)[OWNED], Shared& shared) {
+  clear_counters(shared);
+  __syncthreads();
+  if (i64(tile + 1) * TILE <= args.size) sort_tile<true>(args, tile, places, shared);
+  else sort_tile<false>(args, tile, places, shared);
+}
+
+template <bool Whole> DEVICE void count_tile(const Arguments& args, i64 first, u32* counters) {
+  const int valid = Whole ? TILE : args.size - first;
+  Bits keys[ITEMS];
+  fetch_in_warp_order<Whole>(args.keys.from(first), valid, keys);
+#pragma unroll
+  for (int i = 0; i < ITEMS; ++i) {
+    if (!is_held<Whole>(i, valid)) break;
+#pragma unroll
+    for (int row = 0; row < (IS_MULTI_PASS ? 1 : PASSES); ++row) {
+      atomicAdd(counters + row * RADIX + digit_of(keys[i], IS_MULTI_PASS ? args.pass : row), 1u);
+    }
+  }
+}
+
+KERNEL(count_digits, Arguments) {
+  Shared& shared = shared_memory<Shared>();
+  u32* const counters = shared.counters.as<u32>();
+  clear_counters(shared);
+  __syncthreads();
+  i64 first = blockIdx.x * args.span;
+  const i64 end = lesser(first + args.span, args.size);
+  ROLLED for (; first + TILE <= end; first += TILE) count_tile<true>(args, first, counters);
+  if (first < end) count_tile<false>(args, first, counters);
+  __syncthreads();
+  for (u32 i = threadIdx.x; i < (IS_MULTI_PASS ? 1 : PASSES) * RADIX; i += THREADS) {
+    if (IS_MULTI_PASS) args.places[blockIdx.x * RADIX + i] = counters[i];
+    else if (counters[i]) atomicAdd(args.totals + i, counters[i]);
+  }
+}
+
+#if IS_MULTI_PASS
+// A warp takes a digit, and turns the spans' counts of it into the items in earlier spans.
+KERNEL(scan_spans, Arguments) {
+  const u32 digit = blockIdx.x * WARPS + warp_index(), spans = (args.size - 1) / args.span + 1;
+  if (digit >= RADIX) return;
+  u32 total = 0;
+  for (u32 span = lane_index(); span - lane_index() < spans; span += WARP_SIZE) {
+    const u32 count = span < spans ? args.places[span * RADIX + digit] : 0, inclusive = warp_inclusive_scan<Count>(count);
+    if (span < spans) args.places[span * RADIX + digit] = total + inclusive - count;
+    total += from_lane(inclusive, WARP_SIZE - 1);
+  }
+  if (lane_index() == 0) args.totals[args.pass * RADIX + digit] = total;
+}
+
+KERNEL(sort_tiles, Arguments) {
+  Shared& shared = shared_memory<Shared>();
+  u32 places[OWNED] = {};
+  digit_starts(args, places, shared);
+  for_owned_digits([&](int i, u32 digit) { places[i] += args.places[blockIdx.x * RADIX + digit]; });
+  const i64 first = blockIdx.x * args.span, end = lesser(first + args.span, args.size);
+  ROLLED for (int tile = first / TILE; i64(tile) * TILE < end; ++tile) sort_any_tile(args, tile, places, shared);
+}
+#else
+KERNEL(sort_tiles, Arguments) {
+  Shared& shared = shared_memory<Shared>();
+  // Numbering tiles as they start means that a tile waits only for running ones.
+  if (threadIdx.x == 0) *shared.tile.as<u32>() = atomicAdd(args.totals + PASSES * RADIX + args.pass, 1u);
+  __syncthreads();
+  const int tile = *shared.tile.as<u32>();
+  u32 places[OWNED] = {};
+  if (tile == 0) digit_starts(args, places, shared);
+  sort_any_tile(args, tile, places, shared);
+}
+#endif

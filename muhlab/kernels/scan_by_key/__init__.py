@@ -1,0 +1,100 @@
+"""Scan-by-key: checks and launch."""
+
+import numbers
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from muhlab.checks import flag
+from muhlab.devices.base import Device
+from muhlab.kernels.blocks import launch_chain
+from muhlab.kernels.scan_by_key.record import RECORD
+from muhlab.policy import ScanByKeyPolicy, Strategy
+from muhlab.runtime.call import Call, input_words
+from muhlab.runtime.choosing import choose
+from muhlab.runtime.elements import FLOATS, bits_of, equality_type, extreme, number_type, require_operator
+from muhlab.runtime.program import Program, build, per_device
+from muhlab.runtime.replay import replayed
+
+SOURCE = Path(__file__).with_name("kernel.cu")
+
+
+@replayed("keys", "values")
+def scan_by_key(
+    keys: Any,
+    values: Any,
+    *,
+    op: str = "sum",
+    exclusive: bool = False,
+    init: float | None = None,
+    deterministic: bool = False,
+    policy: ScanByKeyPolicy | str | None = None,
+    device: Device | None = None,
+) -> Any:
+    """The running "sum", "min" or "max" of `values`, started afresh wherever `keys` changes.
+
+    An exclusive scan starts each run at `init`, by default the operator's identity.
+    `deterministic` takes the policy's multi-pass form, whose float sums repeat bit for bit.
+    """
+    with Call(device, keys=keys, values=values) as call:
+        size, types = call.same_length("keys", "values"), (call.dtype("keys"), call.dtype("values"))
+        equality_type("keys", types[0])
+        require_operator(op, types[1], call.device.profile)
+        chosen = choose(RECORD, policy, call.device, types, size=size)
+        if flag("deterministic", deterministic):
+            chosen = replace(chosen, strategy=Strategy.MULTI_PASS)
+        if not flag("exclusive", exclusive) and init is not None:
+            raise ValueError(f"init is {init!r}, but only an exclusive scan has one; pass exclusive=True")
+        start = _init_bits(init, op, types[1]) if exclusive else 0
+        out = call.output((size,), types[1])
+        if size:
+            keys, values = call.read("keys"), call.read("values")
+            program = _program(call.device, chosen, *types, op, bool(exclusive), keys.is_strided or values.is_strided)
+            words = (*input_words(keys), *input_words(values), out.address, size, start)
+            launch_chain(call, program, size, max(4, types[1].itemsize), *words)
+        return call.result(out)
+
+
+def _init_bits(init: Any, op: str, dtype: np.dtype) -> int:
+    if init is None:
+        return 0 if op == "sum" else bits_of(extreme(dtype, highest=op == "min"), dtype)
+    if isinstance(init, np.generic):
+        init = init.item()
+    if not isinstance(init, numbers.Real):
+        raise TypeError(f"init must be a number, not {init!r}")
+    value: Any = init
+    if dtype in FLOATS:
+        most = float(ml_dtypes.finfo(dtype).max)
+        least, fits = -most, not most < abs(value) < np.inf
+    else:
+        least, most = extreme(dtype, highest=False), extreme(dtype, highest=True)
+        fits = least <= value <= most and value == int(value)
+    if not fits:
+        raise ValueError(f"init is {init!r}, which {dtype} values cannot hold; they run from {least} to {most}")
+    return bits_of(float(value) if dtype in FLOATS else int(value), dtype)
+
+
+@per_device
+def _program(
+    device: Device,
+    policy: ScanByKeyPolicy,
+    keys: np.dtype,
+    values: np.dtype,
+    op: str,
+    exclusive: bool,
+    strided: bool,
+) -> Program:
+    return build(
+        device,
+        SOURCE,
+        policy,
+        RECORD.shared_bytes(policy, device.profile, keys.itemsize, values.itemsize),
+        key_type=equality_type("keys", keys),
+        value_type=number_type("values", values),
+        operator=op.title(),
+        exclusive=exclusive,
+        strided_input=strided,
+    )

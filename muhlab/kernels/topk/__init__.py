@@ -1,0 +1,42 @@
+"""Top-k: the call, which goes through PyTorch where that is compiling or wants a gradient."""
+
+from typing import Any, NamedTuple
+
+from muhlab.checks import flag
+from muhlab.devices.arrays import torch_tracing
+from muhlab.devices.base import Device
+from muhlab.kernels.topk.rows import along_axis
+from muhlab.policy import TopkPolicy
+
+
+class Best(NamedTuple):
+    values: Any
+    indices: Any
+
+
+def topk(
+    x: Any,
+    k: int,
+    dim: int = -1,
+    *,
+    largest: bool = True,
+    sorted: bool = True,
+    lengths: Any = None,
+    policy: TopkPolicy | str | None = None,
+    device: Device | None = None,
+) -> Best:
+    """The k best items along the axis `dim`, best first, as (values, indices). Ties go to the lower index.
+
+    `lengths` gives each row's valid prefix; slots that a short row cannot fill get index -1.
+    `sorted=False` promises no order. It returns the same result, which then depends on no policy or device.
+    """
+    if sorted is not True:
+        flag("sorted", sorted)
+    compiling, differentiating = torch_tracing(x)
+    if not (compiling or differentiating):
+        return Best(*along_axis(x, k, dim, largest, lengths, policy, device))
+    from muhlab.kernels.topk import pytorch
+
+    run = pytorch.compiled if compiling else along_axis
+    values, indices = run(x.detach(), k, dim, largest, lengths, policy, device)
+    return Best(pytorch.with_gradient(x, dim, values, indices), indices)

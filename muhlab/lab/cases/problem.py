@@ -1,0 +1,216 @@
+"""The record that tells the lab about an algorithm: a subclass of `Problem`. An instance is one thing to measure."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from muhlab.algorithm import Algorithm
+from muhlab.checks import one_of, whole_number
+from muhlab.devices.arrays import Array
+from muhlab.devices.base import Device
+from muhlab.devices.rehearsal import Rehearsal
+from muhlab.hardware import Profile
+from muhlab.lab.cases.checking import Bounds, as_tuple
+from muhlab.lab.cases.counterparts import Cub, Muh, Torch
+from muhlab.lab.inputs.array_files import Stored
+from muhlab.policy import Policy
+from muhlab.runtime.choosing import choose
+from muhlab.runtime.elements import element_type, item_sizes
+
+SIZES = (2**16, 2**20, 2**22, 2**24, 2**26, 2**28)
+LARGE = SIZES[-1]
+OWN = "file "  # begins the workload of a problem whose input is the user's
+HOST_US = 25
+RIVALS = {"cub": "CUB", "cub_unordered": "unordered CUB", "copy": "a copy", "torch_wall": "PyTorch"}
+
+Layout = tuple[tuple[int, ...], np.dtype]
+
+
+class Axis(NamedTuple):
+    """The first argument of `listed`, the field that it sets, and its values in a search and in a short benchmark.
+
+    A field other than `size` counts rows, each of `size` items.
+    """
+
+    option: str = "sizes"
+    field: str = "size"
+    tuned: Sequence[int] = (2**24,)
+    short: Sequence[int] = (2**16, 2**20, 2**24, 2**26)
+
+
+class Target(NamedTuple):
+    """A speed to reach on an H100, as the rival's time over ours. Targets of one name count as one."""
+
+    name: str
+    problems: Sequence["Problem"]
+    least: float  # on every problem
+    mean: float = 0  # geometric
+    rival: str = "cub"  # with none, HOST_US stands in for its time
+    ours: str = "muhlab"
+    portable: bool = False
+    sliced: bool = False
+
+    @property
+    def against(self) -> str:
+        return RIVALS.get(self.rival, f"{HOST_US} µs")
+
+
+# Several algorithms have a part in these.
+PORTABLE_REST = Target("portable, the rest at 2^28", (), 0.8, portable=True)
+HOST_TIME = Target("a call's host time", (), 1, rival="", ours="host")
+
+
+@dataclass(frozen=True)
+class Problem(ABC):
+    """A subclass adds fields for its other types, its shape and its options. Each becomes a column of stored rows."""
+
+    record: ClassVar[Algorithm]
+    call: ClassVar[Callable[..., Any]]
+    reference: ClassVar[Callable[..., Any]]  # in NumPy, with the call's arguments
+    workloads: ClassVar[Sequence[str]]  # the first is the default
+    # Each is None where that library has no counterpart.
+    muh: ClassVar[Muh | None]
+    cub: ClassVar[Cub | None]
+    torch: ClassVar[Torch | None]
+    axis: ClassVar[Axis] = Axis()
+    other_types: ClassVar[Sequence[tuple[str, ...]]] = (("bfloat16", "int8"), ("float64", "int64"))  # in the self-test
+    near_the_roof: ClassVar[bool] = True  # if not, plots leave out the copy, which would flatten the other curves
+
+    size: int
+    key_type: str
+    _: KW_ONLY
+    workload: str = ""
+    seed: int = 0
+    source: tuple[Stored, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.is_own:
+            object.__setattr__(self, "workload", one_of("workload", self.workload or self.workloads[0], self.workloads))
+        whole_number("size", self.size)
+        whole_number("seed", self.seed, least=0)
+        for name in self._type_fields():
+            if getattr(self, name) is not None or name == "key_type" or not self.record.values_optional:
+                element_type(name, getattr(self, name), wide=name == "key_type" and self.record.wide_keys)
+
+    @classmethod
+    @abstractmethod
+    def listed(cls, *args: Any, **options: Any) -> Sequence["Problem"]:
+        """The problems for these options, which become those of `muhlab bench` and `muhlab tune`."""
+
+    @classmethod
+    @abstractmethod
+    def targets(cls) -> list[Target]: ...
+
+    @abstractmethod
+    def generate(self) -> tuple[np.ndarray, ...]:
+        """The call's arrays, for this workload and seed."""
+
+    @classmethod
+    def self_test(cls) -> Sequence["Problem"]:
+        """From small to large, so as to reach every form of the kernel."""
+        return cls.listed((1, 1000, 2**16 + 1, 2**20 + 3, 2**24))
+
+    @classmethod
+    def shape_of(cls, arrays: Mapping[str, Stored]) -> dict[str, int]:
+        """For the user's arrays, by their names in the call. Refuses those that do not suit."""
+        for role, array in arrays.items():
+            if len(array.shape) != 1:
+                raise ValueError(f"{array} has shape {array.shape}, and {role} must have one axis; save it flattened")
+        return {"size": sum(array.size for role, array in arrays.items() if cls.record.arrays[role] == "key_type")}
+
+    def load(self) -> tuple[np.ndarray, ...]:
+        return tuple(stored.load() for stored in self.source)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords of the call and of its reference."""
+        return {name: getattr(self, name) for name in self.option_fields()}
+
+    @classmethod
+    def option_fields(cls) -> list[str]:
+        """The fields that its arrays do not tell."""
+        others = {field.name for field in fields(Problem)} | {*cls._type_fields(), cls.axis.field}
+        return [field.name for field in fields(cls) if field.name not in others]
+
+    @property
+    def extent(self) -> str:
+        """Its shape and options in words."""
+        size = f"{self.size} items" if self.axis.field == "size" else f"{getattr(self, self.axis.field)} x {self.size}"
+        return ", ".join([size, *(f"{name}={getattr(self, name)}" for name in self.option_fields())])
+
+    def input_layouts(self) -> list[Layout]:
+        return [((self.size,), dtype) for dtype in self.dtypes]
+
+    def output_layouts(self) -> list[Layout]:
+        return [((self.size,), dtype) for dtype in self.dtypes]
+
+    def bounds(self, inputs: tuple[np.ndarray, ...]) -> Bounds:
+        """The least and the most of each output of `run`. One array as both asks for its very bits."""
+        return [(array, array) for array in as_tuple(type(self).reference(*inputs, **self.options))]
+
+    def bytes_moved(self, inputs: tuple[np.ndarray, ...], results: Sequence[np.ndarray]) -> int:
+        return sum(array.nbytes for array in (*inputs, *results))
+
+    def run(self, device: Device, inputs: tuple[Any, ...], policy: Policy | None) -> tuple[Any, ...]:
+        """Enqueue our kernels on arrays that the device holds. Nothing waits, so this can be timed."""
+        return as_tuple(type(self).call(*inputs, **self.options, policy=policy, device=device))
+
+    def download(self, device: Device, outputs: tuple[Array, ...]) -> tuple[np.ndarray, ...]:
+        return tuple(map(device.download, outputs))
+
+    # The rest follows from the above.
+
+    def __str__(self) -> str:
+        return f"{self.algorithm} of {self.workload}, {'/'.join(self.types)}, {self.extent}"
+
+    @property
+    def algorithm(self) -> str:
+        return self.record.name
+
+    @property
+    def is_own(self) -> bool:
+        return str(self.workload).startswith(OWN)
+
+    @classmethod
+    def _type_fields(cls) -> list[str]:
+        return list(dict.fromkeys(cls.record.arrays.values()))
+
+    @property
+    def types(self) -> tuple[str, ...]:
+        return tuple(filter(None, (getattr(self, name) for name in self._type_fields())))
+
+    def with_types(self, *names: str) -> "Problem":
+        changes: dict = dict(zip(self._type_fields()[: len(self.types)], names, strict=False))
+        return replace(self, **changes)
+
+    @property
+    def dtypes(self) -> list[np.dtype]:
+        return list(map(np.dtype, self.types))
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """Bytes of a key and of a value."""
+        return item_sizes(self.dtypes)
+
+    @property
+    def items(self) -> int:
+        return self.size * (1 if self.axis.field == "size" else getattr(self, self.axis.field))
+
+    @property
+    def shape(self) -> dict[str, int]:
+        return {name: getattr(self, name) for name in self.record.shape}
+
+    def inputs(self) -> tuple[np.ndarray, ...]:
+        return self.load() if self.is_own else self.generate()
+
+    def policy(self, source: str | None, card: Profile | Device) -> Any:
+        """What a call with this `policy=` would run."""
+        return choose(self.record, source, card, self.dtypes, **self.shape)
+
+    def build(self, device: Device, policy: Policy) -> None:
+        """Compile the kernels that `run` will need. Several threads may do so at once."""
+        rehearsal = Rehearsal(device)
+        self.run(rehearsal, tuple(rehearsal.empty(*layout) for layout in self.input_layouts()), policy)

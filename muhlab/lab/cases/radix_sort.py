@@ -1,0 +1,99 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import muhlab
+from muhlab.kernels.radix_sort.record import RECORD
+from muhlab.lab.cases.checking import stable_order
+from muhlab.lab.cases.counterparts import Cub, Muh, Torch, braces, cub_words
+from muhlab.lab.cases.problem import LARGE, SIZES, Problem, Target
+from muhlab.lab.inputs import workloads
+
+
+def reference(keys: np.ndarray, values: Any = None, *, descending: bool = False) -> Any:
+    if values is None and keys.dtype.kind in "iu":
+        return np.sort(keys)[:: -1 if descending else 1].copy()  # equal integers cannot be told apart
+    order = stable_order(keys, descending)
+    return keys[order] if values is None else (keys[order], values[order])
+
+
+def _torch_sort(_: Problem, keys: Any, *values: Any) -> tuple:
+    import torch
+
+    keys, order = keys.sort(stable=True)
+    # As signed integers, since PyTorch cannot index its wider unsigned types.
+    return keys, *(v.view(getattr(torch, f"int{8 * v.element_size()}"))[order].view(v.dtype) for v in values)
+
+
+class InMuh(Muh):
+    has_header = False
+
+    def estimate(self, policy: Any, key_size: int, value_size: int) -> int:
+        histograms = policy.threads_per_block // 32 * (4 << policy.bits_per_pass)
+        return policy.tile_items * (key_size + value_size) + histograms + 2048
+
+
+class InCub(Cub):
+    header, policy = "radix_sort", "cub::RadixSortPolicy"
+
+    def call(self, problem: Any, unordered: bool) -> tuple[str, str]:
+        extent = "sizes[0], 0, int(8 * sizeof(KEY_T))"
+        if problem.value_type:
+            return "DeviceRadixSort::SortPairs", f"KEYS(0), KEYS(2), VALUES(1), VALUES(3), {extent}"
+        return "DeviceRadixSort::SortKeys", f"KEYS(0), KEYS(1), {extent}"
+
+    def initializer(self, policy: Any) -> str:
+        """Onesweep's part is ours. The others hold plain values, so that CUB's kernels for them compile."""
+        threads, items, scan, bits = cub_words(policy)
+        loads = "cub::BLOCK_LOAD_DIRECT, cub::LOAD_DEFAULT"
+        ranking = "cub::RADIX_SORT_STORE_DIRECT, cub::RADIX_RANK_MATCH_EARLY_COUNTS_ANY"
+        one_block = f"{{256, 8, {loads}, cub::RADIX_RANK_MEMOIZE, cub::BLOCK_SCAN_WARP_SCANS, 4}}"
+        return braces(
+            "cub::RadixSortAlgorithm::onesweep",
+            f"{{128, 16, 1, {bits}}}",
+            f"{{256, {bits}}}",
+            braces(threads, items, ranking, scan, "1", bits),
+            f"{{cub::ScanAlgorithm::lookback, {{256, 8, {loads}, cub::BLOCK_STORE_DIRECT, {scan}, {{}}}}, {{}}}}",
+            *[one_block] * 2,
+            *["{256, 8, cub::LOAD_DEFAULT, 4}"] * 2,
+            one_block,
+        )
+
+
+@dataclass(frozen=True)
+class RadixSort(Problem):
+    record, call, reference = RECORD, muhlab.radix_sort, reference
+    workloads = ("random_bits", "logits")
+    muh, cub, torch = InMuh(), InCub(), Torch(_torch_sort)
+    near_the_roof = False
+
+    value_type: str | None = None
+
+    @classmethod
+    def listed(
+        cls,
+        sizes: Sequence[int] = SIZES,
+        key_type: str = "uint32",
+        value_type: str | None = "uint32",
+        workload: str | None = None,
+        seed: int = 0,
+    ) -> list["RadixSort"]:
+        """Keys alone, and with a value type pairs too."""
+        carried = [None, value_type] if value_type else [None]
+        return [cls(size, key_type, values, workload=workload or "", seed=seed) for values in carried for size in sizes]
+
+    @classmethod
+    def targets(cls) -> list[Target]:
+        return [Target("sort, keys and pairs, 2^24 and 2^28", cls.listed((2**24, LARGE)), 0.9)]
+
+    def generate(self) -> tuple[np.ndarray, ...]:
+        if self.workload == "logits":
+            keys = workloads.logits(1, self.size, self.key_type, self.seed)[0]
+        else:
+            keys = workloads.random_bits(self.size, self.key_type, self.seed)
+        return (keys, workloads.positions(self.size, self.value_type)) if self.value_type else (keys,)
+
+
+CASE = RadixSort

@@ -1,0 +1,88 @@
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import muhlab
+from muhlab import selectors
+from muhlab.kernels.reduce_by_key import RECORD, enqueue
+from muhlab.lab.cases import scan_by_key
+from muhlab.lab.cases.checking import UFUNCS, Bounds, assert_within, comparable, is_float, rounded, run_starts
+from muhlab.lab.cases.counterparts import AMPLE, Cub, Muh, braces, cub_words
+from muhlab.lab.cases.problem import LARGE, SIZES, Target
+from muhlab.lab.cases.runs import CountedProblem, with_count
+
+
+def reference(keys: np.ndarray, values: np.ndarray, *, op: str = "sum") -> tuple[np.ndarray, np.ndarray]:
+    """Float sums come back in float64."""
+    starts, wide = run_starts(keys), np.float64 if is_float(values) else values.dtype
+    with np.errstate(invalid="ignore", over="ignore"):
+        totals = UFUNCS[op].reduceat(comparable(values).astype(wide, copy=False), starts, dtype=wide)
+        totals = totals if op == "sum" and is_float(values) else totals.astype(values.dtype)
+    return keys[starts + np.diff(starts, append=len(keys)) - 1], totals
+
+
+def reduce_bounds(keys: np.ndarray, values: np.ndarray, op: str = "sum") -> Bounds:
+    run_keys, totals = reference(keys, values, op=op)
+    if is_float(values) and op == "sum":
+        return [(run_keys, run_keys), rounded(totals, reference(keys, np.abs(values))[1], values.dtype)]
+    return [(run_keys, run_keys), (totals, totals.view())]  # two arrays, since NumPy may pick another of equal floats
+
+
+def reduce_check(keys: np.ndarray, values: np.ndarray, op: str = "sum") -> Callable[[tuple], None]:
+    bounds = reduce_bounds(keys, values, op)
+    return lambda got: assert_within((got[0], got[1]), bounds)
+
+
+class InMuh(Muh):
+    has_header = False
+
+    def estimate(self, policy: Any, key_size: int, value_size: int) -> int:
+        return scan_by_key.InMuh().estimate(policy, key_size, value_size)
+
+    def reachable_rows(self) -> Mapping[Any, Any]:
+        pairs = ((row["key_size"], row["value_size"]) for row in selectors.table("reduce_by_key"))
+        return {sizes: selectors.reduce_by_key(AMPLE, *sizes) for sizes in pairs}
+
+
+class InCub(Cub):
+    header, policy = "reduce", "cub::ReduceByKeyPolicy"
+
+    def call(self, problem: Any, unordered: bool) -> tuple[str, str]:
+        return "DeviceReduce::ReduceByKey", "KEYS(0), KEYS(2), VALUES(1), VALUES(3), INTS(4), PLUS, sizes[0]"
+
+    def initializer(self, policy: Any) -> str:
+        return braces("cub::ReduceByKeyAlgorithm::lookback", braces(*cub_words(policy)))
+
+
+@dataclass(frozen=True)
+class ReduceByKey(CountedProblem):
+    record, call, enqueue, reference = RECORD, muhlab.reduce_by_key, enqueue, reference
+    workloads = ("packed_batch", "random_runs_4", "random_runs_256")
+    muh, cub, torch = InMuh(), InCub(), None
+
+    value_type: str = "float32"
+
+    @classmethod
+    def listed(
+        cls,
+        sizes: Sequence[int] = SIZES,
+        key_type: str = "int32",
+        value_type: str = "float32",
+        workload: str | None = None,
+        seed: int = 0,
+    ) -> list["ReduceByKey"]:
+        names = [workload] if workload else cls.workloads[:2]
+        return [cls(size, key_type, value_type, workload=name, seed=seed) for name in names for size in sizes]
+
+    @classmethod
+    def targets(cls) -> list[Target]:
+        problems = [problem for name in cls.workloads for problem in cls.listed((2**24, LARGE), workload=name)]
+        return [Target("reduce-by-key, 2^24 and 2^28", problems, 1)]
+
+    def bounds(self, inputs: tuple[np.ndarray, ...]) -> Bounds:
+        return with_count(reduce_bounds(inputs[0], inputs[1]))
+
+
+CASE = ReduceByKey

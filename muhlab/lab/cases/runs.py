@@ -1,0 +1,65 @@
+"""What the cases whose keys form runs share."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from muhlab.devices.arrays import Array
+from muhlab.devices.base import Device
+from muhlab.kernels.runs import COUNT
+from muhlab.lab.cases.checking import Bounds
+from muhlab.lab.cases.problem import Layout, Problem
+from muhlab.lab.inputs import workloads
+from muhlab.lab.inputs.array_files import Stored
+from muhlab.policy import Policy
+from muhlab.runtime.call import Call
+
+
+@dataclass(frozen=True)
+class RunProblem(Problem):
+    """Any values are summed."""
+
+    def generate(self) -> tuple[np.ndarray, ...]:
+        size, seed, (key_type, *value_types) = self.size, self.seed, self.types
+        if self.workload == "causal_mask":
+            keys = workloads.causal_mask(size, key_type, seed)
+        elif self.workload.startswith("random_runs_"):
+            keys = workloads.random_runs(size, int(self.workload.rpartition("_")[2]), key_type, seed)
+        else:
+            return workloads.packed_batch(size, key_type, (*value_types, "uint8")[0], seed)[: len(self.types)]
+        return keys, *(workloads.packed_batch(size, "uint8", name, seed)[1] for name in value_types)
+
+    @classmethod
+    def shape_of(cls, arrays: Mapping[str, Stored]) -> dict[str, int]:
+        if "values" in arrays and arrays["values"].type_name == "bool":
+            raise TypeError(f"{arrays['values']} has type bool, which has no sum; save it as an integer type")
+        return super().shape_of(arrays)
+
+
+@dataclass(frozen=True)
+class CountedProblem(RunProblem):
+    """A third output counts the runs in the other two. It is timed without the wait for that count, as CUB is."""
+
+    enqueue: ClassVar[Callable[..., Any]]
+
+    def run(self, device: Device, inputs: tuple[Any, ...], policy: Policy | None) -> tuple[Any, ...]:
+        with Call(device, **dict(zip(self.record.arrays, inputs, strict=True))) as call:
+            return type(self).enqueue(call, policy)
+
+    def output_layouts(self) -> list[Layout]:
+        keys, results = (*self.dtypes, COUNT)[:2]
+        return [((self.size,), keys), ((self.size,), results), ((1,), COUNT)]
+
+    def download(self, device: Device, outputs: tuple[Array, ...]) -> tuple[np.ndarray, ...]:
+        runs = int(device.download(outputs[2])[0])
+        return tuple(device.download(array._replace(shape=(runs,))) for array in outputs[:2])
+
+    def bytes_moved(self, inputs: tuple[np.ndarray, ...], results: Sequence[np.ndarray]) -> int:
+        return super().bytes_moved(inputs, results[:2])
+
+
+def with_count(bounds: Bounds) -> Bounds:
+    count = np.array([len(bounds[0][0])], COUNT)
+    return [*bounds, (count, count)]

@@ -1,0 +1,120 @@
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import muhlab
+from muhlab import selectors
+from muhlab.hardware import Profile
+from muhlab.kernels.scan_by_key.record import RECORD
+from muhlab.lab.cases.checking import UFUNCS, Bounds, assert_between, comparable, is_float, rounded, run_starts, worst
+from muhlab.lab.cases.counterparts import Cub, Muh, braces, cub_words, lookback_member, shadowed_rows
+from muhlab.lab.cases.problem import HOST_TIME, LARGE, PORTABLE_REST, SIZES, Layout, Target
+from muhlab.lab.cases.runs import RunProblem
+from muhlab.policy import Policy, ScanByKeyPolicy
+
+
+def reference(
+    keys: np.ndarray, values: np.ndarray, *, op: str = "sum", exclusive: bool = False, init: Any = None
+) -> np.ndarray:
+    """Float sums come back in float64, so that a kernel's rounding can be judged against them."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        out, starts = comparable(values).astype(np.float64 if is_float(values) else values.dtype), run_starts(keys)
+        if exclusive:
+            out[1:] = out[:-1].copy()
+            identity = 0 if op == "sum" else worst(values.dtype, largest=op == "max")
+            out[starts] = np.array(identity if init is None else init, values.dtype)
+        for start, end in zip(starts.tolist(), [*starts[1:].tolist(), len(out)], strict=False):
+            UFUNCS[op].accumulate(out[start:end], out=out[start:end], dtype=out.dtype)
+    return out if op == "sum" and is_float(values) else out.astype(values.dtype)
+
+
+def scan_bounds(keys: np.ndarray, values: np.ndarray, **options: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the most that each result may be. They differ only by a float sum's rounding."""
+    expected = reference(keys, values, **options)
+    if not is_float(values) or options.get("op", "sum") != "sum":
+        return expected, expected
+    with np.errstate(invalid="ignore"):
+        one_sign = not options.get("init") and ((values <= 0).all() or (values >= 0).all())
+    sizes: dict = options | {"init": abs(options.get("init") or 0)}
+    return rounded(expected, np.abs(expected) if one_sign else reference(keys, np.abs(values), **sizes), values.dtype)
+
+
+def scan_check(keys: np.ndarray, values: np.ndarray, **options: Any) -> Callable[[np.ndarray], None]:
+    bounds = scan_bounds(keys, values, **options)
+    return lambda got: assert_between(got, *bounds)
+
+
+class InMuh(Muh):
+    has_header = True
+
+    def estimate(self, policy: Any, key_size: int, value_size: int) -> int:
+        copies = 2 if policy.load_algorithm == "warp_transpose" else 1
+        return copies * policy.tile_items * (key_size + value_size) + 1024
+
+    def member(self, selector: str, field: str) -> str:
+        return lookback_member(field, "delay")
+
+    def uncut_items(self, select: Callable[..., Policy], hw: Profile, arguments: Mapping[str, int]) -> int:
+        """Its cap ignores the card, so only the table can tell."""
+        sizes = arguments["key_size"], arguments["value_size"]
+        for row in selectors.table("scan_by_key"):
+            if (row["key_size"], row["value_size"]) == sizes and arguments.get(row["requires"], True):
+                return row["items_per_thread"]
+        return 9 if max(sizes) <= 8 else max(1, 72 // sum(sizes))
+
+    def reachable_rows(self) -> Mapping[Any, Any]:
+        found: dict[tuple, Policy] = {}
+        for row in selectors.table("scan_by_key"):
+            policy = selectors.from_row(ScanByKeyPolicy, row, scan_algorithm="warp_scans")
+            found.setdefault((row["key_size"], row["value_size"], row["requires"]), policy)
+        return found
+
+    def unreachable_rows(self, hw: Profile) -> list[tuple[str, str]]:
+        return shadowed_rows("scan_by_key")
+
+
+class InCub(Cub):
+    header, policy = "scan", "cub::ScanByKeyPolicy"
+
+    def call(self, problem: Any, unordered: bool) -> tuple[str, str]:
+        return "DeviceScan::InclusiveSumByKey", "KEYS(0), VALUES(1), VALUES(2), uint32_t(sizes[0]), Equal{}"
+
+    def initializer(self, policy: Any) -> str:
+        return braces("cub::ScanByKeyAlgorithm::lookback", braces(*cub_words(policy)))
+
+
+@dataclass(frozen=True)
+class ScanByKey(RunProblem):
+    record, call, reference = RECORD, muhlab.scan_by_key, reference
+    workloads = ("packed_batch",)
+    muh, cub, torch = InMuh(), InCub(), None
+
+    value_type: str = "float32"
+
+    @classmethod
+    def listed(
+        cls, sizes: Sequence[int] = SIZES, key_type: str = "int32", value_type: str = "float32", seed: int = 0
+    ) -> list["ScanByKey"]:
+        return [cls(size, key_type, value_type, seed=seed) for size in sizes]
+
+    @classmethod
+    def targets(cls) -> list[Target]:
+        return [
+            Target("scan, 2^20", cls.listed([2**20]), 1),
+            Target("scan, 2^24", cls.listed([2**24]), 1.05),
+            Target("scan, 2^28", cls.listed([LARGE]), 1),
+            Target("scan, 2^26 on a 16-SM slice", cls.listed([2**26]), 1.6, sliced=True),
+            PORTABLE_REST._replace(problems=cls.listed([LARGE])),
+            HOST_TIME._replace(problems=cls.listed([2**20])),
+        ]
+
+    def output_layouts(self) -> list[Layout]:
+        return self.input_layouts()[1:]
+
+    def bounds(self, inputs: tuple[np.ndarray, ...]) -> Bounds:
+        return [scan_bounds(*inputs)]
+
+
+CASE = ScanByKey

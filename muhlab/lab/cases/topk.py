@@ -1,0 +1,170 @@
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import muhlab
+from muhlab.checks import whole_number
+from muhlab.kernels.topk.batch import most_rows
+from muhlab.kernels.topk.record import RECORD
+from muhlab.kernels.topk.rows import INDEX
+from muhlab.lab.cases.checking import comparable, stable_order, worst
+from muhlab.lab.cases.counterparts import Cub, Muh, Torch
+from muhlab.lab.cases.problem import HOST_TIME, LARGE, Axis, Layout, Problem, Target
+from muhlab.lab.inputs import workloads
+from muhlab.lab.inputs.array_files import Stored
+
+ROWS = (1, 8, 64, 256, 1024)
+
+
+def reference(x: np.ndarray, k: int, *, largest: bool = True, lengths: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    values = np.full((*x.shape[:-1], k), worst(x.dtype, largest), x.dtype)
+    indices = np.full(values.shape, -1, np.int64)
+    for at in np.ndindex(x.shape[:-1]):
+        row = x[at] if lengths is None else x[at][: max(0, int(np.asarray(lengths)[at]))]
+        contenders = _contenders(comparable(row), k, largest)
+        best = contenders[stable_order(row[contenders], descending=largest)[:k]]
+        values[at][: len(best)], indices[at][: len(best)] = row[best], best
+    return values, indices
+
+
+def _contenders(row: np.ndarray, k: int, largest: bool) -> np.ndarray:
+    """All but the items that clearly lose to the k-th best, so that a long row need not be sorted."""
+    if not 0 < k < len(row):
+        return np.arange(len(row))
+    place = len(row) - k if largest else k - 1
+    kth = np.partition(row, place)[place]
+    return np.flatnonzero(~(row < kth if largest else row > kth))
+
+
+def _torch_values(found: Any, _: Problem, x: Any) -> tuple:
+    """PyTorch breaks ties as it likes: its indices need only be distinct and lead to its values."""
+    if not (x.gather(1, found.indices).equal(found.values) and (found.indices.sort().values.diff() > 0).all()):
+        raise AssertionError("its indices do not lead to its values")
+    return (found.values,)
+
+
+class InMuh(Muh):
+    has_header = True
+    seen_shape = ("k",)
+
+    def estimate(self, policy: Any, key_size: int, value_size: int) -> int:
+        return policy.tile_items * key_size + most_rows(policy) * (4 << policy.bits_per_pass)
+
+    def member(self, selector: str, field: str) -> str:
+        return field if selector == "topk" or field == "max_batches_per_block" else f"per_batch.{field}"
+
+
+class InCub(Cub):
+    """Unordered, it promises neither an order nor which ties it takes, and one row goes to `DeviceTopK`."""
+
+    header, policy = "batched_topk", None
+
+    def call(self, problem: Any, unordered: bool) -> tuple[str, str]:
+        if unordered and problem.rows == 1:
+            return "DeviceTopK::MaxPairs", "KEYS(0), KEYS(1), POSITIONS, INTS(2), LENGTH, TOP_K"
+        return "DeviceBatchedTopK::MaxPairs", "BATCH_ARGUMENTS"
+
+    def code(self, problem: Any, unordered: bool) -> str:
+        settings = f"#define LENGTH {problem.size}\n#define TOP_K {problem.k}\n#define UNORDERED {int(unordered)}\n"
+        one_row = f"#define ONE_ROW {int(unordered and problem.rows == 1)}\n"
+        return settings + one_row + Path(__file__).with_suffix(".cu").read_text(encoding="utf-8")
+
+    def results(self, got: tuple[np.ndarray, ...], unordered: bool) -> tuple[np.ndarray, ...]:
+        """Its indices are int32, in the first half of the room for ours. It lists equal values in any order."""
+        values = got[0]
+        if unordered:
+            return (np.sort(values)[:, ::-1],)
+        indices = got[1].ravel().view(np.int32)[: values.size].reshape(values.shape)
+        ties = np.cumsum(values != np.roll(values, 1, axis=1), axis=1)
+        return values, np.take_along_axis(indices, np.lexsort((indices, ties)), axis=1).astype(INDEX)
+
+
+@dataclass(frozen=True)
+class Topk(Problem):
+    """`size` is the length of a row."""
+
+    record, call, reference = RECORD, muhlab.topk, reference
+    workloads = ("logits", *workloads.SYNTHETIC)
+    muh, cub, torch = InMuh(), InCub(), Torch(lambda problem, x: x.topk(problem.k), _torch_values)
+    axis = Axis("rows", "rows", tuned=(64,), short=(1, 64, 1024))
+
+    rows: int = 1
+    k: int = 50
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        whole_number("rows x size", whole_number("rows", self.rows) * self.size)
+        whole_number("k", self.k, most=self.size)
+
+    @classmethod
+    def listed(
+        cls,
+        rows: Sequence[int] = ROWS,
+        length: int | Sequence[int] = 151936,
+        k: int | Sequence[int] = 50,
+        key_type: str = "float32",
+        seed: int = 0,
+    ) -> list["Topk"]:
+        shapes = product(np.ravel(length).tolist(), np.ravel(k).tolist(), rows)
+        return [cls(size, key_type, count, best, seed=seed) for size, best, count in shapes]
+
+    @classmethod
+    def targets(cls) -> list[Target]:
+        axes = ROWS, (32000, 151936, 262144), (20, 50, 512, 2048), ("float32", "bfloat16"), ("logits", "normal")
+        grid = [cls(size, key_type, rows, k, workload=name) for rows, size, k, key_type, name in product(*axes)]
+        # Between the grid's shapes, and at odd lengths: a tuning must be no table of the grid.
+        between = [
+            cls(size, key_type, rows, k)
+            for size, k in ((50257, 100), (128256, 1000), (200019, 30))
+            for rows, key_type in product((3, 40, 150, 600), ("float32", "float16"))
+        ]
+        kinds = product(("ascending", "all_equal", "narrow_range", "mostly_masked"), (1, 64, 1024))
+        hard = [cls(151936, "float32", rows, workload=name) for name, rows in kinds]
+        one_row = [cls(LARGE, "float32", 1, 2048, workload=name) for name in ("logits", "normal")]
+        return [
+            Target("top-k, all shapes", grid, 1, mean=2),
+            Target("top-k, shapes in between", between, 1, mean=2),
+            Target("top-k, 1024 x 151936", cls.listed([1024]), 0.85, rival="copy"),
+            Target("top-k, hard rows", hard, 0.8),
+            Target("top-k, 16384 x 256", cls.listed([16384], 256, 8), 1.5, rival="cub_unordered"),
+            Target("top-k, one row of 2^28", one_row, 1, rival="cub_unordered"),
+            Target("portable top-k, 256 rows and more", [one for one in grid if one.rows >= 256], 2, portable=True),
+            Target("top-k, wall clock", grid, 1, rival="torch_wall", ours="wall"),
+            HOST_TIME._replace(problems=cls.listed([1, 1024])),
+        ]
+
+    @classmethod
+    def self_test(cls) -> list["Topk"]:
+        """One block, packed rows, a split row, a k beyond the buffer, and a full buffer."""
+        shapes = ((1, 100, 5), (4096, 256, 8), (1, 151936, 50), (2, 20_000, 5000), (64, 151936, 2048))
+        return [cls(size, "float32", rows, k) for rows, size, k in shapes]
+
+    @classmethod
+    def shape_of(cls, arrays: Mapping[str, Stored]) -> dict[str, int]:
+        if not (x := arrays["x"]).shape:
+            raise ValueError(f"{x} has shape (), and x must have one axis or more; save it as a row")
+        return {"size": x.shape[-1], "rows": x.size // x.shape[-1]}
+
+    def generate(self) -> tuple[np.ndarray, ...]:
+        if self.workload == "logits":
+            return (workloads.logits(self.rows, self.size, self.key_type, self.seed),)
+        return (workloads.synthetic_rows(self.workload, self.rows, self.size, self.key_type, self.seed),)
+
+    def load(self) -> tuple[np.ndarray, ...]:
+        return (super().load()[0].reshape(self.rows, self.size),)
+
+    def input_layouts(self) -> list[Layout]:
+        return [((self.rows, self.size), self.dtypes[0])]
+
+    def output_layouts(self) -> list[Layout]:
+        return [((self.rows, self.k), dtype) for dtype in (self.dtypes[0], INDEX)]
+
+    def bytes_moved(self, inputs: tuple[np.ndarray, ...], results: Sequence[np.ndarray]) -> int:
+        return inputs[0].nbytes
+
+
+CASE = Topk

@@ -1,0 +1,1 @@
+"""Timing, the peers, stored rows, and whether a difference is real."""

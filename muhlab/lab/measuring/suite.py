@@ -1,0 +1,100 @@
+"""Measures every problem that a target names, once for each build and slice that it is wanted on."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+
+import muhlab
+from muhlab.devices.cuda import CudaDevice
+from muhlab.lab.cases.problem import Problem, Target
+from muhlab.lab.measuring import cub, results, wall_clock
+from muhlab.lab.measuring.targets import TARGETS
+from muhlab.lab.measuring.timing import HOST_BYTES, Benchmark, Prepared, Stopwatch
+
+EXPERIMENT = "peers"
+SLICE_SMS = muhlab.profile("bi-v100").sm_count
+# How many input items the host holds at once. With its reference, an item takes up to 32 bytes.
+BATCH_ITEMS = min(2**31, HOST_BYTES // 32)
+
+
+def run(
+    device: CudaDevice, out: Path, progress: Callable[[str], object] = print, targets: Sequence[Target] = TARGETS
+) -> list[results.Row]:
+    results.append(out, [])
+    say_once, stopwatch, rows = cache(print), cache(Stopwatch), []
+    wanted: dict[Problem, dict[CudaDevice, set[str]]] = {}
+    for target in sorted(targets, key=lambda target: len(target.problems)):
+        try:
+            place = variant(device, target.portable, target.sliced)
+        except (muhlab.DeviceError, ValueError) as error:
+            say_once(f"The slice is left out: {error}")
+            continue
+        for problem in target.problems:
+            wanted.setdefault(problem, {}).setdefault(place, set()).update((target.ours, target.rival))
+
+    with device.current():
+        for batch in _batches(list(wanted)):
+            # Never beside a timing: a busy thread would hold up the launches between two events.
+            with ThreadPoolExecutor() as pool:
+                cases = list(pool.map(lambda problem: _prepared(problem, wanted[problem]), batch))
+            measured = []
+            while cases:
+                case = cases.pop(0)
+                for place, names in wanted[case.problem].items():
+                    found = _measure(Benchmark(case, place), stopwatch(place), names, say_once)
+                    progress(_line(case.problem, place, found))
+                    measured += [row | {"experiment": EXPERIMENT} for row in found]
+            results.append(out, measured)
+            rows += measured
+    return rows
+
+
+def variant(device: CudaDevice, portable: bool, sliced: bool) -> CudaDevice:
+    """The same card, with that build, and whole or cut down to a BI-V100's number of SMs."""
+    return muhlab.gpu(device.gpu_index, backend=device.backend, portable=portable, sms=SLICE_SMS if sliced else None)
+
+
+def _batches(problems: Sequence[Problem]) -> Iterator[list[Problem]]:
+    batch: list[Problem] = []
+    for problem in problems:
+        if sum(one.items for one in (*batch, problem)) > BATCH_ITEMS:
+            yield batch
+            batch = []
+        batch.append(problem)
+    yield batch
+
+
+def _prepared(problem: Problem, places: Mapping[CudaDevice, set[str]]) -> Prepared:
+    for place, names in places.items():
+        with place.current():
+            problem.build(place, problem.policy(None, place))
+        with suppress(muhlab.DeviceError):  # the measurement will say why CUB is left out
+            cub.build_from_wheel(problem, place.profile.arch_version, (), None, "cub_unordered" in names)
+    return Prepared.of(problem)
+
+
+def _measure(
+    benchmark: Benchmark, stopwatch: Stopwatch, names: set[str], say: Callable[[str], object]
+) -> list[results.Row]:
+    problem, device = benchmark.problem, benchmark.device
+    benchmark.ours("muhlab", problem.policy(None, device))
+    if names != {"muhlab", "cub_unordered"}:
+        benchmark.peers("CUB", partial(cub.default, problem, device, benchmark.inputs, None), say)
+    if "cub_unordered" in names:
+        benchmark.peers("CUB", partial(cub.unordered, problem, device, benchmark.inputs), say)
+    rows = benchmark.rows(stopwatch, roof=True)
+    if names & {"host", "wall"}:
+        try:
+            rows += wall_clock.rows(benchmark)
+        except (ImportError, muhlab.DeviceError) as error:
+            say(f"The wall clock is left out, since it times calls on PyTorch's tensors: {error}")
+    return rows
+
+
+def _line(problem: Problem, device: CudaDevice, rows: Sequence[results.Row]) -> str:
+    us = {row["implementation"]: row["median_us"] for row in rows}
+    against = f"{us['cub'] / us['muhlab']:.2f}x CUB, " if "cub" in us else ""
+    place = ", portable" * device.portable + f", {device.sms} SMs" * bool(device.sms)
+    return f"{problem}{place}: {us['muhlab']:.1f} us, {against}{us['copy'] / us['muhlab']:.0%} of the roof"

@@ -1,0 +1,49 @@
+"""The cases' speed targets, and how stored rows stand against them."""
+
+from collections.abc import Iterator, Sequence
+from statistics import geometric_mean
+from typing import NamedTuple
+
+from muhlab.algorithm import ALGORITHMS
+from muhlab.lab.cases import case_of
+from muhlab.lab.cases.problem import HOST_US, Problem, Target
+from muhlab.lab.measuring import results
+
+
+def _gathered() -> list[Target]:
+    found: dict[str, Target] = {}
+    for target in (target for name in ALGORITHMS for target in case_of(name).targets()):
+        earlier = found.pop(target.name, target._replace(problems=()))
+        found[target.name] = target._replace(problems=[*earlier.problems, *target.problems])
+    return sorted(found.values(), key=lambda target: (target.ours != "muhlab", target.portable))
+
+
+TARGETS = _gathered()
+
+
+class Standing(NamedTuple):
+    target: Target
+    ratios: dict[Problem, float]  # of those that were measured
+    shares: list[float]  # of the copy's speed
+
+    @property
+    def outcome(self) -> str:
+        ratios, target = self.ratios.values(), self.target
+        if len(ratios) < len(target.problems):
+            return f"{len(ratios)} of {len(target.problems)} measured"
+        if short := sum(ratio < target.least for ratio in ratios):
+            return f"missed on {short} of {len(ratios)}"
+        return "met" if geometric_mean(ratios) >= target.mean else "mean missed"
+
+
+def standings(rows: Sequence[results.Row], targets: Sequence[Target] = TARGETS) -> Iterator[Standing]:
+    """`rows` come from one run of the suite."""
+    times: dict[tuple, dict[str, float]] = {}
+    for row in rows:
+        case = (results.problem_of(row), row["build"] == "portable", results.is_slice(row["device"]))
+        times.setdefault(case, {"": HOST_US})[row["implementation"]] = row["median_us"]
+    for target in targets:
+        found = {problem: times.get((problem, target.portable, target.sliced), {}) for problem in target.problems}
+        found = {problem: us for problem, us in found.items() if {target.ours, target.rival} <= us.keys()}
+        ratios = {problem: us[target.rival] / us[target.ours] for problem, us in found.items()}
+        yield Standing(target, ratios, [us["copy"] / us["muhlab"] for us in found.values() if target.ours == "muhlab"])

@@ -1,0 +1,147 @@
+"""Check, then time: our kernels, the peers and a plain copy, on one input in one run."""
+
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+import muhlab
+from muhlab.devices.arrays import BYTE, Array
+from muhlab.devices.base import DeviceError
+from muhlab.devices.cuda import CudaDevice
+from muhlab.lab.cases import checking
+from muhlab.lab.cases.problem import Problem
+from muhlab.lab.measuring import results
+from muhlab.lab.measuring.compare import within
+from muhlab.lab.measuring.peers import Contender
+from muhlab.lab.measuring.stream import stream
+from muhlab.policy import Policy
+
+WARM_UPS, SAMPLES = 3, 15
+HOST_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+FLUSH_US = 300  # long enough for the host to queue the timed work behind it, so that Python is not timed
+COPY_SHAPES = ((16, 1), (16, 2), (16, 4), (4, 4), (4, 8))  # bytes a load, and loads a thread
+
+
+class Stopwatch:
+    """Times work on a cold L2 cache."""
+
+    def __init__(self, device: CudaDevice) -> None:
+        self.device = device
+        self._junk = self.filled(4 * device.profile.l2_bytes)
+        # A card's stated bandwidth may be missing, and a slice has less, so the flush is sized by timing it.
+        sweep_us = min(self._cold(self._sweep) for _ in range(5))
+        self._junk = self.filled(int(self._junk.nbytes * max(1, FLUSH_US / sweep_us)))
+
+    def filled(self, nbytes: int) -> Array:
+        array = self.device.empty((max(16, nbytes // 16 * 16),), BYTE)
+        stream(self.device, "fill_words", array, array)
+        return array
+
+    def samples(self, works: Sequence[Callable[[], object]], count: int | None = None) -> list[list[float]]:
+        """Microseconds for each work. They take turns, so that a drifting clock treats all alike."""
+        rounds = [[self._cold(work) for work in works] for _ in range(WARM_UPS + (count or SAMPLES))]
+        return [list(times) for times in zip(*rounds[WARM_UPS:], strict=True)]
+
+    def _sweep(self) -> None:
+        stream(self.device, "read_words", self._junk, self._junk)
+
+    def _cold(self, work: Callable[[], object]) -> float:
+        self._sweep()
+        return self.device.time(work)
+
+
+class Prepared(NamedTuple):
+    """A problem's input and reference on the host. They take long to make, so benchmarks share them."""
+
+    problem: Problem
+    host: tuple[np.ndarray, ...]
+    bounds: checking.Bounds
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Prepared":
+        return cls(problem, host := problem.inputs(), problem.bounds(host))
+
+
+class Benchmark:
+    """One problem's input on one device, and the contenders whose results on it were right."""
+
+    def __init__(self, prepared: Prepared | Problem, device: CudaDevice) -> None:
+        self.problem, self.host, self.bounds = prepared if isinstance(prepared, Prepared) else Prepared.of(prepared)
+        self.device = device
+        self.inputs = tuple(map(device.upload, self.host))
+        self.contenders: list[Contender] = []
+        self.nbytes = self.problem.bytes_moved(self.host, [least for least, _ in self.bounds])
+        self._judged = False
+
+    def check(self, results: tuple[np.ndarray, ...]) -> None:
+        checking.assert_within(results, self.bounds)
+
+    def ours(self, name: str, policy: Policy) -> None:
+        """A wrong result of ours is an error."""
+        run = partial(self.problem.run, self.device, self.inputs, policy)
+        download = partial(self.problem.download, self.device)
+        self.poison(run())
+        try:
+            self.admit(Contender(name, muhlab.__version__, run, download, json.dumps(policy.as_dict())))
+        except AssertionError as error:
+            raise DeviceError(f"on {self.device.name}, {self.problem} is wrong: {error}\n{policy}") from None
+
+    def peers(self, label: str, make: Callable[[], Sequence[Contender]], say: Callable[[str], object]) -> None:
+        """A peer that is missing or wrong is left out, and `say` is told why."""
+        try:
+            for peer in make():
+                self.admit(peer)
+        except (AssertionError, ImportError, OSError, RuntimeError) as error:
+            say(f"{label} is left out: {error}")
+
+    def admit(self, contender: Contender) -> None:
+        outputs = contender.run()
+        # The host judges the first result, and any that the card does not accept: only it can say what is wrong.
+        if not (self._judged and self._right_on_device(outputs)):
+            self.check(contender.results(outputs))
+        self._judged = True
+        self.poison([array for array in outputs if isinstance(array, Array)])
+        self.contenders.append(contender)
+
+    @cached_property
+    def _bounds_on_device(self) -> list[tuple[Array, Array]]:
+        upload = self.device.upload
+        return [(low := upload(least), low if most is least else upload(most)) for least, most in self.bounds]
+
+    def _right_on_device(self, outputs: Sequence[object]) -> bool:
+        pairs = zip(outputs, self._bounds_on_device, strict=True)
+        return all(isinstance(got, Array) and within(self.device, got, *edges) for got, edges in pairs)
+
+    def poison(self, outputs: Sequence[Array]) -> None:
+        """The next run reuses this memory, where a right result would hide items that it fails to write."""
+        for array in outputs:
+            self.device.fill(array, 0xA5, self.device.stream())
+
+    def rows(self, stopwatch: Stopwatch, roof: bool) -> list[results.Row]:
+        """Time every contender, and with `roof` the fastest of several copies of as many bytes."""
+        nbytes, count = self.nbytes, len(self.contenders)
+        copies = list(self._copies(stopwatch, nbytes // 2)) if roof else []
+        times = stopwatch.samples([contender.run for contender in self.contenders] + copies)
+        timed = [(c.name, c.version, c.policy, t) for c, t in zip(self.contenders, times[:count], strict=True)]
+        if roof:
+            timed.append(("copy", muhlab.__version__, "", min(times[count:], key=np.median)))
+        return [results.row(self.problem, self.device, nbytes, *entry) for entry in timed]
+
+    def _copies(self, stopwatch: Stopwatch, nbytes: int) -> Iterator[Callable[[], None]]:
+        device, source = self.device, stopwatch.filled(nbytes)
+        to = device.empty(source.shape, BYTE)
+
+        def end_of(array: Array) -> np.ndarray:
+            kept = min(array.nbytes, 1 << 16)
+            return device.download(array._replace(address=array.address + array.nbytes - kept, shape=(kept,)))
+
+        for shape in COPY_SHAPES:
+            copy = partial(stream, device, "copy_words", source, to, *shape)
+            self.poison([to])
+            copy()
+            checking.assert_same(end_of(to), end_of(source))
+            yield copy

@@ -1,0 +1,89 @@
+"""What is wrong with one policy on one card."""
+
+from dataclasses import dataclass, replace
+from enum import auto
+
+from muhlab.hardware import Profile
+from muhlab.lab.cases.counterparts import AMPLE_BYTES
+from muhlab.lab.porting.audit.questions import Question
+from muhlab.policy import Choice, Policy, derived
+from muhlab.runtime.fitting import fit, idle_fields, obstacles, shared_bytes
+
+
+class Flag(Choice):
+    OVERFLOW = auto()
+    PARTIAL_WARP = auto()
+    MISSING_FEATURE = auto()
+    OVER_LIMIT = auto()
+    IGNORED_FIELD = auto()
+    ESTIMATE_OVER = auto()
+    NEEDLESS_CUT = auto()
+    NO_KERNEL = auto()
+
+
+ILLEGAL = (Flag.OVERFLOW, Flag.PARTIAL_WARP, Flag.MISSING_FEATURE, Flag.OVER_LIMIT)
+_OBSTACLES = {"shared memory": Flag.OVERFLOW, "whole warps": Flag.PARTIAL_WARP, "card has no": Flag.MISSING_FEATURE}
+
+
+@dataclass(frozen=True)
+class Entry:
+    case: Question
+    policy: Policy
+    estimate_bytes: int
+    kernel_bytes: int | None  # None where we have no kernel, or it does not compile with this policy
+    room_for_items: int | None  # the most items a thread that fit, where the cap left fewer
+    flags: dict[Flag, str]  # each with its reason
+    fitted: Policy | None
+    fitted_bytes: int | None
+
+    @property
+    def legal(self) -> bool:
+        return not any(flag in ILLEGAL for flag in self.flags)
+
+
+def judge(case: Question, policy: Policy, uncut_items: int, hw: Profile) -> Entry:
+    limit, believed = hw.smem_per_block, case.estimate(policy)
+    ample = replace(hw, smem_per_block=AMPLE_BYTES)
+    flags: dict[Flag, str] = {}
+    for reason in obstacles(policy, hw if case.has_kernel else ample, *case.sizes):
+        flag = next((flag for words, flag in _OBSTACLES.items() if words in reason), Flag.OVER_LIMIT)
+        flags[flag] = f"{flags[flag]}; {reason}" if flag in flags else reason
+    if believed > limit and Flag.OVERFLOW not in flags:
+        flag = Flag.ESTIMATE_OVER if case.has_kernel else Flag.OVERFLOW
+        flags[flag] = f"muh's estimate of {believed} B exceeds the limit of {limit} B"
+    if idle := idle_fields(policy, hw):
+        flags[Flag.IGNORED_FIELD] = f"the card ignores {', '.join(idle)}"
+
+    if not case.has_kernel:
+        flags[Flag.NO_KERNEL] = "muhlab has no kernel for these sizes, so muh's estimate stands in for its need"
+        return Entry(case, policy, believed, None, None, flags, _fitted_by_estimate(case, policy, hw), None)
+
+    fitted = _fitted(case, policy, hw)
+    compiles = not obstacles(policy, replace(ample, has_bulk_copy=True), *case.sizes)
+    needed = shared_bytes(policy, hw, *case.sizes) if compiles else None
+    if room := _room_for_items(case, policy, uncut_items, hw):
+        flags[Flag.NEEDLESS_CUT] = f"{uncut_items} items a thread were cut to {policy.items_per_thread}; {room} fit"
+    fitted_bytes = shared_bytes(fitted, hw, *case.sizes) if fitted else None
+    return Entry(case, policy, believed, needed, room, flags, fitted, fitted_bytes)
+
+
+def _fitted(case: Question, policy: Policy, hw: Profile) -> Policy | None:
+    try:
+        return fit(policy, hw, *case.sizes)
+    except ValueError:
+        return None
+
+
+def _fitted_by_estimate(case: Question, policy: Policy, hw: Profile) -> Policy | None:
+    fitted = _fitted(case, policy, replace(hw, smem_per_block=AMPLE_BYTES))
+    while fitted and case.estimate(fitted) > hw.smem_per_block:
+        steps = {"max_batches_per_block": 1, "items_per_thread": 1, "threads_per_block": hw.warp_size}
+        name = next((name for name, step in steps.items() if getattr(fitted, name, 0) > step), None)
+        fitted = derived(fitted, (), **{name: getattr(fitted, name) - steps[name]}) if name else None
+    return fitted and derived(policy, [f"Fitted to {hw.name} by muh's estimate."], **fitted.as_dict())
+
+
+def _room_for_items(case: Question, policy: Policy, uncut_items: int, hw: Profile) -> int | None:
+    """Tried on the fitted policy, since rounding up to whole warps takes some of the room."""
+    larger = _fitted(case, replace(policy, items_per_thread=uncut_items), hw)
+    return larger.items_per_thread if larger and larger.items_per_thread > policy.items_per_thread else None

@@ -1,0 +1,162 @@
+"""Which tunings go into which header, and writing the headers."""
+
+import shlex
+from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from muhlab.algorithm import ALGORITHMS, named
+from muhlab.checks import INT32_MAX, brief, one_of, whole_number
+from muhlab.files import write_text
+from muhlab.lab.cases import counterparts
+from muhlab.lab.porting import header_text
+from muhlab.runtime import tunings
+from muhlab.runtime.elements import element_type
+from muhlab.runtime.tunings import Tuning
+
+
+class Export(NamedTuple):
+    written: dict[Path, str]  # each header, and what it holds
+    notes: list[str]  # what was left out, and why
+
+
+def export(
+    paths: Sequence[str | Path] = (),
+    out: str | Path = "exported",
+    *,
+    card: str | None = None,
+    algorithm: str | None = None,
+    kernel: str | None = None,
+    portable: bool = False,
+    size: int | None = None,
+) -> Export:
+    """Write the tunings in these files and folders, by default the stored ones, as headers in the folder `out`."""
+    wanted = {"build": "portable"} if portable else {}
+    if algorithm is not None:
+        wanted["algorithm"] = named(algorithm).name
+    if kernel is not None:
+        wanted["kernel"] = one_of("kernel", kernel, tunings.KERNELS)
+    if size is not None:
+        whole_number("size", size)
+    found, folder = _of_one_card(_load(paths), card, wanted), Path(out).expanduser()
+
+    texts, written, notes = {}, {}, list[str]()
+    for name in ALGORITHMS:
+        ranked = _ranked(_of_one_kernel([tuning for tuning in found if tuning.algorithm == name]), size, notes)
+        for form in header_text.FORMS:
+            if not (rows := _rows(ranked, form.sees, notes)):
+                continue
+            if target := form.file_name(rows[0]):
+                texts[folder / target] = form.render(rows)
+                count = f"{len(rows)} measured row{'s' * (len(rows) > 1)}"
+                written[folder / target] = f"{count}, from {header_text.kernel_of(rows[0])} on {rows[0].card}"
+            else:
+                notes.append(form.lacking.format(name))
+    notes = list(dict.fromkeys(notes))
+    if not texts:
+        raise ValueError("\n".join(["there is nothing to export.", *notes]))
+    for path in texts:
+        _refuse_foreign(path)
+    for path, text in texts.items():
+        write_text(path, text)
+    return Export(written, notes)
+
+
+def _load(paths: Sequence[str | Path]) -> list[Tuning]:
+    """In order of precedence, which among named files is the newest first."""
+    found = [] if paths else tunings.stored()
+    for path in (Path(path).expanduser() for path in paths):
+        if not (files := tunings.files_in(path) if path.is_dir() else [path]):
+            raise ValueError(f"{path} holds no .toml file; name a folder that `muhlab tune` wrote to")
+        found += [tuning for file in files for tuning in tunings.read(file)]
+    if not found:
+        raise ValueError(f"there are no tunings in {tunings.folder()}; run `muhlab tune --exportable`, or name a file")
+    for tuning in found:
+        try:
+            _check(tuning)
+        except ValueError as error:
+            raise ValueError(f"{tuning.file} cannot be exported ({error}); mend it, or move it away") from None
+    return sorted(found, key=lambda tuning: tuning.moment, reverse=True) if paths else found
+
+
+def _check(tuning: Tuning) -> None:
+    """Reading a tuning lets any text through as its card and types, and they become C++."""
+    if not tuning.card:
+        raise ValueError(f"card must be a name, not {tuning.card!r}")
+    record, (key_type, *value_types) = named(tuning.algorithm), tuning.types
+    element_type("key_type", key_type, wide=record.wide_keys)
+    if value_types and "value_type" not in record.arrays.values():
+        raise ValueError(f"types is {brief(tuning.types)}, but {tuning.algorithm} has no values")
+    if value_types or record.needs_values:
+        element_type("value_type", ", ".join(value_types))
+
+
+def _of_one_card(everything: list[Tuning], card: str | None, wanted: dict[str, str]) -> list[Tuning]:
+    # A card's name is part of its slices' names, so an exact name must not reach them.
+    matching = [tuning for tuning in everything if tuning.card.casefold() == (card or "").casefold()]
+    matching = matching or [tuning for tuning in everything if (card or "").casefold() in tuning.card.casefold()]
+    found = [tuning for tuning in matching if wanted.items() <= vars(tuning).items()]
+    if not found:
+        kinds = sorted({f"  {t.algorithm}, {t.kernel} kernel, {t.build} build, on {t.card}" for t in everything})
+        raise ValueError("\n".join(["no tuning matches the options; these can be chosen:", *kinds]))
+    if len(cards := sorted({tuning.card for tuning in found})) > 1:
+        options = " or ".join(f"--card {shlex.quote(name)}" for name in cards)
+        raise ValueError(f"the tunings are of {len(cards)} cards, and a header holds one; choose with {options}")
+    return found
+
+
+def _of_one_kernel(found: list[Tuning]) -> list[Tuning]:
+    """Of one build too: the default one, unless there is only the portable."""
+    found = [tuning for tuning in found if tuning.build == "default"] or found
+    if len({tuning.kernel for tuning in found}) > 1:
+        raise ValueError(
+            f"{found[0].algorithm} was tuned on two kernels, and a header holds one; "
+            "choose with --kernel muhlab or --kernel cub"
+        )
+    return found
+
+
+def _span(tuning: Tuning, name: str) -> list[int]:
+    return tuning.holds.get(name, [1, INT32_MAX])
+
+
+def _ranked(found: list[Tuning], size: int | None, notes: list[str]) -> list[Tuning]:
+    """Those that cover `size`, the most wanted first. Ties keep their precedence."""
+
+    def rank(tuning: Tuning) -> tuple[int, ...]:
+        record, seen = named(tuning.algorithm), header_text.seen_shape(tuning)
+        current = tuning.kernel == "cub" or tuning.kernel_version == record.kernel_version
+        exportable = not counterparts.unexportable(tuning.policy)
+        others = [_span(tuning, name)[1] for name in record.shape if name not in ("size", *seen)]
+        return size or _span(tuning, "size")[1], *others, exportable, current
+
+    covering = [t for t in found if size is None or _span(t, "size")[0] <= size <= _span(t, "size")[1]]
+    for tuning in found:
+        if all(tuning.types != other.types for other in covering):
+            notes.append(f"Skipped {_label(tuning)}: it does not cover --size {size}.")
+    return sorted(covering, key=rank, reverse=True)
+
+
+def _rows(ranked: list[Tuning], sees: Callable[[Tuning], Hashable], notes: list[str]) -> list[Tuning]:
+    """The first exportable tuning for each case that a selector can tell apart."""
+    rows: dict[Hashable, Tuning] = {}
+    for tuning in ranked:
+        if sees(tuning) in rows:
+            continue
+        if ours := counterparts.unexportable(tuning.policy):
+            notes.append(
+                f"Skipped {_label(tuning)}: only muhlab's kernel has {' and '.join(ours)}. "
+                f"Measure it again with `muhlab tune {tuning.algorithm} --exportable`."
+            )
+        else:
+            rows[sees(tuning)] = tuning
+    return list(rows.values())
+
+
+def _label(tuning: Tuning) -> str:
+    return f"{tuning.algorithm} of {header_text.scope_of(tuning)}"
+
+
+def _refuse_foreign(path: Path) -> None:
+    if path.exists() and not (path.is_file() and path.read_bytes().startswith(header_text.MARK.encode())):
+        raise ValueError(f"{path} was not written by `muhlab export`; move it away, or choose another --out")

@@ -1,0 +1,1 @@
+"""Running notebooks: as a report of linked pages, or in JupyterLab."""

@@ -1,0 +1,188 @@
+"""A report's HTML: a self-contained page for each executed notebook, and an index."""
+
+import base64
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+import jinja2
+from bs4 import BeautifulSoup
+from nbconvert.filters import Highlight2HTML, strip_ansi
+from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
+from nbformat import NotebookNode
+
+from muhlab import __version__, files
+from muhlab.lab.showing.verdict import MARK
+
+INDEX = "index.html"
+GENERATOR = "muhlab report"
+# Every page holds this comment until a later run swaps it for the notice. `home` tells reports apart
+# when one lies inside another's folder.
+_CURRENT = "<!-- current in {home} -->"
+_OUTDATED = (
+    '<p class="notice outdated">This page is left from an earlier run. '
+    'The <a href="{home}">index</a> lists the latest results.</p>'
+)
+
+
+@dataclass(eq=False)
+class Run:
+    """One notebook under one set of parameters."""
+
+    source: Path
+    set_name: str
+    folder: Path
+    notebook: NotebookNode  # as read, until the executed notebook replaces it
+    defaults: dict[str, Any]
+    values: dict[str, Any]
+    seconds: float | None = None
+    cells_reached: int = 0
+    error: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.source.stem
+
+    @property
+    def status(self) -> str:
+        return "not run" if self.seconds is None else "failed" if self.error else "finished"
+
+    @property
+    def page(self) -> Path:
+        return self.folder / f"{self.name}.html"
+
+    @property
+    def notebook_file(self) -> Path:
+        return self.folder / f"{self.name}.ipynb"
+
+    @cached_property
+    def _prose(self) -> BeautifulSoup:
+        cells = [cell for cell in self.notebook.cells if cell.cell_type == "markdown"]
+        return BeautifulSoup("".join(_markdown(cell.source, self) for cell in cells), "html.parser")
+
+    @property
+    def title(self) -> str:
+        heading = self._prose.h1
+        return heading.get_text() if heading else self.name
+
+    @property
+    def summary(self) -> str:
+        return next((text for p in self._prose.select("p") if (text := p.get_text().strip())), "")
+
+    @property
+    def verdict(self) -> list[tuple[str, str]]:
+        """Headings and lines. A notebook that has not finished may hold the outputs of some other run."""
+        cells = self.notebook.cells if self.status == "finished" else []
+        shown = (output.get("data", {}).get("text/html", "") for cell in cells for output in cell.get("outputs", []))
+        lines = BeautifulSoup(next((html for html in shown if MARK in html), ""), "html.parser").select(f".{MARK} b")
+        return [(heading.get_text(), str(heading.next_sibling).strip()) for heading in lines]
+
+
+def is_generated(path: Path) -> bool:
+    """Whether a report wrote this page or notebook, and so may replace it."""
+    return re.search(rf'"generator"(: | content=)"{GENERATOR}"'.encode(), path.read_bytes()) is not None
+
+
+def mark_outdated(out: Path) -> None:
+    """Put a notice on the pages of earlier runs; it stays on those that this run does not replace."""
+    for page, home in _stored_pages(out).items():
+        text = page.read_text(encoding="utf-8")
+        if (marker := _CURRENT.format(home=home)) in text:
+            files.write_text(page, text.replace(marker, _OUTDATED.format(home=home), 1))
+
+
+def write_pages(out: Path, runs: Sequence[Run]) -> None:
+    """Write the pages of one parameter set, linked to each other."""
+    for before, run, after in zip([None, *runs], runs, [*runs[1:], None], strict=False):
+        home = INDEX if run.folder == out else f"../{INDEX}"
+        article = _relink(_render("cells.html", run=run), runs)
+        marker = _CURRENT.format(home=home)
+        page = _render("page.html", run=run, before=before, after=after, home=home, marker=marker, article=article)
+        files.write_text(run.page, page)
+
+
+def write_index(out: Path, runs: Sequence[Run]) -> None:
+    sets: dict[Path, list[Run]] = {}
+    for run in runs:
+        sets.setdefault(run.folder, []).append(run)
+    current = {run.page for run in runs if run.status != "not run"}
+    earlier = [page for page in _stored_pages(out) if page not in current]
+    files.write_text(out / INDEX, _render(INDEX, out=out, runs=runs, sets=sets, earlier=earlier))
+
+
+def _stored_pages(out: Path) -> dict[Path, str]:
+    """The notebook pages of this report that are on disk, each with its way to the index."""
+    found = {}
+    for pattern, home in (("[!.]*.html", INDEX), ("*/[!.]*.html", f"../{INDEX}")):
+        signs = [sign.format(home=home).encode() for sign in (_CURRENT, _OUTDATED)]
+        for page in sorted(out.glob(pattern)):
+            if page.is_file() and any(sign in page.read_bytes() for sign in signs):
+                found[page] = home
+    return found
+
+
+def _relink(html: str, runs: Sequence[Run]) -> str:
+    """Point links to notebooks at their pages. A link to a file that the report lacks becomes text."""
+    soup = BeautifulSoup(html, "html.parser")
+    page_names = {run.notebook_file.name: run.page.name for run in runs}
+    for link in soup.select("a[href]"):
+        target, hash_sign, fragment = str(link["href"]).partition("#")
+        if not target or re.match(r"[\w+.-]+:|//", target):
+            continue
+        path = Path(unquote(target))
+        if path.name in page_names:
+            link["href"] = quote(page_names[path.name]) + hash_sign + fragment
+        elif path.suffix == ".ipynb" or not (runs[0].folder / path).exists():
+            link.unwrap()
+    for heading in soup.select("h1, h2, h3, h4, h5, h6"):
+        heading.attrs.setdefault("id", heading.get_text().replace(" ", "-"))  # as Jupyter names them
+    for table in soup.select("table"):
+        table.wrap(soup.new_tag("div", attrs={"class": "scroll"}))
+    return str(soup)
+
+
+def _markdown(source: str, run: Run, attachments: Mapping[str, Mapping[str, str]] | None = None) -> str:
+    """HTML with its pictures embedded, be they attached to the cell or files beside the notebook."""
+    for name, formats in (attachments or {}).items():
+        source = source.replace(f"attachment:{name}", _image_url(formats) or "")
+    # What is left names no attachment, and the renderer would stop the whole report over it.
+    source = source.replace("](attachment:", "](")
+    renderer = IPythonRenderer(escape=False, exclude_anchor_links=True, embed_images=True, path=str(run.source.parent))
+    return MarkdownWithMath(renderer).render(source)
+
+
+def _image_url(formats: Mapping[str, str]) -> str | None:
+    for kind in ("image/svg+xml", "image/png", "image/jpeg", "image/gif"):
+        if data := formats.get(kind):
+            encoded = base64.b64encode(data.encode()).decode() if "<svg" in data else "".join(data.split())
+            return f"data:{kind};base64,{encoded}"
+    return None
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    # nbconvert's own templates load scripts from the network, and a --target install cannot find them.
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(version=__version__, generator=GENERATOR)
+    environment.filters.update(
+        markdown=_markdown,
+        image_url=_image_url,
+        python=Highlight2HTML(pygments_lexer="python"),
+        strip_ansi=strip_ansi,
+        literal=repr,
+    )
+    return environment
+
+
+def _render(template: str, **context: Any) -> str:
+    return _templates().get_template(template).render(now=datetime.now().astimezone(), **context)

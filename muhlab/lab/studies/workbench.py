@@ -1,0 +1,81 @@
+"""Where a notebook's kernels run, and where its measurements come from."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+import muhlab
+from muhlab.checks import one_of
+from muhlab.devices import wants_gpu
+from muhlab.devices.base import Device
+from muhlab.files import MEASUREMENTS
+from muhlab.lab.cases import case_of
+from muhlab.lab.cases.problem import Problem
+from muhlab.lab.firstrun import archive
+from muhlab.lab.measuring import own_data, results, suite
+from muhlab.lab.measuring.bench import bench
+from muhlab.lab.studies import experiments
+
+
+class Workbench:
+    """Live: the GPU runs and measures. Recorded: the emulator runs, and measurements are the stored ones.
+
+    `archives` are files from `muhlab selftest`; their cards are shown beside the others.
+    """
+
+    def __init__(self, mode: str, hw: muhlab.Profile, seed: int, archives: Sequence[str] = ()) -> None:
+        mode = one_of("mode", mode, ("auto", "live", "recorded"))
+        self.archives = [archive.read(name) for name in archives]
+        self.gpu = muhlab.gpu() if mode == "live" or (mode == "auto" and wants_gpu()) else None
+        self.device: Device = self.gpu or muhlab.emulator(hw, seed=seed)
+
+    def __repr__(self) -> str:
+        return f"Kernels run on the {self.device}; measurements are {'live' if self.gpu else 'recorded'}."
+
+    def own_problem(self, algorithm: str, data: own_data.Data | None, k: int = 50) -> Problem | None:
+        """A notebook's `data`, if it has any, once it is known to fit the device."""
+        if not data:
+            return None
+        options = {"k": k} if "k" in case_of(algorithm).option_fields() else {}
+        own_data.require_room(problem := own_data.problem(algorithm, data, **options), self.device)
+        return problem
+
+    def measurements(self, problems: Sequence[Problem], with_slice: bool = False) -> pd.DataFrame:
+        wanted = {_identity(results.columns_of(problem)): problem for problem in problems}
+        stored = [(f"from {card.name}", card.rows) for card in self.archives]
+        if self.archives or not self.gpu:
+            recorded = [row for row in results.recorded() if with_slice or not results.is_slice(row["device"])]
+            stored.append(("recorded", recorded))
+        found = [(origin, [row for row in rows if _identity(row) in wanted]) for origin, rows in stored]
+        if self.gpu:
+            places = experiments.places(self.gpu, sliced=with_slice)
+            live = [row for place in places for row in bench(problems, place, MEASUREMENTS, lambda line: None)]
+            found.insert(0, ("measured live", live))
+        present = {_identity(row) for _, rows in found for row in rows}
+        if missing := [problem for key, problem in wanted.items() if key not in present]:
+            print(f"Nothing is recorded for {len(missing)} of these {len(wanted)} problems, such as {missing[0]}.")
+            print('To measure them, run this notebook on a GPU with mode="live".')
+        frames = [results.frame(rows, origin) for origin, rows in found if rows]
+        return pd.concat(frames, ignore_index=True) if frames else results.frame([], "")
+
+    def experiments(self, chosen: Sequence[experiments.Trial]) -> pd.DataFrame:
+        """Recorded experiments come whole, whatever sizes and delays `chosen` asks for."""
+        if self.gpu and not (obstacle := experiments.obstacle(chosen, self.gpu)):
+            return results.frame(experiments.run(chosen, self.gpu, MEASUREMENTS), "measured live")
+        if self.gpu:
+            print(f"The recorded rows stand in for {self.gpu.name}: {obstacle}.")
+        return results.frame(results.recorded({trial.experiment for trial in chosen}), "recorded")
+
+    def suite(self) -> tuple[list[results.Row], str]:
+        """The rows of the speed targets, and a label that names their card."""
+        if self.gpu and self.gpu.profile.vendor == "nvidia":
+            return suite.run(self.gpu, MEASUREMENTS, lambda line: None), f"{self.gpu.name} (measured live)"
+        if self.gpu:
+            print(f"The recorded rows stand in for {self.gpu.name}: CUB 3.6 does not build for it.")
+        rows = results.recorded([suite.EXPERIMENT])
+        return rows, f"{rows[0]['device']} (recorded)"
+
+
+def _identity(row: results.Row) -> tuple:
+    """A recording stands for every seed."""
+    return tuple(row[name] or "" for name in results.PROBLEM if name != "seed")

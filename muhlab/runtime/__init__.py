@@ -1,0 +1,1 @@
+"""What every call shares: its arrays, its policy, its builds and its warm repeats."""

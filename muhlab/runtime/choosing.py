@@ -1,0 +1,58 @@
+"""Which policy a call's `policy=` stands for."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from muhlab import annotation
+from muhlab.algorithm import Algorithm
+from muhlab.checks import one_of
+from muhlab.devices.base import Device
+from muhlab.hardware import Profile, profile
+from muhlab.notices import warn
+from muhlab.policy import P
+from muhlab.runtime import tunings
+from muhlab.runtime.elements import item_sizes
+from muhlab.runtime.fitting import fit, idle_fields, obstacles
+from muhlab.runtime.program import per_device
+
+
+def choose(record: Algorithm[P], wanted: Any, card: Device | Profile, types: Sequence[np.dtype], **shape: int) -> P:
+    """Checked against the card. Only a real card has tunings."""
+    if isinstance(card, Profile):
+        return resolve(card, record, wanted, *item_sizes(types))
+    if card.gpu_index is not None and (wanted is None or (isinstance(wanted, str) and wanted == "tuned")):
+        wanted = tunings.policy_for(card.real, record, tuple(types), shape) or wanted
+    return _remembered(card, record, wanted, *item_sizes(types))
+
+
+def resolve(card: Device | Profile, record: Algorithm[P], wanted: Any, key_size: int, value_size: int) -> P:
+    hw, name = card.profile if isinstance(card, Device) else card, record.name
+    if isinstance(wanted, str) and annotation.is_annotation(wanted):
+        wanted = annotation.read(wanted, record.policy, key_size)
+    if wanted is None or isinstance(wanted, str):
+        source = one_of("policy", "fitted" if wanted is None else wanted, ("muh", "fitted", "tuned"))
+        if source == "tuned":
+            raise ValueError(
+                f"no tuning covers {name} of these types and this size on {hw.name} with this version "
+                'of its kernel; run `muhlab tune`, or use policy="fitted"'
+            )
+        policy, fix = record.default(profile("bi-v100"), key_size, value_size), 'use policy="fitted"'
+        if source == "fitted":
+            return fit(policy, card, key_size, value_size)
+        if not record.selectors:
+            raise ValueError(f"muh has no policy for {name}; {fix}")
+    elif isinstance(wanted, record.policy):
+        policy, fix = wanted, 'change it, pass it through muhlab.fit, or use policy="fitted"'
+    else:
+        kinds = record.policy.__name__, type(wanted).__name__
+        raise TypeError(f'policy must be a {kinds[0]}, "muh", "fitted" or "tuned", not {kinds[1]}')
+    if found := obstacles(policy, hw, key_size, value_size):
+        raise ValueError(f"{hw.name} cannot run this {name} policy: {'; '.join(found)}. To run, {fix}")
+    if idle := idle_fields(policy, hw):
+        warn(f"{hw.name} ignores the policy's {', '.join(idle)}")
+    return policy
+
+
+_remembered = per_device(resolve)

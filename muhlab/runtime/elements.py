@@ -1,0 +1,67 @@
+"""The supported element types, and their names in include/types.cuh."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from muhlab.checks import one_of
+from muhlab.devices.arrays import BFLOAT16
+from muhlab.hardware import Profile
+
+FLOATS: dict[np.dtype, str] = {
+    np.dtype("float16"): "Float16",
+    BFLOAT16: "BFloat16",
+    np.dtype("float32"): "Float32",
+    np.dtype("float64"): "Float64",
+}
+NUMBERS: dict[np.dtype, str] = {
+    np.dtype("bool"): "Bool",
+    **{np.dtype(f"int{8 * size}"): f"Signed<{size}>" for size in (1, 2, 4, 8)},
+    **{np.dtype(f"uint{8 * size}"): f"Unsigned<{size}>" for size in (1, 2, 4, 8)},
+    **FLOATS,
+}
+WIDE_KEY = np.dtype("V16")
+
+
+def element_type(name: str, value: Any, wide: bool = False) -> np.dtype:
+    return np.dtype(one_of(name, value, [*map(str, NUMBERS), *["V16"] * wide]))
+
+
+def item_sizes(types: Sequence[Any]) -> tuple[int, int]:
+    """Bytes of a key and of a value, which has 0 where there are none."""
+    return np.dtype(types[0]).itemsize, np.dtype(types[1]).itemsize if len(types) > 1 else 0
+
+
+def number_type(name: str, dtype: np.dtype, also: str = "") -> str:
+    if dtype not in NUMBERS:
+        raise TypeError(f"{name} has type {dtype}; convert it to one of {', '.join(map(str, NUMBERS))}{also}")
+    return NUMBERS[dtype]
+
+
+def equality_type(name: str, dtype: np.dtype) -> str:
+    """For keys that are only tested for equality: the sign does not matter, and 16 bytes are allowed."""
+    return "Unsigned<16>" if dtype == WIDE_KEY else number_type(name, dtype, ", V16").replace("Signed", "Unsigned")
+
+
+def require_operator(op: str, values: np.dtype, hw: Profile) -> None:
+    number_type("values", values)
+    if one_of("op", op, ("sum", "min", "max")) == "sum":
+        if values.kind == "b":
+            raise TypeError('values has type bool, which has no sum; convert it to an integer type, or use op="max"')
+        if values == np.float64 and not hw.has_float64:
+            raise TypeError(f"values has type float64, which {hw.name} cannot add; convert it to float32")
+
+
+def extreme(dtype: np.dtype, highest: bool) -> float | int:
+    """The type's highest or lowest value, NaN aside."""
+    if dtype in FLOATS:
+        return np.inf if highest else -np.inf
+    if dtype.kind == "b":
+        return highest
+    return np.iinfo(dtype).max if highest else np.iinfo(dtype).min
+
+
+def bits_of(value: float | int, dtype: np.dtype) -> int:
+    """The value's bits as a kernel argument: a signed 64-bit word whose low bytes hold them."""
+    return int(np.array(value, dtype).view(f"i{dtype.itemsize}"))
