@@ -43,7 +43,7 @@ def shallow(name: object, parse: Callable[[], Any]) -> Any:
 
 def whole_number(name: str, value: Any, least: int = 1, most: int = INT32_MAX) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {brief(value)}")
+        raise TypeError(f"{name} must be an integer, not {brief(value)}; give one from {least} to {most}")
     number = operator.index(value)
     if not least <= number <= most:
         raise ValueError(f"{name} is {brief(number)}; it must be from {least} to {most}")

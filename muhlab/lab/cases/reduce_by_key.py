@@ -27,7 +27,8 @@ def reduce_bounds(keys: np.ndarray, values: np.ndarray, op: str = "sum") -> Boun
     run_keys, totals = reference(keys, values, op=op)
     if is_float(values) and op == "sum":
         return [(run_keys, run_keys), rounded(totals, reference(keys, np.abs(values))[1], values.dtype)]
-    return [(run_keys, run_keys), (totals, totals.view())]  # two arrays, since NumPy may pick another of equal floats
+    # Two arrays for floats, since NumPy may pick another of equal ones.
+    return [(run_keys, run_keys), (totals, totals.view() if is_float(values) else totals)]
 
 
 def reduce_check(keys: np.ndarray, values: np.ndarray, op: str = "sum") -> Callable[[tuple], None]:
