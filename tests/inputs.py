@@ -1,6 +1,7 @@
 """Seeded inputs and policies that aim at a kernel's edges."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -8,12 +9,15 @@ import numpy as np
 import muhlab
 from muhlab import policy as policies
 from muhlab import selectors
+from muhlab.algorithm import ALGORITHMS
+from muhlab.lab.cases import case_of
 from muhlab.runtime.elements import FLOATS, NUMBERS
 
 TYPES = list(NUMBERS)
 KEY_TYPES = [*TYPES, np.dtype("V16")]
 MUH = muhlab.profile("bi-v100")
 NAN, INF = np.nan, np.inf
+references = SimpleNamespace(**{name: case_of(name).reference for name in ALGORITHMS})  # stands in for `muhlab`
 
 
 def pick(rng, choices):

@@ -8,9 +8,9 @@ import pytest
 
 import muhlab
 from muhlab import annotation, selectors
+from muhlab.algorithm import ALGORITHMS
 from muhlab.policy import BatchedTopkPolicy, Choice, MergePolicy, RleEncodePolicy, ScanByKeyPolicy, TopkPolicy
-from muhlab.runtime.fitting import resolve
-from muhlab.runtime.tunings import KINDS
+from muhlab.runtime.choosing import resolve
 
 RLE = "ipt_14.tpb_256.trp_0.ld_1.ns_468.dcid_7.l2w_300"
 HW = muhlab.profile("bi-v100")
@@ -28,7 +28,7 @@ def any_policy(kind, rng):
     )
 
 
-@pytest.mark.parametrize("kind", [TopkPolicy, *KINDS.values()])
+@pytest.mark.parametrize("kind", [TopkPolicy, *(record.tuned_policy for record in ALGORITHMS.values())])
 def test_any_policy_makes_the_round_trip(kind):
     rng = random.Random(0)
     for _ in range(500):
@@ -110,11 +110,11 @@ def test_scores():
 )
 def test_a_mistake_is_named(text, message):
     with pytest.raises(ValueError, match=message):
-        resolve(RleEncodePolicy, text, HW, 4)
+        resolve(HW, ALGORITHMS["rle_encode"], text, 4, 0)
 
 
 def test_an_annotation_explains_itself():
-    assert f"Read from the annotation {RLE}," in resolve(RleEncodePolicy, f"{RLE} 1.2", HW, 4).explain()
+    assert f"Read from the annotation {RLE}," in resolve(HW, ALGORITHMS["rle_encode"], f"{RLE} 1.2", 4, 0).explain()
 
 
 def test_every_call_takes_an_annotation():

@@ -11,16 +11,18 @@ import pytest
 from inputs import MUH
 
 import muhlab
+from muhlab.algorithm import ALGORITHMS
 from muhlab.cli import main
-from muhlab.lab import problems, references
-from muhlab.lab.measuring import cub, peers, results, timing
+from muhlab.lab.cases import case_of
+from muhlab.lab.cases.scan_by_key import scan_check
+from muhlab.lab.measuring import peers, results, timing
 from muhlab.lab.measuring.bench import bench, chosen_problems
 from muhlab.lab.measuring.compare import within
 from muhlab.lab.showing import tables
 from muhlab.lab.studies.workbench import Workbench
 from muhlab.runtime import program
 
-SMALL = chosen_problems([], {"sizes": [3000], "rows": [2], "length": 900})
+SMALL = chosen_problems(["scan_by_key", *ALGORITHMS], {"sizes": [3000], "rows": [2], "length": 900})
 
 
 @pytest.fixture
@@ -34,7 +36,7 @@ def test_every_algorithm_is_checked_timed_in_turns_and_stored(clock, tmp_path, c
     assert results.read(tmp_path / "rows.csv") == [
         row | {name: str(row[name]) for name in row.keys() - results.NUMBERS.keys()} for row in rows
     ]
-    assert {row["algorithm"] for row in rows} == set(problems.WORKLOADS)
+    assert {row["algorithm"] for row in rows} == set(ALGORITHMS)
     assert [(row["implementation"], row["samples_us"], row["bytes"]) for row in rows[:3]] == [
         ("muh", "13.00 20.00 27.00", 36000),
         ("multi_pass", "14.00 21.00 28.00", 36000),
@@ -59,7 +61,7 @@ def test_a_later_contender_is_checked_on_the_device_and_fails_by_one_item(proble
     benchmark.ours("first", policy)
     outputs = problem.run(device, benchmark.inputs, policy)
     benchmark.admit(peers.Contender("never downloaded", "", lambda: outputs, None))
-    for index, (least, _) in enumerate(benchmark.expected.bounds):
+    for index, (least, _) in enumerate(benchmark.bounds):
         outputs = problem.run(device, benchmark.inputs, policy)
         last = outputs[index]._replace(address=outputs[index].address + least.nbytes - least.itemsize, shape=(1,))
         device.fill(last, 0 if least.size == 1 else 0x7F, 0)
@@ -77,7 +79,7 @@ def test_the_device_s_check_of_a_range(device, got, right):
 
 @pytest.mark.parametrize("wrong", [np.nan, np.inf, 3.001])
 def test_the_check_of_a_float_sum_can_fail(wrong):
-    check = references.scan_check(np.zeros(3), np.ones(3, np.float32))
+    check = scan_check(np.zeros(3), np.ones(3, np.float32))
     check(np.float32([1, 2, 3]))
     with pytest.raises(AssertionError, match="1 wrong items"):
         check(np.float32([1, 2, wrong]))
@@ -114,7 +116,8 @@ def test_a_later_format_and_a_cut_line_are_named(stored):
 
 
 def test_cub_may_list_ties_in_any_order():
-    assert cub._ties_by_index(np.float32([[9, 5, 5, 1]]), np.int32([[7, 6, 2, 0]])).tolist() == [[7, 2, 6, 0]]
+    got = np.float32([[9, 5, 5, 1]]), np.int32([[7, 6, 2, 0, -1, -1, -1, -1]]).view(np.int64)
+    assert case_of("topk").cub.results(got, unordered=False)[1].tolist() == [[7, 2, 6, 0]]
 
 
 def test_a_difference_within_the_noise_is_marked():
@@ -133,7 +136,7 @@ def test_every_default_problem_is_recorded_beside_cub_on_a_named_card(capsys):
         rows = workbench.measurements([problem]).query("build == 'default'")
         assert {"muh", "cub", "copy"} <= set(rows["implementation"])
         assert set(rows["device"]) == {"NVIDIA H100 80GB HBM3"}
-    assert workbench.measurements(problems.topk([3])).empty
+    assert workbench.measurements(case_of("topk").listed([3])).empty
     assert "Nothing is recorded for 1 of these 1 problems" in capsys.readouterr().out
 
 
@@ -171,7 +174,7 @@ def test_top_k_takes_several_lengths_and_ks():
 def test_a_workload_goes_to_the_algorithms_that_have_it():
     chosen = chosen_problems([], {"workload": "causal_mask", "sizes": [9]})
     assert {p.workload for p in chosen if p.algorithm == "rle_encode"} == {"causal_mask"}
-    assert {p.algorithm for p in chosen} == set(problems.WORKLOADS)
+    assert {p.algorithm for p in chosen} == set(ALGORITHMS)
     with pytest.raises(ValueError, match="unknown workload 'causal_mask'"):
         chosen_problems(["radix_sort"], {"workload": "causal_mask"})
 

@@ -20,12 +20,12 @@ import muhlab
 from muhlab import selectors
 from muhlab.devices.toolchain import Toolchain
 from muhlab.devices.toolchain_device import ToolchainDevice
+from muhlab.files import PACKAGE
 from muhlab.lab.firstrun import checks
 from muhlab.lab.measuring.compare import within
 from muhlab.lab.measuring.stream import stream
 from muhlab.lab.studies import tracing
 from muhlab.policy import Choice
-from muhlab.runtime import program
 
 FIXTURES = Path(__file__).parent / "fixtures"
 PORTABLE = replace(muhlab.profile("bi-v100-reported"), warp_size=32, max_threads_per_block=1024)
@@ -61,7 +61,7 @@ def build_every_kernel(device):
     for check in ("nothing", "warp", "shared", "sum", "publication", *["sleep"] * device.profile.has_sleep):
         checks._program(device, check, real="float")
     return re.findall(
-        r"^KERNEL\((\w+)", "".join(file.read_text() for file in program.HERE.rglob("*.cu*")), re.MULTILINE
+        r"^KERNEL\((\w+)", "".join(file.read_text() for file in PACKAGE.rglob("*.cu*")), re.MULTILINE
     )
 
 

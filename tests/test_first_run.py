@@ -12,7 +12,7 @@ from mock_card import python
 
 import muhlab
 from muhlab.cli import main
-from muhlab.lab import problems
+from muhlab.lab.cases import case_of
 from muhlab.lab.firstrun import archive, selftest
 from muhlab.lab.measuring import cub
 
@@ -153,13 +153,13 @@ def test_the_mock_lacks_what_is_unproven_on_the_card(corex, body, before, compla
 def test_no_float64_arithmetic_reaches_an_iluvatar_card(corex):
     said = python("""from dataclasses import replace
 from muhlab import files, hardware
-from muhlab.lab import problems
+from muhlab.lab.cases import case_of
 from muhlab.lab.measuring import cub
 from muhlab.lab.measuring import peers
 from muhlab.lab.firstrun import checks
 files.write_text(card.probe_file, hardware.as_toml(replace(card.profile, has_float64=True)))
 print(*checks.float64(), muhlab.gpu(portable=True).profile.has_float64)
-(problem,) = problems.radix_sort([9], "float64", None)
+(problem,) = case_of("radix_sort").listed([9], "float64", None)
 for peer in (peers.torch, lambda *given: cub.default(*given, files.DATA)):
     try: peer(problem, card, problem.inputs())
     except muhlab.DeviceError as error: print(error)""")
@@ -205,7 +205,7 @@ def test_an_older_cub_is_asked_only_for_what_it_has(tmp_path):
     (tmp_path / "cub/device").mkdir(parents=True)
     (tmp_path / "cub/device/device_scan.cuh").write_text("InclusiveSum")
     assert cub.include_folder(tmp_path) == cub.include_folder(tmp_path / "cub") == tmp_path
-    for problem in (*problems.scan_by_key([9]), *problems.merge([9]), *problems.topk([1])):
+    for problem in (*case_of("scan_by_key").listed([9]), *case_of("merge").listed([9]), *case_of("topk").listed([1])):
         with pytest.raises(muhlab.DeviceError, match=f"has no {problem.algorithm}"):
             cub.build_from_folder(problem, 70, tmp_path)
 

@@ -5,28 +5,28 @@ import numpy as np
 import pytest
 from compiling import HOPPER, DryDevice
 from inputs import MUH
-from muhlab.kernels.footprint import shared_bytes
 
 import muhlab
 from muhlab import selectors
+from muhlab.algorithm import ALGORITHMS
 from muhlab.devices.arrays import dense
 from muhlab.lab.cases.checking import assert_same
-from muhlab.lab.cases.problem import POLICY_KINDS
-from muhlab.runtime.fitting import resolve
+from muhlab.runtime.choosing import resolve
+from muhlab.runtime.fitting import shared_bytes
 
 REPORTED = muhlab.profile("bi-v100-reported")
 KEYS = np.arange(9000, dtype=np.int32) // 5
 
 
-@pytest.mark.parametrize("kind", POLICY_KINDS.values())
-def test_muh_s_policies_run_unchanged_on_the_card_that_muh_assumes(kind):
+@pytest.mark.parametrize("record", [record for record in ALGORITHMS.values() if record.selectors], ids=lambda r: r.name)
+def test_muh_s_policies_run_unchanged_on_the_card_that_muh_assumes(record):
     for key_size in (1, 2, 4, 8):
         for value_size in (1, 2, 4, 8):
-            exact = resolve(kind, "muh", MUH, key_size, value_size)
+            exact = resolve(MUH, record, "muh", key_size, value_size)
             assert (
                 exact
-                == resolve(kind, "fitted", MUH, key_size, value_size)
-                == resolve(kind, None, HOPPER, key_size, value_size)
+                == resolve(MUH, record, "fitted", key_size, value_size)
+                == resolve(HOPPER, record, None, key_size, value_size)
             )
 
 

@@ -7,11 +7,10 @@ from functools import partial
 import numpy as np
 import planted
 import pytest
-from inputs import MUH, several_policies
+from inputs import MUH, references, several_policies
 
 import muhlab
 from muhlab import selectors
-from muhlab.lab import references
 from muhlab.lab.cases.checking import assert_same
 
 pytestmark = pytest.mark.gpu

@@ -8,7 +8,8 @@ import pytest
 from inputs import MUH, several_policies
 
 import muhlab
-from muhlab.lab import references
+from muhlab.lab.cases.checking import assert_same
+from muhlab.lab.cases.rle_encode import reference
 from muhlab.policy import LookbackDelayAlgorithm
 
 # Two windows of three polls, for each of 100 tiles.
@@ -65,7 +66,7 @@ def test_every_kind_is_right_over_many_tiles(device, kind):
     policy = replace(several_policies("rle_encode", device)[1], delay_kind=kind, delay_ns=300)
     keys = np.cumsum(np.random.default_rng(0).random(510 * policy.tile_items) < 0.002, dtype=np.int32)
     got = muhlab.rle_encode(keys, policy=muhlab.fit(policy, device.profile), device=device)
-    references.assert_same(got, references.rle_encode(keys))
+    assert_same(got, reference(keys))
 
 
 @pytest.mark.parametrize("noticed_by", ["synchronize", "next call"])
@@ -86,7 +87,7 @@ def test_multi_pass_never_polls():
     policy = replace(muhlab.selectors.rle_encode(MUH), threads_per_block=32, items_per_thread=1)
     keys = np.arange(600 * 32, dtype=np.int32) // 50
     got = muhlab.rle_encode(keys, policy=replace(policy, strategy="multi_pass"), device=device)
-    references.assert_same(got, references.rle_encode(keys))
+    assert_same(got, reference(keys))
     assert device.slept_ns == 0
     muhlab.rle_encode(keys, policy=policy, device=device)
     assert device.slept_ns > 0

@@ -6,8 +6,8 @@ from inputs import MUH, NAN, TYPES, any_bits, any_policy, as_view, fetch, pick, 
 
 import muhlab
 from muhlab import selectors
-from muhlab.lab import references
 from muhlab.lab.cases.checking import assert_same
+from muhlab.lab.cases.merge import reference
 
 
 @pytest.mark.parametrize("seed", range(2 * len(TYPES)))
@@ -21,12 +21,12 @@ def test_matches_numpy(device, seed):
         cut = int(pick(rng, [0, 1, total, total // 2, rng.integers(total + 1), rng.integers(total + 1)]))
         keys = any_bits(rng, total, dtype)
         if rng.random() < 0.2:  # then the sides do not interleave
-            keys = references.merge(keys, keys[:0])
-        arrays = [references.merge(side, side[:0], descending=descending) for side in (keys[:cut], keys[cut:])]
+            keys = reference(keys, keys[:0])
+        arrays = [reference(side, side[:0], descending=descending) for side in (keys[:cut], keys[cut:])]
         arrays += [any_bits(rng, len(side), value_type) for side in arrays if value_type]
         views = [as_view(rng, array, device) for array in arrays]
         got = muhlab.merge(*views, descending=descending, policy=policy, device=device)
-        assert_same(fetch(got, device), references.merge(*arrays, descending=descending))
+        assert_same(fetch(got, device), reference(*arrays, descending=descending))
 
 
 def test_hard_cases(device):

@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from muhlab.algorithm import ALGORITHMS
 from muhlab.cli import main
 from muhlab.files import NOTEBOOKS
-from muhlab.lab import problems
-from muhlab.lab.measuring import own_data, results
+from muhlab.lab.cases.topk import ROWS
+from muhlab.lab.measuring import results
 from muhlab.lab.showing import plots
 
 nbformat = pytest.importorskip("nbformat")
@@ -53,7 +54,7 @@ def test_a_plot_shows_its_rows_and_names_their_card(monkeypatch):
     assert figure.get_suptitle() == "topk on NVIDIA H100 80GB HBM3 (recorded)"
     drawn = {series.get_label(): series[0] for series in figure.axes[0].containers}
     cub = rows.query("implementation == 'cub'").sort_values("rows")
-    assert list(drawn["CUB 3.6.0"].get_xdata()) == list(problems.ROWS)
+    assert list(drawn["CUB 3.6.0"].get_xdata()) == list(ROWS)
     assert list(drawn["CUB 3.6.0"].get_ydata()) == pytest.approx(list(cub["rows"] * 151936 * 4e-3 / cub["median_us"]))
     plt.close(figure)
 
@@ -72,10 +73,10 @@ def test_the_notebooks_take_other_parameters(tmp_path):
     assert "8-byte keys and 2-byte values" in page and "Nothing is recorded" in page
 
 
-@pytest.mark.parametrize("algorithm", own_data.ROLES)
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_an_algorithm_s_notebook_takes_the_user_s_arrays(tmp_path, algorithm):
     array = (np.arange(333) // 3).astype("bfloat16")
-    save_file(dict.fromkeys(own_data.ROLES[algorithm][0], array), file := tmp_path / "<b>mine.safetensors")
+    save_file(dict.fromkeys(ALGORITHMS[algorithm].arrays, array), file := tmp_path / "<b>mine.safetensors")
     assert main(["report", algorithm, "--out", str(tmp_path), "--set=mode=recorded", f"--set=data={file}"]) == 0
     pages = "".join(page.read_text(encoding="utf-8") for page in tmp_path.glob("*.html"))
     assert "file &lt;b&gt;mine.safetensors" in pages and "<b>mine" not in pages

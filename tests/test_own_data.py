@@ -11,6 +11,7 @@ from inputs import MUH, NAN, TYPES, any_bits
 from safetensors.numpy import save_file
 
 import muhlab
+from muhlab.algorithm import ALGORITHMS
 from muhlab.cli import main
 from muhlab.lab.cases.checking import assert_same
 from muhlab.lab.measuring import own_data, results
@@ -154,9 +155,9 @@ def test_too_much_is_refused_with_the_limit_before_it_is_read(clock, monkeypatch
         bench([own_data.problem("rle_encode", header_alone("a.npy", (251,), "<i4"))], clock, None)
 
 
-@pytest.mark.parametrize("algorithm", own_data.ROLES)
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_a_benchmark_of_a_file_stores_its_name_as_text(clock, here, algorithm):
-    name = save('=1+1;=2,"<b>.npz', **dict.fromkeys(own_data.ROLES[algorithm][0], np.arange(70) // 3))
+    name = save('=1+1;=2,"<b>.npz', **dict.fromkeys(ALGORITHMS[algorithm].arrays, np.arange(70) // 3))
     bench(chosen_problems([algorithm], {"data": [name]}), clock, path := here / "rows.csv")
     rows = results.read(path)
     assert len(rows) > 1 and results.problem_of(rows[0]).workload.startswith('file =1+1_=2_"<b>.npz:')

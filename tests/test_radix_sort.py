@@ -10,8 +10,8 @@ import muhlab
 from muhlab import selectors
 from muhlab.devices.arrays import dense
 from muhlab.devices.emulation import Emulator
-from muhlab.lab import references
 from muhlab.lab.cases.checking import assert_same
+from muhlab.lab.cases.radix_sort import reference
 from muhlab.runtime import program
 
 
@@ -30,7 +30,7 @@ def test_matches_numpy(device, seed):
         arrays = [keys, *([any_bits(rng, size, value_type)] if value_type else [])]
         views = [as_view(rng, array, device) for array in arrays]
         got = muhlab.radix_sort(*views, descending=descending, policy=policy, device=device)
-        assert_same(fetch(got, device), references.radix_sort(*arrays, descending=descending))
+        assert_same(fetch(got, device), reference(*arrays, descending=descending))
 
 
 def test_hard_cases(device):
@@ -60,7 +60,7 @@ def test_many_tiles_and_spans_stay_stable(device, strategy):
     policy = replace(several_policies("radix_sort", device, 2, 4)[1], strategy=strategy, bits_per_pass=6)
     size = (13 if device.gpu_index is None else 50) * device.profile.sm_count * policy.tile_items + 7
     keys, tags = np.random.default_rng(0).integers(-99, 99, size, np.int16), np.arange(size, dtype=np.int32)
-    assert_same(muhlab.radix_sort(keys, tags, policy=policy, device=device), references.radix_sort(keys, tags))
+    assert_same(muhlab.radix_sort(keys, tags, policy=policy, device=device), reference(keys, tags))
 
 
 def test_a_tile_that_never_publishes_ends_in_an_error_and_multi_pass_does_not_mind(monkeypatch):
@@ -79,7 +79,7 @@ def test_the_quick_reference_is_a_stable_sort():
     for dtype, descending in product(["int8", "uint16", "int32", "uint32"], [False, True]):
         keys = any_bits(np.random.default_rng(0), 500, np.dtype(dtype))
         expected = sorted(range(500), key=keys.tolist().__getitem__, reverse=descending)
-        assert references.radix_sort(keys, np.arange(500), descending=descending)[1].tolist() == expected
+        assert reference(keys, np.arange(500), descending=descending)[1].tolist() == expected
 
 
 @pytest.mark.parametrize("limit", [32768, 49152, 232448])

@@ -22,8 +22,8 @@ from inputs import (
 import muhlab
 from muhlab import selectors
 from muhlab.kernels.reduce_by_key import sizes, tiles_ahead
-from muhlab.lab import references
-from muhlab.lab.cases.checking import assert_same, reduce_check
+from muhlab.lab.cases.checking import assert_same
+from muhlab.lab.cases.reduce_by_key import reduce_check, reference
 from muhlab.runtime.elements import FLOATS
 
 
@@ -71,7 +71,7 @@ def test_a_fresh_flag_never_comes_with_a_stale_payload(device):
     for _ in range(calls):
         values = rng.integers(-(2**63), 2**63, len(keys))
         got = muhlab.reduce_by_key(keys, values, policy=policy, device=device)
-        assert_same(got, references.reduce_by_key(keys, values))
+        assert_same(got, reference(keys, values))
 
 
 def test_deterministic_sums_repeat(device):
@@ -104,9 +104,7 @@ def test_tiles_with_runs_just_within_and_beyond_their_notes(device):
     keys = runs_around_the_notes(rng, device, room, tile, np.int32)
     values = any_bits(rng, len(keys), keys.dtype)
     assert room > 2
-    assert_same(
-        muhlab.reduce_by_key(keys, values, policy=policy, device=device), references.reduce_by_key(keys, values)
-    )
+    assert_same(muhlab.reduce_by_key(keys, values, policy=policy, device=device), reference(keys, values))
 
 
 @pytest.mark.parametrize("seed", range(8))

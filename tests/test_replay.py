@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from inputs import MUH
+from inputs import MUH, references
 from test_tunings import folders, put  # noqa: F401
 
 import muhlab
@@ -17,7 +17,6 @@ from muhlab import selectors
 from muhlab.devices import arrays
 from muhlab.devices.cuda import CudaDevice
 from muhlab.devices.emulation import Emulator
-from muhlab.lab import references
 from muhlab.lab.cases.checking import assert_same
 from muhlab.runtime import replay, tunings
 

@@ -18,8 +18,8 @@ from inputs import (
 import muhlab
 from muhlab import selectors
 from muhlab.kernels.rle_encode import sizes
-from muhlab.lab import references
 from muhlab.lab.cases.checking import assert_same
+from muhlab.lab.cases.rle_encode import reference
 
 
 def counts(*lengths):
@@ -33,7 +33,7 @@ def test_matches_numpy(device, seed):
     for _ in range(6):
         keys = runs(rng, some_size(rng, policy.tile_items if policy else 3584), dtype)
         got = muhlab.rle_encode(as_view(rng, keys, device), policy=policy, device=device)
-        assert_same(fetch(got, device), references.rle_encode(keys))
+        assert_same(fetch(got, device), reference(keys))
 
 
 def test_hard_cases(device):
@@ -67,7 +67,7 @@ def test_tiles_with_runs_just_within_and_beyond_their_notes(device, dtype):
     room, tile = sizes(dtype).notes(policy), policy.tile_items
     keys = runs_around_the_notes(rng, device, room, tile, dtype)
     assert room > 2
-    assert_same(muhlab.rle_encode(keys, policy=policy, device=device), references.rle_encode(keys))
+    assert_same(muhlab.rle_encode(keys, policy=policy, device=device), reference(keys))
 
 
 def test_every_pair_of_bytes_is_told_apart_within_a_word(device):
@@ -75,4 +75,4 @@ def test_every_pair_of_bytes_is_told_apart_within_a_word(device):
     for shift in range(4):
         keys = np.roll(keys, shift)
         got = muhlab.rle_encode(keys, policy=two_passes_of_words(device, 1), device=device)
-        assert_same(got, references.rle_encode(keys))
+        assert_same(got, reference(keys))

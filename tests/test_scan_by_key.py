@@ -18,7 +18,8 @@ from inputs import (
 
 import muhlab
 from muhlab import selectors
-from muhlab.lab.cases.checking import assert_same, scan_check
+from muhlab.lab.cases.checking import assert_same
+from muhlab.lab.cases.scan_by_key import scan_check
 from muhlab.runtime.elements import FLOATS
 
 

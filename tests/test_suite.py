@@ -1,25 +1,24 @@
 """The speed targets: how they are measured and judged. No test here depends on a time."""
 
-from dataclasses import asdict
-
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from matplotlib.collections import PathCollection
 
 import muhlab
-from muhlab.lab.cases.problem import Problem
+from muhlab.lab.cases import case_of
 from muhlab.lab.inputs import workloads
 from muhlab.lab.measuring import cub, results
 from muhlab.lab.measuring import suite as run
-from muhlab.lab.measuring.targets import TARGETS, Target, standings, table
+from muhlab.lab.measuring.targets import TARGETS, Target, standings
 from muhlab.lab.showing import target_plots as plots
+from muhlab.lab.studies import experiment_plots
 
-ONE, TWO = (Problem("merge", size, "float32") for size in (3000, 5000))
+ONE, TWO = (case_of("merge")(size, "float32") for size in (3000, 5000))
 
 
 def timed(problem, device="card", build="default", **times):
-    place = asdict(problem) | {"value_type": "", "device": device, "build": build}
+    place = results.columns_of(problem) | {"device": device, "build": build}
     return [place | {"implementation": name, "median_us": us} for name, us in ({"copy": 5} | times).items()]
 
 
@@ -40,16 +39,16 @@ def test_a_target_is_met_only_by_its_own_rows_and_by_all_of_them(target, outcome
     rows = timed(ONE, muhlab=10, cub=10, host=26) + timed(TWO, muhlab=10, cub=41)
     rows += timed(ONE, build="portable", muhlab=20, cub=10) + timed(ONE, "16-SM slice of card", muhlab=1, cub=9)
     (standing,) = standings(rows, [target])
-    assert standing.outcome == outcome and outcome in repr(table([standing], "card"))
+    assert standing.outcome == outcome and outcome in repr(plots.table([standing], "card"))
 
 
 def test_a_problem_that_targets_share_is_measured_once_and_stored(clock, tmp_path, monkeypatch, capsys):
-    def place(device, target):
-        if target.sliced:
+    def variant(device, portable, sliced):
+        if sliced:
             raise ValueError("no green contexts")
         return device
 
-    monkeypatch.setattr(run, "_place", place)
+    monkeypatch.setattr(run, "variant", variant)
     monkeypatch.setattr(run, "BATCH_ITEMS", 6000)
     monkeypatch.setattr(cub, "build_from_wheel", lambda *_: None)
     targets = [Target("", [ONE, TWO], 1), Target("", [ONE], 1, rival="copy"), Target("", [ONE], 1, sliced=True)]
@@ -81,14 +80,14 @@ def test_a_run_without_cub_is_still_drawn(monkeypatch, capsys):
     drawn = [points for points in plt.gca().collections if isinstance(points, PathCollection)]
     assert sum(len(points.get_offsets()) for points in drawn) == sum(len(standing.ratios) for standing in found) > 0
     plt.close()
-    plots.grid(found[0], "card")
+    experiment_plots.grid(next(one for one in found if one.target.name == "top-k, all shapes"), "card")
     assert "was not measured on card" in capsys.readouterr().out
 
 
 @pytest.mark.gpu
 def test_the_wall_clock_on_a_card(tmp_path):
     pytest.importorskip("torch")
-    target = Target("", [Problem("topk", 9000, "bfloat16", rows=2, k=5)], 1, rival="torch_wall", ours="wall")
+    target = Target("", [case_of("topk")(9000, "bfloat16", rows=2, k=5)], 1, rival="torch_wall", ours="wall")
     us = {
         row["implementation"]: row["median_us"] for row in run.run(muhlab.gpu(), tmp_path / "a.csv", targets=[target])
     }

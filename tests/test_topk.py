@@ -7,8 +7,8 @@ from inputs import INF, MUH, NAN, TYPES, any_bits, any_policy, as_view, fetch, p
 import muhlab
 from muhlab import selectors
 from muhlab.kernels.topk.radix import divide
-from muhlab.lab import references
-from muhlab.lab.cases.checking import assert_same
+from muhlab.lab.cases.checking import assert_same, stable_order
+from muhlab.lab.cases.topk import reference
 from muhlab.lab.inputs import workloads
 
 
@@ -18,7 +18,7 @@ def some_rows(rng, rows, length, dtype):
     if shape == "ties":
         x = x[rng.integers(min(3, len(x)), size=len(x))]
     elif shape != "any":
-        x = references.merge(x, x[:0], descending=shape == "descending")
+        x = x[stable_order(x, shape == "descending")]
     return x.reshape(rows, length)
 
 
@@ -34,7 +34,7 @@ def test_matches_numpy(device, dtype, strategy):
         x = some_rows(rng, rows, length, dtype)
         lengths = pick(rng, [None, rng.integers(-2, length + 3, rows), rng.integers(0, 2 * k, rows)])
         got = muhlab.topk(as_view(rng, x, device), k, largest=largest, lengths=lengths, policy=policy, device=device)
-        assert_same(fetch(got, device), references.topk(x, k, largest=largest, lengths=lengths))
+        assert_same(fetch(got, device), reference(x, k, largest=largest, lengths=lengths))
 
 
 def test_hard_cases(device):
@@ -78,18 +78,18 @@ def test_packed_rows_that_overflow_their_buffers(device):
     rows = 8 * device.profile.sm_count + 3
     x = np.sort(np.random.default_rng(0).normal(size=(rows, 1000)).astype(np.float32))
     x[::3] = 0
-    assert_same(muhlab.topk(x, 40, device=device), references.topk(x, 40))
+    assert_same(muhlab.topk(x, 40, device=device), reference(x, 40))
 
 
 def test_real_logits(device):
     x = workloads.logits(2, 50257)
-    assert_same(muhlab.topk(x, 50, sorted=False, device=device), references.topk(x, 50))
+    assert_same(muhlab.topk(x, 50, sorted=False, device=device), reference(x, 50))
 
 
 def test_leading_axes_of_any_layout(device):
     x = np.random.default_rng(0).normal(size=(3, 4, 5, 40)).astype(np.float32)
     for view in (x, x[:, 1:, ::2], x.transpose(2, 0, 3, 1), np.broadcast_to(x[0, 0], (2, 5, 40)), x[:0]):
-        assert_same(muhlab.topk(view, 3, device=device), references.topk(view, 3))
+        assert_same(muhlab.topk(view, 3, device=device), reference(view, 3))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint64"])
@@ -113,7 +113,7 @@ def test_dim_chooses_the_axis_and_the_result_has_names(device):
     for dim in range(-3, 3):
         lengths = np.random.default_rng(0).integers(0, 5, np.delete(x.shape, dim))
         best = muhlab.topk(x, 3, dim, lengths=lengths, device=device)
-        expected = references.topk(np.moveaxis(x, dim, -1), 3, lengths=lengths)
+        expected = reference(np.moveaxis(x, dim, -1), 3, lengths=lengths)
         assert_same((best.values, best.indices), tuple(np.moveaxis(array, -1, dim) for array in expected))
         assert isinstance(best, tuple) and best.values.flags.c_contiguous
     with pytest.raises(ValueError, match="dim is 3; it must be from -3 to 2"):
@@ -126,4 +126,4 @@ def test_with_lengths_k_may_exceed_the_width(device):
         for rows, width, k in ((2, 0, 3), (70, 3, 5), (3, 40, 41), (1, 700, 900), (2, 9, 5000)):
             x, lengths = rng.normal(size=(rows, width)).astype(np.float32), rng.integers(0, k + 2, rows)
             got = muhlab.topk(x, k, lengths=lengths, policy=policy, device=device)
-            assert_same(got, references.topk(x, k, lengths=lengths))
+            assert_same(got, reference(x, k, lengths=lengths))

@@ -8,8 +8,8 @@ from inputs import MUH, several_policies
 
 import muhlab
 from muhlab.kernels.topk.sampled import USUAL_RANKS, part_length, warps_with_a_row
-from muhlab.lab import references
 from muhlab.lab.cases.checking import assert_same
+from muhlab.lab.cases.topk import reference
 from muhlab.lab.inputs import workloads
 from muhlab.lab.studies import tracing
 
@@ -24,7 +24,7 @@ def gathered(row, rows):
     x, device = np.tile(row.astype(np.float32), (rows, 1)), tracing.instrumented(muhlab.emulator(ONE_SM))
     assert (part_length(POLICY, ONE_SM, rows, LENGTH, 8 * USUAL_RANKS) < LENGTH) == (rows == 1)
     device.trace = device.upload(np.zeros(len(tracing.TOPK_COUNTERS), np.uint32))
-    assert_same(muhlab.topk(x, K, policy=POLICY, device=device), references.topk(x, K))
+    assert_same(muhlab.topk(x, K, policy=POLICY, device=device), reference(x, K))
     return device.download(device.trace)[tracing.TOPK_COUNTERS.index("candidates")] / rows / (1 + (rows == 1))
 
 
@@ -61,4 +61,4 @@ def test_a_warp_takes_a_short_row(device, length):
     x, lengths = rng.integers(-9, 9, (11, length)).astype(np.float32), rng.integers(0, length + 1, 11)
     assert warps_with_a_row(POLICY, device.profile, length, k) == 128 // device.profile.warp_size
     for how in ({}, {"lengths": lengths, "largest": False}):
-        assert_same(muhlab.topk(x, k, policy=POLICY, device=device, **how), references.topk(x, k, **how))
+        assert_same(muhlab.topk(x, k, policy=POLICY, device=device, **how), reference(x, k, **how))

@@ -14,8 +14,9 @@ import muhlab
 from muhlab.cli import main
 from muhlab.files import NOTEBOOKS
 from muhlab.lab.measuring import results
-from muhlab.lab.measuring.significance import contrast, fastest, spelled_out, tally
+from muhlab.lab.measuring.significance import contrast, fastest, tally
 from muhlab.lab.showing import tables
+from muhlab.lab.showing.labels import spelled_out
 from muhlab.lab.showing.verdict import Verdict
 from muhlab.lab.studies import experiments
 from muhlab.lab.tuning import final
@@ -61,7 +62,8 @@ def test_tables_trials_and_tuning_agree_on_what_is_faster(other, spread, real):
 
 
 def test_the_rule_loads_no_labels_or_plots():
-    code = "import sys, muhlab.lab.contrast; print([m for m in sys.modules if m.endswith(('.labels', 'matplotlib'))])"
+    code = "import sys, muhlab.lab.measuring.significance\n"
+    code += "print([m for m in sys.modules if m.endswith(('.labels', 'matplotlib'))])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 
@@ -129,7 +131,7 @@ def test_other_rows_give_another_verdict(name, change, said, monkeypatch):
 
 
 def test_the_index_gathers_verdicts_as_text_and_none_from_a_failed_run(tmp_path):
-    code = 'from muhlab.lab.verdict import Verdict\nVerdict("<i>a</i> & b", "c", "d")'
+    code = 'from muhlab.lab.showing.verdict import Verdict\nVerdict("<i>a</i> & b", "c", "d")'
     for name, sources in {"good": [code], "bad": [code, "1 / 0"]}.items():
         notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
         nbformat.write(notebook, tmp_path / f"{name}.ipynb")

@@ -21,13 +21,12 @@ from test_tunings import RELEASED
 
 import muhlab
 from muhlab import selectors
+from muhlab.algorithm import ALGORITHMS
 from muhlab.cli import main
 from muhlab.files import child_environment, lock_for
-from muhlab.lab import problems
-from muhlab.lab.cases import counterparts
+from muhlab.lab.cases import case_of, counterparts
 from muhlab.lab.measuring import child
-from muhlab.lab.tuning import final, replay, store, tune
-from muhlab.lab.tuning import pool as pool
+from muhlab.lab.tuning import final, pool, replay, store, tune
 from muhlab.lab.tuning.job import CandidateError, Card, WrongResultError
 from muhlab.lab.tuning.proposer import Proposer
 from muhlab.lab.tuning.space import Space
@@ -198,9 +197,9 @@ def test_a_child_keeps_what_it_found_and_reports_a_crash_or_a_hang(tmp_path, mon
 
 
 @pytest.mark.parametrize("profile", ["h100", "bi-v100-reported"])
-@pytest.mark.parametrize("algorithm", tunings.KINDS)
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_only_new_and_legal_policies_are_proposed(algorithm, profile):
-    hw, problem = muhlab.profile(profile), getattr(problems, algorithm)()[0]
+    hw, problem = muhlab.profile(profile), case_of(algorithm).listed()[0]
     trusted = profile == "h100"
     card, start = Card("card", "default", "1", "", hw, trusted), problem.policy("fitted", hw)
     if waits := looks_back(start) and not trusted:
@@ -246,7 +245,7 @@ def test_a_repeated_search_replaces_its_own_tuning_of_either_format(tmp_path, mo
     monkeypatch.setenv("MUHLAB_TUNINGS", str(shutil.copytree(RELEASED, tmp_path / "tunings")))
     merge, *others = tunings.files_in(tunings.folder())
     (old,) = tunings.read(merge)
-    job = pool.Job(tuple(problems.Problem("merge", size, "float32") for size in (2**22, 2**27)), "muhlab", 1)
+    job = pool.Job(tuple(case_of("merge")(size, "float32") for size in (2**22, 2**27)), "muhlab", 1)
     card = Card(old.card, old.build, old.kernel_version, old.driver, MUH, True)
     for us in (2.0, 3.0):
         path = tune._write(job, card, False, final.Final(old.policy, True, *[[[us]] * 2] * 3))
@@ -328,8 +327,8 @@ def test_a_crash_a_hang_a_wrong_result_and_a_failed_build_are_recorded_and_the_s
     (tuning,) = (tuning for path in tunings.files_in(tunings.folder()) for tuning in tunings.read(path))
     assert (tuning.card, tuning.holds, tuning.policy.tile_items) == ("Iluvatar mock <b>", {"size": [1500, 6000]}, 768)
     assert tuning.policy.strategy == "multi_pass" and tuning.speedups == pytest.approx([1.2], abs=0.01)
-    said = python("""from muhlab.lab.problems import Problem
-print([Problem("rle_encode", size, "int32").policy(None, card).threads_per_block for size in (6000, 6001)])
+    said = python("""from muhlab.lab.cases import case_of
+print([case_of("rle_encode")(size, "int32").policy(None, card).threads_per_block for size in (6000, 6001)])
 print(muhlab.rle_encode(np.zeros(2000, "i4"), policy="tuned", device=card)[1])
 muhlab.rle_encode(np.zeros(2000, "i2"), policy="tuned", device=card)""")
     assert said.startswith("[128, 256]\n[2000]\n") and "no tuning covers rle_encode" in said
@@ -398,15 +397,16 @@ def test_unlike_cards_are_never_mixed(cluster, tmp_path):
 
 
 def test_a_worker_that_joins_late_with_another_card_is_refused():
-    job = pool.Job(tuple(problems.scan_by_key([2**26])), "muhlab", 1, replay=True)
+    job = pool.Job(tuple(case_of("scan_by_key").listed([2**26])), "muhlab", 1, replay=True)
     with pool.local(job) as started, pytest.raises(ValueError, match="unlike cards"):
         pool.worker.measure(job, started.card._replace(kernel_version="0"), [START], [[START]], 0, 1)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("algorithm", tunings.KINDS)
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_a_short_search_on_a_card(algorithm, tmp_path, monkeypatch):
     monkeypatch.setenv("MUHLAB_TUNINGS", str(tmp_path))
-    result = muhlab.tune(algorithm, most_trials=6, **{"rows": [2]} if algorithm == "topk" else {"sizes": [100_000]})
+    axis = case_of(algorithm).axis
+    result = muhlab.tune(algorithm, most_trials=6, **{axis.option: [100_000 if axis.field == "size" else 2]})
     assert [trial.error for trial in result.trials] == [""] * 6 and result.device == muhlab.gpu().name
     assert bool(result.file) == result.won

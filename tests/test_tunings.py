@@ -12,7 +12,8 @@ from inputs import MUH
 
 import muhlab
 from muhlab import selectors
-from muhlab.lab.cases.problem import Problem
+from muhlab.lab.cases import case_of
+from muhlab.lab.cases.checking import assert_within
 from muhlab.runtime import tunings
 
 RELEASED = Path(__file__).parent / "fixtures" / "released" / "tunings"
@@ -185,12 +186,12 @@ def test_no_two_shipped_tunings_compete_for_a_call():
     ids=lambda tuning: "-".join((tuning.algorithm, *tuning.types, tuning.commit)),
 )
 def test_a_shipped_policy_gives_right_results(tuning):
-    device, policy, types = muhlab.emulator(HOPPER, seed=1), tuning.policy, (*tuning.types, None)[:2]
+    device, policy, types = muhlab.emulator(HOPPER, seed=1), tuning.policy, tuning.types
     shapes = [{"size": 3 * policy.threads_per_block * policy.items_per_thread + 5}]
     if tuning.algorithm == "topk":
         sizes = [min(size, 70_001) for size in tuning.holds["size"]]
         shapes = [{"size": n, "k": min(k, n), "rows": 2 + 20_000 // n} for n in sizes for k in tuning.holds["k"]]
     for shape in shapes:
-        problem = Problem(tuning.algorithm, shape.pop("size"), *types, **shape)
+        problem = case_of(tuning.algorithm)(shape.pop("size"), *types, **shape)
         outputs = problem.run(device, tuple(map(device.upload, inputs := problem.inputs())), policy)
-        problem.expectation(inputs).check(problem.download(device, outputs))
+        assert_within(problem.download(device, outputs), problem.bounds(inputs))
