@@ -26,7 +26,7 @@ PATHS = {
     "lab.differences": ["lab.studies.profile_effects"],
     "lab.export": ["lab.porting.export"],
     "lab.labels": ["lab.showing.labels"],
-    "lab.plots": ["lab.showing.plots"],
+    "lab.plots": ["lab.showing.plots", "throughput=compatibility:show", "overview=compatibility:show"],
     "lab.problems": ["Problem=compatibility:problem", *(f"{name}=lab.cases.{name}:CASE.listed" for name in _RELEASED)],
     "lab.references": [
         "lab.cases.checking",
@@ -38,7 +38,7 @@ PATHS = {
     "lab.suite": [],
     "lab.suite.plots": ["ratios=lab.showing.target_plots:ratios", "grid=lab.studies.experiment_plots:grid"],
     "lab.suite.targets": ["lab.measuring.targets", "table=lab.showing.target_plots:table"],
-    "lab.tables": ["lab.showing.tables"],
+    "lab.tables": ["lab.showing.tables", "comparison=lab.showing.tables:table"],
     "lab.trial_plots": ["lab.studies.experiment_plots"],
     "lab.trials": ["lab.studies.experiments"],
     "lab.verdict": ["lab.showing.verdict"],
@@ -60,6 +60,10 @@ def problem(
     given = locals()
     case = import_module("muhlab.lab.cases").case_of(algorithm)
     return case(**{name: value for name, value in given.items() if name in case.__dataclass_fields__})
+
+
+def show(rows: Any) -> None:
+    import_module("IPython.display").display(import_module("muhlab.lab").plot(rows))
 
 
 class _Finder(MetaPathFinder, Loader):

@@ -8,13 +8,14 @@ import tomli
 import tomli_w
 
 from muhlab.checks import brief, flag, one_of, shallow, shortened, whole_number
+from muhlab.display import AsTable, Table
 from muhlab.files import DATA, user_path
 
 PROFILE_FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Profile:
+class Profile(AsTable):
     """What selectors and kernels may assume of a card. A feature that is not stated is absent."""
 
     name: str
@@ -49,6 +50,12 @@ class Profile:
                 raise TypeError(f"{figure.name} must be {kind}, not {brief(value)}")
         if self.warp_size not in (32, 64):
             raise ValueError(f"warp_size is {self.warp_size}; it must be 32 or 64")
+
+    def _table(self) -> Table:
+        figures = {figure.name: getattr(self, figure.name) for figure in fields(self) if figure.compare}
+        lines = [{"figure": name, "value": value} for name, value in (figures | self.probed).items() if name != "name"]
+        sourced = [line | {"source": self.sources.get(str(line["figure"]), "")} for line in lines]
+        return Table(sourced if self.sources else lines, f"The profile {self.name}")
 
     def at_least(self, vendor: str, arch_version: int) -> bool:
         return self.vendor == vendor and self.arch_version >= arch_version

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 from pathlib import Path
 
 import muhlab
@@ -26,6 +27,17 @@ def _suite(args: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     return 0
 
 
+def _named(texts: list[str]) -> dict[str, str]:
+    policies = {}
+    for number, text in enumerate(texts, 1):
+        given = re.fullmatch(r"([^:={]+):(.*)", text, re.DOTALL)
+        name, policy = given.groups() if given else ("mine" if len(texts) == 1 else f"mine {number}", text)
+        if name in policies:
+            raise ValueError(f"two policies are named {name!r}; rename one")
+        policies[name] = policy
+    return policies
+
+
 def add(commands: argparse._SubParsersAction) -> None:
     def run(args: argparse.Namespace) -> int:
         from muhlab.lab.measuring.bench import bench, chosen_problems
@@ -37,14 +49,24 @@ def add(commands: argparse._SubParsersAction) -> None:
         problems = chosen_problems(args.algorithms, options)
         cub = include_folder(args.cub_include) if args.cub_include else True
         selector = args.cub_selector and args.cub_selector.resolve(strict=True)
+        policies = _named(args.policy or [])
+        if policies and len(args.algorithms) != 1:
+            raise ValueError("a --policy is for one algorithm; name that one")
         device = muhlab.gpu(portable=args.portable or None, sms=args.sms)
-        bench(problems, device, args.out, cub=cub, selector=selector)
+        bench(problems, device, args.out, cub=cub, selector=selector, policies=policies)
         return 0
 
     parser = commands.add_parser("bench", help="time the kernels beside CUB, PyTorch and a copy, and store the rows")
     parser.set_defaults(run=run)
     parser.add_argument("algorithms", nargs="*", metavar="ALGORITHM", help=f"{', '.join(ALGORITHMS)} (default: all)")
     parser.add_argument("--out", type=Path, default=MEASUREMENTS, help="to append to (default: %(default)s)")
+    parser.add_argument(
+        "--policy",
+        action="append",
+        metavar="[NAME:]POLICY",
+        help="also time this policy: changed fields, as in threads_per_block=128,items_per_thread=9; "
+        "the JSON of `muhlab select`; or an annotation. Repeat it for several",
+    )
     parser.add_argument("--suite", choices=["peers"], help="measure the speed targets, and print how each stands")
     parser.add_argument("--portable", action="store_true", help="use no feature that only some cards have")
     parser.add_argument("--sms", type=int, metavar="N", help="confine the kernels to a slice of this many SMs")

@@ -17,9 +17,14 @@ def looks_back(policy: Policy) -> bool:
     return getattr(policy, "strategy", None) == "lookback"
 
 
-def shared_bytes(policy: Policy, hw: Profile, key_size: int = 4, value_size: int = 0) -> int:
-    """The least shared memory that a block needs under `policy`."""
-    return taking(type(policy)).shared_bytes(policy, hw, key_size, value_size)
+def shared_bytes(policy: Policy, hw: Profile | Device | str, key_size: int = 4, value_size: int = 0) -> int:
+    """The bytes of shared memory that a block needs under `policy`, for keys and values of these sizes in bytes.
+
+    >>> muhlab.shared_bytes(muhlab.selectors.merge("h100"), "h100", key_size=4)
+    """
+    record, hw = taking(type(policy)), hw.profile if isinstance(hw, Device) else profile(hw)
+    key_size, value_size = whole_number("key_size", key_size), whole_number("value_size", value_size, least=0)
+    return record.shared_bytes(policy, hw, key_size, value_size)
 
 
 def obstacles(policy: Policy, hw: Profile, key_size: int, value_size: int) -> list[str]:

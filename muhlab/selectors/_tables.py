@@ -6,10 +6,18 @@ from functools import cache
 from typing import Any
 
 from muhlab.checks import one_of
+from muhlab.display import AsTable, Table
 from muhlab.files import DATA
 from muhlab.policy import P
 
 Row = dict[str, Any]
+
+
+class Rows(AsTable, list):
+    name = ""
+
+    def _table(self) -> Table:
+        return Table(self, f"The tuning table of {self.name}, in the order in which its rows are tried")
 
 
 @cache
@@ -21,7 +29,9 @@ def _read(algorithm: str) -> list[Row]:
 def table(algorithm: str) -> list[Row]:
     """Every row of an algorithm's tables in the header's order, reachable or not."""
     names = sorted(file.stem for file in (DATA / "tables").glob("*.csv"))
-    return [dict(row) for row in _read(one_of("table", algorithm, names))]
+    rows = Rows(dict(row) for row in _read(one_of("table", algorithm, names)))
+    rows.name = algorithm
+    return rows
 
 
 def from_row(kind: type[P], row: Row, **others: Any) -> P:

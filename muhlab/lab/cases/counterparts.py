@@ -36,6 +36,7 @@ class Torch(NamedTuple):
 
     run: Callable[..., Any]
     outputs: Callable[..., Sequence[Any]] = lambda found, *_: found  # also what `run` found, to give it our form
+    waits: bool = False  # for a count, so that a fair ratio needs our time with that wait too
 
 
 class Cub(ABC):

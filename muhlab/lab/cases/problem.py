@@ -147,9 +147,14 @@ class Problem(ABC):
     def output_layouts(self) -> list[Layout]:
         return [((self.size,), dtype) for dtype in self.dtypes]
 
+    @classmethod
+    def expected(cls, *arrays: Any, **options: Any) -> Bounds:
+        """The least and the most of each result of the call. One array as both asks for its very bits."""
+        return [(array, array) for array in as_tuple(cls.reference(*arrays, **options))]
+
     def bounds(self, inputs: tuple[np.ndarray, ...]) -> Bounds:
-        """The least and the most of each output of `run`. One array as both asks for its very bits."""
-        return [(array, array) for array in as_tuple(type(self).reference(*inputs, **self.options))]
+        """Of each output of `run`."""
+        return self.expected(*inputs, **self.options)
 
     def bytes_moved(self, inputs: tuple[np.ndarray, ...], results: Sequence[np.ndarray]) -> int:
         return sum(array.nbytes for array in (*inputs, *results))

@@ -11,7 +11,7 @@ from muhlab.lab.cases import scan_by_key
 from muhlab.lab.cases.checking import UFUNCS, Bounds, assert_within, comparable, is_float, rounded, run_starts
 from muhlab.lab.cases.counterparts import AMPLE, Cub, Muh, braces, cub_words
 from muhlab.lab.cases.problem import LARGE, SIZES, Target
-from muhlab.lab.cases.runs import CountedProblem, with_count
+from muhlab.lab.cases.runs import CountedProblem
 
 
 def reference(keys: np.ndarray, values: np.ndarray, *, op: str = "sum") -> tuple[np.ndarray, np.ndarray]:
@@ -82,8 +82,9 @@ class ReduceByKey(CountedProblem):
         problems = [problem for name in cls.workloads for problem in cls.listed((2**24, LARGE), workload=name)]
         return [Target("reduce-by-key, 2^24 and 2^28", problems, 1)]
 
-    def bounds(self, inputs: tuple[np.ndarray, ...]) -> Bounds:
-        return with_count(reduce_bounds(inputs[0], inputs[1]))
+    @classmethod
+    def expected(cls, *arrays: Any, deterministic: bool = False, **options: Any) -> Bounds:
+        return reduce_bounds(*arrays, **options)
 
 
 CASE = ReduceByKey

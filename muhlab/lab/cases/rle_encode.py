@@ -8,10 +8,10 @@ import muhlab
 from muhlab import selectors
 from muhlab.hardware import Profile
 from muhlab.kernels.rle_encode import RECORD, enqueue
-from muhlab.lab.cases.checking import Bounds, run_starts
+from muhlab.lab.cases.checking import run_starts
 from muhlab.lab.cases.counterparts import AMPLE, Cub, Muh, Torch, braces, cub_words, lookback_member, shadowed_rows
 from muhlab.lab.cases.problem import LARGE, PORTABLE_REST, SIZES, Target
-from muhlab.lab.cases.runs import CountedProblem, with_count
+from muhlab.lab.cases.runs import CountedProblem
 
 
 def reference(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -54,7 +54,7 @@ class RleEncode(CountedProblem):
     workloads = ("causal_mask", "sequence_ids", "random_runs_4", "random_runs_256")
     muh, cub = InMuh(), InCub()
     torch = Torch(
-        lambda _, keys: keys.unique_consecutive(return_counts=True), lambda runs, *_: (runs[0], runs[1].int())
+        lambda _, keys: keys.unique_consecutive(return_counts=True), lambda got, *_: (got[0], got[1].int()), waits=True
     )
 
     @classmethod
@@ -75,9 +75,6 @@ class RleEncode(CountedProblem):
             Target("portable encode, runs of 256", [byte_runs, int_runs], 1.25, portable=True),
             PORTABLE_REST._replace(problems=[mask, runs_of_4]),
         ]
-
-    def bounds(self, inputs: tuple[np.ndarray, ...]) -> Bounds:
-        return with_count(super().bounds(inputs))
 
 
 CASE = RleEncode

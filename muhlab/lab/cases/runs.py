@@ -56,10 +56,10 @@ class CountedProblem(RunProblem):
         runs = int(device.download(outputs[2])[0])
         return tuple(device.download(array._replace(shape=(runs,))) for array in outputs[:2])
 
+    def bounds(self, inputs: tuple[np.ndarray, ...]) -> Bounds:
+        found = super().bounds(inputs)
+        count = np.array([len(found[0][0])], COUNT)
+        return [*found, (count, count)]
+
     def bytes_moved(self, inputs: tuple[np.ndarray, ...], results: Sequence[np.ndarray]) -> int:
         return super().bytes_moved(inputs, results[:2])
-
-
-def with_count(bounds: Bounds) -> Bounds:
-    count = np.array([len(bounds[0][0])], COUNT)
-    return [*bounds, (count, count)]

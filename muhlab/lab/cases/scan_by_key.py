@@ -113,8 +113,10 @@ class ScanByKey(RunProblem):
     def output_layouts(self) -> list[Layout]:
         return self.input_layouts()[1:]
 
-    def bounds(self, inputs: tuple[np.ndarray, ...]) -> Bounds:
-        return [scan_bounds(*inputs)]
+    @classmethod
+    def expected(cls, *arrays: Any, deterministic: bool = False, **options: Any) -> Bounds:
+        least, most = scan_bounds(*arrays, **options)
+        return [(least, most.view() if is_float(most) else most)]  # NumPy may pick another of equal floats
 
 
 CASE = ScanByKey

@@ -11,7 +11,7 @@ from muhlab.checks import whole_number
 from muhlab.kernels.topk.batch import most_rows
 from muhlab.kernels.topk.record import RECORD
 from muhlab.kernels.topk.rows import INDEX
-from muhlab.lab.cases.checking import comparable, stable_order, worst
+from muhlab.lab.cases.checking import Bounds, comparable, stable_order, worst
 from muhlab.lab.cases.counterparts import Cub, Muh, Torch
 from muhlab.lab.cases.problem import HOST_TIME, LARGE, Axis, Layout, Problem, Target
 from muhlab.lab.inputs import workloads
@@ -108,9 +108,10 @@ class Topk(Problem):
         k: int | Sequence[int] = 50,
         key_type: str = "float32",
         seed: int = 0,
+        workload: str | None = None,
     ) -> list["Topk"]:
         shapes = product(np.ravel(length).tolist(), np.ravel(k).tolist(), rows)
-        return [cls(size, key_type, count, best, seed=seed) for size, best, count in shapes]
+        return [cls(size, key_type, count, best, workload=workload or "", seed=seed) for size, best, count in shapes]
 
     @classmethod
     def targets(cls) -> list[Target]:
@@ -148,6 +149,11 @@ class Topk(Problem):
         if not (x := arrays["x"]).shape:
             raise ValueError(f"{x} has shape (), and x must have one axis or more; save it as a row")
         return {"size": x.shape[-1], "rows": x.size // x.shape[-1]}
+
+    @classmethod
+    def expected(cls, x: Any, k: int, dim: int = -1, sorted: bool = True, **options: Any) -> Bounds:  # type: ignore[override]
+        found = [np.moveaxis(array, -1, dim) for array in reference(np.moveaxis(x, dim, -1), k, **options)]
+        return [(array, array) for array in found]
 
     def generate(self) -> tuple[np.ndarray, ...]:
         if self.workload == "logits":

@@ -1,7 +1,7 @@
 """Measure a list of problems, and store each one's rows as it ends."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import product
@@ -16,8 +16,10 @@ from muhlab.devices.cuda import CudaDevice
 from muhlab.lab.cases import case_of
 from muhlab.lab.cases.problem import Problem
 from muhlab.lab.measuring import cub as cub_peer
-from muhlab.lab.measuring import own_data, peers, results
+from muhlab.lab.measuring import own_data, own_policies, peers, results
+from muhlab.lab.measuring.own_policies import Policies
 from muhlab.lab.measuring.timing import Benchmark, Stopwatch
+from muhlab.policy import Policy
 from muhlab.runtime.fitting import looks_back
 
 
@@ -53,22 +55,25 @@ def _own_problems(cases: Sequence[type[Problem]], options: dict[str, Any]) -> li
 def bench(
     chosen: Sequence[Problem],
     device: CudaDevice,
-    out: Path,
+    out: Path | None,
     progress: Callable[[str], object] = print,
     cub: Path | bool = True,
     selector: Path | None = None,
+    policies: Policies | None = None,
 ) -> list[results.Row]:
     """`cub`: True for the wheel's, a folder for another, False for none. `selector` is an exported header."""
     for problem in chosen:
         own_data.require_room(problem, device)
-    results.append(out, [])  # a file that cannot take rows is refused before any time is spent
+    own = {problem: own_policies.resolved(policies or {}, problem, device) for problem in chosen}
+    store = partial(results.append, out) if out else len
+    store([])  # a file that cannot take rows is refused before any time is spent
     progress(f"Median times on {device}, in microseconds:")
     rows, say_once = [], cache(print)
     with device.current():
         stopwatch = Stopwatch(device)
         for problem in chosen:
-            measured = _measure(problem, stopwatch, cub, selector, say_once)
-            results.append(out, measured)
+            measured = _measure(problem, stopwatch, cub, selector, own[problem], say_once)
+            store(measured)
             progress(f"{problem}: " + ", ".join(f"{row['implementation']} {row['median_us']:.1f}" for row in measured))
             rows += measured
     progress(f"Added {len(rows)} rows to {out}")
@@ -76,7 +81,12 @@ def bench(
 
 
 def _measure(
-    problem: Problem, stopwatch: Stopwatch, cub: Path | bool, selector: Path | None, say: Callable[[str], object]
+    problem: Problem,
+    stopwatch: Stopwatch,
+    cub: Path | bool,
+    selector: Path | None,
+    own: Mapping[str, Policy],
+    say: Callable[[str], object],
 ) -> list[results.Row]:
     """The tuned policy if there is one, then muh's (or fitted, where the card needs that), multi-pass and peers."""
     device = stopwatch.device
@@ -88,6 +98,8 @@ def _measure(
     if looks_back(fitted):
         changes: dict = {"strategy": "multi_pass"}
         benchmark.ours("multi_pass", replace(fitted, **changes))
+    for name, policy in own.items():
+        benchmark.ours(name, policy)
     if cub:
         benchmark.peers(
             "CUB", partial(cub_peer.default, problem, device, benchmark.inputs, None if cub is True else cub), say
@@ -97,4 +109,6 @@ def _measure(
             "The selector", partial(cub_peer.with_selector, problem, device, benchmark.inputs, selector), say
         )
     benchmark.peers("PyTorch", partial(peers.torch, problem, device, benchmark.host), say)
+    if problem.torch and problem.torch.waits and benchmark.contenders[-1].name == "torch":
+        benchmark.ours("waiting", default, waits=True)
     return benchmark.rows(stopwatch, roof=True)

@@ -40,7 +40,27 @@ COLUMNS += ["median_us", "low_us", "high_us", "samples_us", "experiment", "run",
 NUMBERS: dict[str, type] = dict.fromkeys(("format", "size", "seed", "rows", "k", "bytes", "run"), int)
 DURATIONS = ("median_us", "low_us", "high_us")
 NUMBERS |= dict.fromkeys(DURATIONS, float)
-CONTENDER = [*CARD, *PROBLEM, "implementation", "policy", "experiment", "run"]
+CONTENDER = [*CARD, *PROBLEM, "implementation", "version", "policy", "experiment", "run"]
+# The first of these that was measured is what a call runs by default.
+OURS = {
+    "tuned": "muhlab, tuned",
+    "muhlab": "muhlab",
+    "muh": "muhlab, muh's policy",
+    "fitted": "muhlab, fitted policy",
+    "multi_pass": "muhlab, multi-pass",
+}
+IMPLEMENTATIONS = OURS | {
+    "waiting": "muhlab, with the wait for its count",
+    "cub": "CUB {version}",
+    "cub_muh": "CUB {version}, muh's policy",
+    "cub_exported": "CUB {version}, exported selector",
+    "cub_unordered": "CUB {version}, unordered",
+    "torch": "PyTorch {version}",
+    "copy": "copy of as many bytes",
+}
+WALL_CLOCK = ["host", "wall", "torch_host", "torch_wall", "before", "after"]  # these include Python's time
+PEERS = {name for name in (*IMPLEMENTATIONS, *WALL_CLOCK) if name.startswith(("cub", "torch", "copy", "before"))}
+RESERVED = {*IMPLEMENTATIONS, *WALL_CLOCK, "default"}
 
 Row = dict[str, Any]
 
@@ -149,12 +169,20 @@ def append(path: Path, rows: list[Row]) -> None:
 
 def recorded(experiments: Collection[str] = ("",)) -> list[Row]:
     """The shipped rows of some experiments; by default those of plain benchmarks."""
-    return [row for path in sorted(RECORDED.glob("*.csv")) for row in read(path) if row["experiment"] in experiments]
+    return [dict(row) for row in shipped() if row["experiment"] in experiments]
+
+
+@cache
+def shipped() -> list[Row]:
+    """These files are muhlab's own, so they need none of the care that `read` takes."""
+    text = dict.fromkeys(set(COLUMNS) - NUMBERS.keys(), str)
+    tables = [pd.read_csv(path, dtype=text, keep_default_na=False) for path in sorted(RECORDED.glob("*.csv"))]
+    return pd.concat(tables).reindex(columns=COLUMNS).fillna("").to_dict("records")
 
 
 def _latest(table: pd.DataFrame) -> pd.DataFrame:
     """Each contender's last row in time. A doubtful time is refused only where the choice depends on it."""
-    contenders = table.groupby(CONTENDER, dropna=False, sort=False).ngroup()
+    contenders = table.groupby([*CONTENDER, "origin"], dropna=False, sort=False).ngroup()
     contested = table["time"].groupby(contenders).transform("nunique") > 1
     choices = []
     for day_first in (False, True):
@@ -171,15 +199,30 @@ def _latest(table: pd.DataFrame) -> pd.DataFrame:
     return table.loc[choices[0]]
 
 
-def frame(rows: list[Row], origin: str) -> pd.DataFrame:
+def frame(rows: list[Row] | pd.DataFrame, origin: str = "recorded") -> pd.DataFrame:
     """The latest row for each card, problem and contender, with its throughput. `origin` goes into labels."""
-    for row in rows:
-        _check_durations(row, f"a row of {row['implementation']} on {row['device']}")
+    table = _typed(pd.DataFrame(rows, columns=COLUMNS) if isinstance(rows, list) else rows, origin)
     # A card's clock may be too coarse for a short kernel. Such a row is kept on disk, but gives no throughput.
-    timed = [row for row in rows if all(row[name] for name in DURATIONS)]
-    if len(timed) < len(rows):
-        warn(f"{len(rows) - len(timed)} rows with a time of 0 are left out; measure larger inputs")
-    table = _latest(pd.DataFrame(timed, columns=COLUMNS))
+    if (untimed := (table[list(DURATIONS)] == 0).any(axis=1)).any():
+        warn(f"{untimed.sum()} rows with a time of 0 are left out; measure larger inputs")
+    table = _latest(table[~untimed])
     # The whole card's default build leads every notebook.
     table = table.iloc[np.lexsort([table["device"].map(is_slice).astype(bool), table["build"] == "portable"])]
-    return table.assign(gb_s=table["bytes"] / table["median_us"] / 1000, origin=origin)
+    return table.assign(gb_s=table["bytes"] / table["median_us"] / 1000)
+
+
+def _typed(table: pd.DataFrame, origin: str) -> pd.DataFrame:
+    """Undoes what pandas.read_csv makes of empty cells and of text that looks like numbers."""
+    if not isinstance(table, pd.DataFrame):
+        raise TypeError(f"the rows must be a DataFrame from lab.benchmark or lab.load, not a {type(table).__name__}")
+    optional = {*BLANK.keys() - FIXED.keys(), "format", "commit", "samples_us", "trace"}
+    if missing := [name for name in COLUMNS if name not in table and name not in optional]:
+        raise ValueError(f"the rows lack {', '.join(missing[:3])}; choose among rows, but keep all their columns")
+    table = table.reset_index(drop=True).reindex(columns=[*COLUMNS, "origin"]).assign(format=FORMAT)
+    table = table.assign(origin=table["origin"].astype(object).fillna(origin))
+    text = {name: table[name].astype(object).fillna("").map(str) for name in COLUMNS if name not in NUMBERS}
+    table = table.assign(**text).astype(dict.fromkeys(DURATIONS, float))
+    durations = table[list(DURATIONS)]
+    for row in table[~((durations >= 0) & (durations < math.inf)).all(axis=1)].to_dict("records"):
+        _check_durations(row, f"a row of {row['implementation']} on {row['device']}")
+    return table.astype(NUMBERS)

@@ -80,9 +80,15 @@ class Benchmark:
     def check(self, results: tuple[np.ndarray, ...]) -> None:
         checking.assert_within(results, self.bounds)
 
-    def ours(self, name: str, policy: Policy) -> None:
-        """A wrong result of ours is an error."""
-        run = partial(self.problem.run, self.device, self.inputs, policy)
+    def ours(self, name: str, policy: Policy, waits: bool = False) -> None:
+        """A wrong result of ours is an error. With `waits`, the time includes fetching the last output, a count."""
+
+        def run() -> tuple[Array, ...]:
+            outputs = self.problem.run(self.device, self.inputs, policy)
+            if waits:
+                self.device.download(outputs[-1])
+            return outputs
+
         download = partial(self.problem.download, self.device)
         self.poison(run())
         try:

@@ -6,29 +6,16 @@ from typing import Any
 
 import pandas as pd
 
+from muhlab.algorithm import ALGORITHMS
 from muhlab.lab.cases import case_of
 from muhlab.lab.cases.problem import OWN
 from muhlab.lab.measuring import results
+from muhlab.lab.measuring.results import IMPLEMENTATIONS, OURS, WALL_CLOCK
 
 SERIES = ["algorithm", "workload", "key_type", "value_type"]
+MOST_POLICIES = 4  # under one name, before only the fastest is shown
+LONGEST_VARIANT = 50
 KERNELS = {"muhlab": "ours", "cub": "CUB"}
-# The first of these that was measured is what a call runs by default.
-OURS = {
-    "tuned": "muhlab, tuned",
-    "muhlab": "muhlab",
-    "muh": "muhlab, muh's policy",
-    "fitted": "muhlab, fitted policy",
-    "multi_pass": "muhlab, multi-pass",
-}
-IMPLEMENTATIONS = OURS | {
-    "cub": "CUB {version}",
-    "cub_muh": "CUB {version}, muh's policy",
-    "cub_exported": "CUB {version}, exported selector",
-    "cub_unordered": "CUB {version}, unordered",
-    "torch": "PyTorch {version}",
-    "copy": "copy of as many bytes",
-}
-WALL_CLOCK = ["host", "wall", "torch_host", "torch_wall", "before", "after"]  # these include Python's time
 
 
 def differences(records: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -58,35 +45,83 @@ def setting(but: Sequence[str] = ()) -> list[str]:
     return [name for name in (*results.PROBLEM, "experiment", "run") if name not in but]
 
 
-def benchmarks(on_card: pd.DataFrame) -> list[pd.DataFrame]:
-    """The kernels' times, a frame for each setting with the latest row of each contender, our default first.
+def benchmarks(rows: pd.DataFrame) -> list[pd.DataFrame]:
+    """A frame for each card and setting, with the latest row of each contender and our default first.
 
-    The column `note` holds what `series` and `size` do not say, where an algorithm's benchmarks differ in it.
+    Wall-clock times are left out, unless there are no others. The new columns are `card`, `label`, `variant`, and
+    `note`, which holds what `series` and `size` do not say, where it tells benchmarks apart.
     """
-    rows = on_card[~on_card["implementation"].isin(WALL_CLOCK)].reset_index(drop=True).assign(note="")
-    for _, group in rows.groupby("algorithm"):
-        rows.loc[group.index, "note"] = differences(
-            group[setting(but=[*SERIES, "size", "rows", "k"])].to_dict("records")
-        )
-    contender = ["implementation", "version", "policy"]
-    ranks = {name: rank for rank, name in enumerate(IMPLEMENTATIONS)}
-    rows = rows.assign(benchmark=rows.groupby(setting(), sort=False, dropna=False).ngroup())
-    rows = rows.sort_values(["time", "median_us"]).drop_duplicates(["benchmark", *contender], keep="last")
-    rows = rows.assign(rank=rows["implementation"].map(ranks)).sort_values(["rank", *contender])
-    return [benchmark for _, benchmark in rows.groupby("benchmark")]
+    rows = results.frame(rows)
+    if not (wall := rows["implementation"].isin(WALL_CLOCK)).all():
+        rows = rows[~wall]
+    if rows.empty:
+        return []
+    rows = pd.concat([on_card.assign(card=card) for card, on_card in cards(rows).items()], ignore_index=True)
+    ranks = {name: rank for rank, name in enumerate([*IMPLEMENTATIONS, *WALL_CLOCK])}
+    rows["rank"] = rows["implementation"].map(ranks).fillna(len(OURS) - 0.5)  # the user's policies follow ours
+    records = rows.sort_values(["rank", "implementation", "version", "policy"]).reset_index().to_dict("records")
+    groups = _grouped(records, ["card", *setting()])
+    groups.sort(key=lambda group: (_place(group[0], list(rows["card"].unique())), min(row["index"] for row in group)))
+    _add_notes([group[0] for group in groups])
+    return [pd.DataFrame(_labelled(group)).assign(note=group[0]["note"]) for group in groups]
 
 
-def variants(rows: pd.DataFrame) -> list[tuple[pd.Series, str]]:
-    """Each row, with what sets its contender apart from the others."""
-    found = [row for _, row in rows.iterrows()]
-    fields = [{**row[["implementation", "version"]], **json.loads(row["policy"] or "{}")} for row in found]
-    return list(zip(found, differences(fields), strict=True))
+def _grouped(records: Sequence[dict], names: Sequence[str]) -> list[list[dict]]:
+    found: dict[tuple, list[dict]] = {}
+    for record in records:
+        found.setdefault(tuple(record[name] for name in names), []).append(record)
+    return list(found.values())
+
+
+def _place(row: Mapping[str, Any], card_order: list[str]) -> tuple:
+    return card_order.index(row["card"]), *(row[name] for name in (*SERIES, "k", "size", "rows"))
+
+
+def _add_notes(firsts: Sequence[dict]) -> None:
+    options = [name for name in results.PROBLEM if name not in {*results.FIXED}]
+    for alike in _grouped(firsts, ["card", "algorithm"]):
+        for row, note in zip(alike, differences([{name: row[name] for name in options} for row in alike]), strict=True):
+            row["note"] = note
+    for alike in _grouped(firsts, ["card", *(name for name in results.PROBLEM if name != "seed")]):
+        repeats = [{name: row[name] for name in ("seed", "experiment", "run")} for row in alike]
+        for row, note in zip(alike, differences(repeats), strict=True):
+            row["note"] = joined(row["note"], note)
+
+
+def _labelled(group: Sequence[dict]) -> list[dict]:
+    found: list[dict] = []
+    for alike in _grouped(group, ["implementation"]):
+        variants = differences([{"version": row["version"], **json.loads(row["policy"] or "{}")} for row in alike])
+        if len(alike) > MOST_POLICIES:
+            variants, alike = [f"best of {len(alike)} policies"], [min(alike, key=lambda row: row["median_us"])]
+        elif max(map(len, variants)) > LONGEST_VARIANT:
+            variants = [f"policy {number}" for number in range(1, len(alike) + 1)]
+        for row, variant in zip(alike, variants, strict=True):
+            found.append(row | {"variant": variant, "label": joined(implementation(row), variant)})
+    return found
 
 
 def default(benchmark: pd.DataFrame) -> pd.DataFrame:
-    """The rows of the implementation that a call runs by default; none if only peers were measured."""
+    """The rows of what a call runs by default, or else of the user's first policy; none if there are only peers."""
     names = benchmark["implementation"]
-    return benchmark[names.isin(OURS) & (names == names.iloc[0])]
+    return benchmark[(benchmark["rank"] < len(OURS)) & (names == names.iloc[0])]
+
+
+def against(benchmark: pd.DataFrame, ours: pd.Series, other: pd.Series) -> pd.Series | None:
+    """Our row that is fair to set against `other`: if that one waits for a count, so must ours."""
+    if not _waits(other):
+        return ours
+    waiting = benchmark[(benchmark["implementation"] == "waiting") & (benchmark["policy"] == ours["policy"])]
+    return waiting.iloc[0] if len(waiting) else None
+
+
+def case(row: Any) -> Any:
+    """None for a row that a later muhlab wrote, of an algorithm that this one lacks."""
+    return case_of(row["algorithm"]) if row["algorithm"] in ALGORITHMS else None
+
+
+def _waits(row: Any) -> bool:
+    return row["implementation"] == "torch" and bool((known := case(row)) and known.torch and known.torch.waits)
 
 
 def spelled_out(rows: pd.DataFrame) -> pd.DataFrame:
@@ -112,7 +147,8 @@ def items(count: int) -> str:
     return f"2^{power}" if count == 1 << power else str(count)
 
 
-def implementation(row: pd.Series) -> str:
-    if row["implementation"] == "muh" and not case_of(row["algorithm"]).muh.has_header:
+def implementation(row: Any) -> str:
+    if row["implementation"] == "muh" and (known := case(row)) and not known.muh.has_header:
         return "muhlab, muh's rules"
-    return IMPLEMENTATIONS.get(row["implementation"], "{implementation}").format(**row)
+    name = IMPLEMENTATIONS.get(row["implementation"], "{implementation}").format(**row)
+    return joined(name, "with the wait for its count" * _waits(row))

@@ -2,15 +2,20 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from itertools import product
+from statistics import geometric_mean
+from textwrap import fill
+from typing import Any, cast
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 
-from muhlab.lab.cases import case_of
+from muhlab.checks import one_of
+from muhlab.lab.measuring import results
 from muhlab.lab.showing import labels
 
 # Names of cards, profiles and files can be in any script. Matplotlib's own font has no Chinese, so it gets those of
@@ -22,11 +27,15 @@ warnings.filterwarnings("ignore", r"Glyph \d+ .*missing from|Matplotlib currentl
 
 BLUE, SKY, GREEN, ORANGE, GREY = "#0059a8", "#6bb1e6", "#4d9221", "#e08214", "#666666"
 PURPLE = "#762a83"
+SPARE_COLORS = ("#d6202a", "#17a2a2", "#e377c2", "#8c564b", "#bcbd22", "#1b1b6b", "#ffb000", "#00441b")
+MOST_PANELS = 12
+PEERS = {"cub": "CUB", "torch": "PyTorch"}
 STYLES: dict[str, dict] = {
     "tuned": {"color": PURPLE, "marker": "D", "linewidth": 2.2, "zorder": 4},
     "muhlab": {"color": BLUE, "marker": "o", "linewidth": 2.2, "zorder": 3},
     "muh": {"color": BLUE, "marker": "o", "linewidth": 2.2, "zorder": 3},
     "fitted": {"color": BLUE, "marker": "o", "linewidth": 2.2, "zorder": 3},
+    "waiting": {"color": "#c2a5cf", "marker": "^"},
     "multi_pass": {"color": SKY, "marker": "v"},
     "cub": {"color": GREEN, "marker": "s"},
     "cub_muh": {"color": GREEN, "marker": "o", "linestyle": ":", "markerfacecolor": "white"},
@@ -44,102 +53,168 @@ def tidy(axes: Axes) -> None:
 
 
 def legend(figure: Figure, entries: Mapping[str, Any], columns: int = 3) -> None:
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
+    box = figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
+    for text in box.get_texts():
+        text.set_parse_math(False)
 
 
-def _grid(count: int, most_across: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
-    """Panels on one scale, in as many lines as they need."""
-    across = min(count, most_across)
-    down = -(-count // across)
-    size = (width, 1 + height * down)
-    figure, grid = plt.subplots(down, across, figsize=size, sharey=True, squeeze=False, layout="constrained")
-    for spare in grid.flat[count:]:
-        spare.remove()
-    return figure, list(grid.flat[:count])
+class Described(Figure):
+    """Its text says what it shows, and serves a report as the picture's alternative text."""
+
+    description = ""
+
+    def __repr__(self) -> str:
+        return self.description
+
+    __str__ = __repr__
 
 
-def _named(rows: pd.DataFrame) -> list[dict[str, Any]]:
-    """A benchmark's rows, each with a label and a style of its own, even where several share an implementation."""
-    found = []
-    for name, group in rows.groupby("implementation", sort=False):
-        for number, (row, variant) in enumerate(labels.variants(group)):
-            style = STYLES.get(str(name), {"color": GREY, "marker": "x"}) | {"alpha": 1 / (1 + number) ** 0.7}
-            found.append({**row, "label": labels.joined(labels.implementation(row), variant), "style": style})
-    return found
+def plot(rows: pd.DataFrame, kind: str = "auto") -> Figure:
+    """A picture of any rows, as a matplotlib figure. Its titles name the card, and say whether the rows are recorded.
 
+    With `kind="speed"` each input has a panel, with throughput against size. With `kind="ratios"` each problem is a
+    point, at CUB's or PyTorch's time over muhlab's. By default it is the first, unless that takes over 12 panels.
 
-def throughput(rows: pd.DataFrame) -> None:
-    """Throughput against size: a figure for each card, a panel for each input. Bars span the middle half of samples."""
-    if len(rows.drop_duplicates(["rows", "size"])) == 1:
-        overview(rows)  # one size makes no curve
-        return
-    for card, on_card in labels.cards(rows).items():
-        points = pd.DataFrame([point for benchmark in labels.benchmarks(on_card) for point in _named(benchmark)])
-        for algorithm, found in points.groupby("algorithm", sort=False) if len(points) else ():
-            along = "rows" if found["rows"].nunique() > 1 else "size"
-            panels = [panel for _, panel in found.groupby(labels.setting(but=[along]), sort=False, dropna=False)]
-            figure, grid = _grid(len(panels), most_across=3, width=9, height=3.2)
-            for axes, panel in zip(grid, panels, strict=True):
-                _panel(axes, panel, along)
-            for axes in grid[::3]:
-                axes.set(ylabel="throughput, GB/s", ylim=(0, None))
-            legend(figure, {str(curve.get_label()): curve for axes in grid for curve in axes.containers})
-            figure.suptitle(f"{algorithm} on {card}", parse_math=False)
-    plt.show()
-
-
-def _panel(axes: Axes, rows: pd.DataFrame, along: str) -> None:
-    first = rows.iloc[0]
-    if not case_of(first["algorithm"]).near_the_roof:
-        rows = rows[rows["implementation"] != "copy"]
-    for label, line in rows.sort_values(["rank", along]).groupby("label", sort=False):
-        slow, fast = (line["bytes"] / line[column] / 1000 for column in ("high_us", "low_us"))
-        spread = [line["gb_s"] - slow, fast - line["gb_s"]]
-        axes.errorbar(line[along], line["gb_s"], spread, label=label, markersize=4, capsize=2, **line["style"].iloc[0])
-    axes.set_xscale("log", base=2)
-    if along == "rows":
-        axes.set_xticks(ticks := sorted(set(rows["rows"])), map(str, ticks))
-        unit = f"rows of {first['size']} items"
+    >>> lab.plot(lab.benchmark("merge")).savefig("merge.png")
+    """
+    one_of("kind", kind, ("auto", "speed", "ratios"))
+    found = labels.benchmarks(rows)
+    panels = _panels(found)
+    if kind == "speed" and len(panels) > 4 * MOST_PANELS:
+        raise ValueError(f"these rows need {len(panels)} panels, and the limit is {4 * MOST_PANELS}; choose fewer")
+    figure = cast(Described, plt.figure(FigureClass=Described, layout="constrained"))
+    plt.close(figure)  # or Jupyter would show it twice
+    if not found:
+        figure.set_size_inches(6, 0.6)
+        figure.description = figure.suptitle("There are no measurements to plot.").get_text()
+    elif kind == "ratios" or (kind == "auto" and len(panels) > MOST_PANELS):
+        _draw_ratios(figure, found)
     else:
-        unit = f"items in each of {first['rows']} rows" if first["rows"] > 1 else "items"
-    axes.set_xlabel(f"{unit}, k={first['k']}" if first["k"] else unit)
-    axes.set_title(labels.joined(labels.series(first), first["note"], by="\n"), fontsize=10, parse_math=False)
+        _draw_panels(figure, panels)
+    return figure
+
+
+def _panels(found: list[pd.DataFrame]) -> list[tuple[pd.DataFrame, str]]:
+    """Rows that differ only in their contender and in one column, with the name of that column."""
+    panels = []
+    for _, points in pd.concat(found).groupby(["card", "algorithm"], sort=False) if found else ():
+        along = "rows" if points["rows"].nunique() > 1 else "size"
+        apart = labels.setting(but=[along] * (not _is_wall_clock(points)))
+        panels += [(panel, along) for _, panel in points.groupby(apart, sort=False)]
+    return panels
+
+
+def _is_wall_clock(rows: pd.DataFrame) -> bool:
+    return rows["implementation"].iloc[0] in results.WALL_CLOCK
+
+
+def _draw_panels(figure: Described, panels: list[tuple[pd.DataFrame, str]]) -> None:
+    across = 2 if len(panels) == 4 else min(len(panels), 3)
+    down = -(-len(panels) // across)
+    figure.set_size_inches(7 if across == 1 else 10, 1.1 + 3.1 * down)
+    firsts, entries = pd.DataFrame([panel.iloc[0] for panel, _ in panels]), dict[str, Any]()
+    alike = [name for name in ("algorithm", "card") if firsts[name].nunique() == 1]
+    for number, (panel, along) in enumerate(panels):
+        axes, first = figure.add_subplot(down, across, number + 1), panel.iloc[0]
+        curves = panel[along].nunique() > 1
+        if curves and (known := labels.case(first)) and not known.near_the_roof:
+            panel = panel[(panel["implementation"] != "copy") | (panel["implementation"].nunique() == 1)]
+        for label, line in panel.sort_values(["rank", along]).groupby("label", sort=False):
+            style = _style(line.iloc[0], str(label), entries)
+            entries[str(label)] = style, (_curve if curves else _bar)(axes, line, along, str(label), style)
+        _name_axes(axes, panel, along, curves)
+        own = [first[name] for name in ("card", "algorithm") if name not in alike]
+        lines = [*own, labels.joined(labels.series(first), first["note"])]
+        axes.set_title("\n".join(fill(line, 130 // across) for line in lines), fontsize=9, parse_math=False)
+    legend(figure, {label: artist for label, (_, artist) in entries.items()}, min(3, across + 1))
+    title = " on ".join(firsts[name].iloc[0] for name in alike)
+    figure.suptitle(title, parse_math=False)
+    subject = f"{', '.join(firsts['algorithm'].unique())} on {'; '.join(firsts['card'].unique())}"
+    figure.description = f"The speed of {subject}, for: {'; '.join(entries)}."
+
+
+def _style(row: pd.Series, label: str, earlier: Mapping[str, Any]) -> dict:
+    """A label keeps its style in every panel, and no two labels look alike."""
+    if label in earlier:
+        return earlier[label][0]
+    taken = {style["color"] for style, _ in earlier.values()}
+    style = STYLES.get(row["implementation"], {"color": None, "marker": "*", "linewidth": 2.2, "zorder": 5})
+    if style["color"] in {None, *taken}:
+        return style | {"color": next((color for color in SPARE_COLORS if color not in taken), "black")}
+    return style
+
+
+def _curve(axes: Axes, line: pd.DataFrame, along: str, label: str, style: dict) -> Any:
+    """Its bars span the middle half of the samples."""
+    slow, fast = (line["bytes"] / line[column] / 1000 for column in ("high_us", "low_us"))
+    spread = [(line["gb_s"] - slow).clip(lower=0), (fast - line["gb_s"]).clip(lower=0)]
+    return axes.errorbar(line[along], line["gb_s"], spread, label=label, markersize=4, capsize=2, **style)
+
+
+def _bar(axes: Axes, line: pd.DataFrame, along: str, label: str, style: dict) -> Any:
+    us, place = line["median_us"].iloc[0], len(axes.patches)
+    bar = axes.bar(place, us if _is_wall_clock(line) else line["gb_s"].iloc[0], color=style["color"], label=label)
+    axes.bar_label(bar, [f"{us:.0f} µs" if us >= 100 else f"{us:.1f} µs"], fontsize=8)
+    return bar
+
+
+def _name_axes(axes: Axes, panel: pd.DataFrame, along: str, curves: bool) -> None:
+    first = panel.iloc[0]
+    if not curves:
+        middle, reach = (len(axes.patches) - 1) / 2, max(3, len(axes.patches)) / 2 + 0.1
+        unit = labels.size(first) + " items" * (not first["k"])
+        axes.set(xticks=[], xlim=(middle - reach, middle + reach), xlabel=unit)
+    else:
+        axes.set_xscale("log", base=2)
+        if along == "rows":
+            axes.set_xticks(ticks := sorted(set(panel["rows"])), map(str, ticks))
+        each = f"items in each of {first['rows']} rows" if first["rows"] > 1 else "items"
+        unit = f"rows of {first['size']} items" if along == "rows" else each
+        axes.set_xlabel(f"{unit}, k={first['k']}" if first["k"] else unit)
+    axes.set_ylabel("wall clock, µs" if _is_wall_clock(panel) else "throughput, GB/s")
+    axes.set_ylim(0, 1.06 * axes.get_ylim()[1])
     tidy(axes)
 
 
-def overview(rows: pd.DataFrame) -> None:
-    """One group of bars for each problem: our default policy and the peers, as shares of the copy's speed."""
-    for card, on_card in labels.cards(rows).items():
-        if not (benchmarks := labels.benchmarks(on_card)):
-            continue
-        copies = [benchmark.loc[benchmark["implementation"] == "copy", "gb_s"].max() for benchmark in benchmarks]
-        as_shares = not pd.isna(copies).any()
-        across = min(len(benchmarks), 10)
-        figure, grid = _grid(-(-len(benchmarks) // across), most_across=1, width=max(6, 1.85 * across), height=3.4)
-        bars: dict[str, Any] = {}
-        for number, axes in enumerate(grid):
-            line = slice(number * across, (number + 1) * across)
-            for place, (benchmark, copy) in enumerate(zip(benchmarks[line], copies[line], strict=True)):
-                bars |= _bars(axes, place, benchmark, copy if as_shares else 1)
-            firsts = [benchmark.iloc[0] for benchmark in benchmarks[line]]
-            names = [
-                labels.joined(r["algorithm"], labels.series(r), labels.size(r), r["note"], by="\n") for r in firsts
-            ]
-            axes.set_xticks(range(len(names)), names, fontsize=8, parse_math=False)
-            axes.set_xlim(-0.6, across - 0.4)
-            axes.set_ylabel("speed, as a share of a plain copy's" if as_shares else "throughput, GB/s")
-            tidy(axes)
-        grid[0].set_title(card, parse_math=False)
-        legend(figure, bars)
-    plt.show()
+def _ratios(found: list[pd.DataFrame]) -> pd.DataFrame:
+    points = []
+    for benchmark in found:
+        peers = benchmark[benchmark["implementation"].isin(PEERS) & (benchmark["policy"] == "")]
+        for (_, ours), (_, other) in product(labels.default(benchmark).iterrows(), peers.iterrows()):
+            if (fair := labels.against(benchmark, ours, other)) is not None:
+                ratio = other["median_us"] / fair["median_us"]
+                points.append((ours["card"], ours["algorithm"], PEERS[other["implementation"]], ratio))
+    return pd.DataFrame(points, columns=["card", "algorithm", "label", "value"])
 
 
-def _bars(axes: Axes, place: int, benchmark: pd.DataFrame, unit: float) -> dict[str, Any]:
-    peers = benchmark[benchmark["implementation"].isin(["cub", "cub_unordered", "torch"])]
-    shown, bars = _named(labels.default(benchmark)) + _named(peers), {}
-    step = 0.9 / max(3, len(shown))
-    for number, row in enumerate(shown):
-        x, style = place + (number - (len(shown) - 1) / 2) * step, row["style"]
-        bars[row["label"]] = axes.bar(x, row["gb_s"] / unit, 0.9 * step, color=style["color"], alpha=style["alpha"])
-        axes.bar_label(bars[row["label"]], [f"{row['median_us']:.0f} µs"], fontsize=8)
-    return bars
+def _draw_ratios(figure: Described, found: list[pd.DataFrame]) -> None:
+    """A line for each algorithm and peer. Where there are no peers, it shows each contender's time."""
+    points, unit, mark = _ratios(found), "the peer's time over muhlab's: right of 1x, muhlab is faster", "x"
+    if points.empty:
+        points, mark = pd.concat(found).rename(columns={"median_us": "value"}), " µs"
+        unit = "wall clock" if _is_wall_clock(points) else "device time"
+    cards = dict(list(points.groupby("card", sort=False)))
+    counts = [len(on_card.drop_duplicates(["algorithm", "label"])) for on_card in cards.values()]
+    figure.set_size_inches(9, 0.7 + 0.55 * len(cards) + 0.36 * sum(counts))
+    grid = figure.subplots(len(cards), sharex=True, squeeze=False, height_ratios=[count + 0.5 for count in counts])
+    said = []
+    for axes, (card, on_card) in zip(grid.flat, cards.items(), strict=True):
+        lines = list(on_card.groupby(["algorithm", "label"], sort=False)["value"])
+        for y, ((_, label), values) in enumerate(lines):
+            jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(values)) * (len(values) > 8)
+            axes.scatter(values, y + jitter, 12, ORANGE if "PyTorch" in label else GREEN, alpha=0.6, linewidth=0)
+            axes.vlines(geometric_mean(values), y - 0.36, y + 0.36, "black")
+        names = [labels.joined(*key, by=" vs " if mark == "x" else ", ") for key, _ in lines]
+        means = [f"{geometric_mean(values):.2f}{mark}" for _, values in lines]
+        axes.set_yticks(range(len(lines)), names, fontsize=9, parse_math=False)
+        axes.set_ylim(len(lines) - 0.4, -0.6)
+        axes.secondary_yaxis("right").set_yticks(range(len(lines)), means, fontsize=9)
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_formatter(f"{{x:g}}{mark}")
+        if mark == "x":
+            axes.axvline(1, color=GREY, linewidth=0.8, linestyle=":")
+        axes.set_title(str(card), fontsize=10, parse_math=False)
+        tidy(axes)
+        said.append(f"On {card}: {'; '.join(map(' '.join, zip(names, means, strict=True)))}.")
+    grid[-1, 0].set_xlabel(f"{unit}\nA point is a problem. The black mark and the figure are the geometric mean.")
+    figure.description = " ".join(["Geometric means over the problems.", *said])

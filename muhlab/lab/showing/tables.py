@@ -1,40 +1,64 @@
-"""Tables for notebooks. Their text does not depend on the version of pandas, so strict nbval holds everywhere."""
+"""Tables of stored rows."""
 
-import html
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
 
+from muhlab.display import Table
+from muhlab.lab.measuring import results
 from muhlab.lab.measuring.significance import faster
 from muhlab.lab.showing import labels
 
-PEERS = {"copy": "vs copy", "cub": "vs CUB", "cub_unordered": "vs unordered CUB", "torch": "vs PyTorch"}
-UNTUNED = ["muh", "fitted"]
+MOST_LINES = 80
+HEADINGS = {
+    "muh": "untuned",
+    "fitted": "untuned",
+    "copy": "copy",
+    "cub": "CUB",
+    "cub_unordered": "unordered CUB",
+    "cub_exported": "CUB, exported",
+    "torch": "PyTorch",
+}
+EXPLANATION = (
+    "Times are medians, ± half the interquartile range. A ratio is the other's time over muhlab's, so above 1x muhlab "
+    "is faster; ~ marks a difference within the noise."
+)
 
 
-class Table:
-    def __init__(self, rows: Iterable[Mapping[str, Any]], caption: str = "", columns: Sequence[str] = ()) -> None:
-        rows = list(rows)
-        columns = columns or list(dict.fromkeys(name for row in rows for name in row))
-        self.caption, self.columns = caption, [name.replace("_", " ") for name in columns]
-        self.cells = [[str(row.get(name, "")) for name in columns] for row in rows]
+class Shown(pd.DataFrame):
+    """A DataFrame of numbers that displays as a captioned table. Whatever is made from it is a plain DataFrame."""
+
+    _metadata = ["lines", "caption", "_shape"]
+
+    @classmethod
+    def of(cls, numbers: Sequence[dict], lines: Sequence[dict], caption: str, columns: Sequence[str] = ()) -> "Shown":
+        """`lines` have `card` and `algorithm`. One that is the same in all of them goes into the caption."""
+        shown = cls(list(numbers)) if numbers else cls(columns=list(columns))
+        alike = {name: lines[0][name] for name in ("algorithm", "card") if len({line[name] for line in lines}) == 1}
+        shown.lines = [{name: cell for name, cell in line.items() if name not in alike} for line in lines]
+        shown.caption = labels.joined(" on ".join(alike.values()) + "." * bool(alike), caption, by=" ")
+        shown._shape = shown.shape
+        return shown
+
+    def as_table(self) -> Table:
+        if self.shape != self._shape:  # the user has added to it
+            return Table(self)
+        lines = [dict(line) for line in self.lines[:MOST_LINES]]
+        for line, earlier in zip(lines[1:], self.lines, strict=False):
+            if "card" in line and line["card"] == earlier["card"]:
+                line["card"] = ""
+        more = f" These are the first {MOST_LINES} of {len(self)} lines; the DataFrame has them all."
+        return Table(lines, self.caption + more * (len(self) > MOST_LINES))
 
     def __repr__(self) -> str:
-        lines = [self.columns, *self.cells]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        return "\n".join([self.caption, *("  ".join(map(str.rjust, line, widths)) for line in lines)]).strip("\n")
+        return repr(self.as_table())
 
     def _repr_html_(self) -> str:
-        def line(cells: list[str], tag: str) -> str:
-            return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
-
-        body = "".join(line(cells, "td") for cells in self.cells)
-        head = f"<caption>{html.escape(self.caption)}</caption><thead>{line(self.columns, 'th')}</thead>"
-        return f"<table>{head}<tbody>{body}</tbody></table>"
+        return self.as_table()._repr_html_()
 
 
-def with_spread(row: pd.Series, decimals: int) -> str:
+def with_spread(row: Any, decimals: int = 1) -> str:
     """The median time, and half the interquartile range."""
     return f"{row['median_us']:.{decimals}f} ± {(row['high_us'] - row['low_us']) / 2:.{decimals}f}"
 
@@ -45,33 +69,62 @@ def speedup(ours: pd.Series, other: pd.Series) -> str:
     return f"{'~' * level}{other['median_us'] / ours['median_us']:.2f}x"
 
 
-def _ratios(ours: pd.Series, benchmark: pd.DataFrame) -> dict[str, str]:
-    names = benchmark["implementation"]
-    rivals = {heading: benchmark[(names == name) & (benchmark["policy"] == "")] for name, heading in PEERS.items()}
-    if ours["policy"]:  # an experiment also runs CUB under each of our policies
-        rivals["vs CUB, same policy"] = benchmark[(names == "cub") & (benchmark["policy"] == ours["policy"])]
-    if ours["implementation"] == "tuned":
-        rivals["vs untuned"] = benchmark[names.isin(UNTUNED)]
-    return {
-        labels.joined(heading, variant): speedup(ours, other)
-        for heading, rows in rivals.items()
-        for other, variant in labels.variants(rows)
-    }
+def opening(row: Any, *notes: str) -> dict[str, str]:
+    """The cells that name a row's card and problem."""
+    words = labels.joined(labels.series(row), *notes)
+    return {"card": row["card"], "algorithm": row["algorithm"], "input": words, "size": labels.size(row)}
 
 
-def comparison(rows: pd.DataFrame) -> Table:
-    """Our default policy beside each peer: a line for each problem, or several if the rows hold several defaults."""
-    lines = []
-    cards = labels.cards(rows)
-    several_algorithms = rows["algorithm"].nunique() > 1
-    for card, on_card in cards.items():
-        for benchmark in labels.benchmarks(on_card):
-            for ours, variant in labels.variants(labels.default(benchmark)):
-                line = {"device": card} if len(cards) > 1 else {}
-                series = labels.joined(
-                    ours["algorithm"] * several_algorithms, labels.series(ours), ours["note"], variant
-                )
-                line |= {"input": series, "size": labels.size(ours), "muhlab, µs": with_spread(ours, decimals=1)}
-                lines.append(line | {"GB/s": f"{ours['gb_s']:.0f}"} | _ratios(ours, benchmark))
-    note = "Above 1x, muhlab is faster; ~ marks a difference within the noise; ± is half the interquartile range."
-    return Table(lines, f"{'; '.join(cards)}. {note}" if lines else "No measurements of muhlab's kernels.")
+def table(rows: pd.DataFrame) -> pd.DataFrame:
+    """Times and ratios, with one line for each card and problem.
+
+    The result is a DataFrame. `muhlab_us` is the median time of muhlab's default policy. Each other contender has its
+    time in `NAME_us`, and in `vs_NAME` that time over muhlab's, so that above 1 muhlab's default is faster.
+
+    >>> lab.table(lab.benchmark("topk", rows=64, k=[20, 512]))
+    """
+    numbers, lines, found = [], [], labels.benchmarks(rows)
+    for benchmark in found:
+        for figures, cells in _lines(benchmark):
+            numbers.append({name: benchmark[name].iloc[0] for name in (*results.CARD, *labels.setting())} | figures)
+            lines.append(cells)
+    wall_clock = any(one["implementation"].isin(results.WALL_CLOCK).any() for one in found)
+    caption = "Wall-clock times, ± half the interquartile range." if wall_clock else EXPLANATION
+    return Shown.of(numbers, lines, caption if lines else "There are no measurements.", results.PROBLEM)
+
+
+def _lines(benchmark: pd.DataFrame) -> Iterator[tuple[dict, dict]]:
+    contenders, defaults = [row for _, row in benchmark.iterrows()], labels.default(benchmark)
+    if defaults.empty:
+        times = {f"{row['label']}, µs": with_spread(row) for row in contenders}
+        figures = {f"{_column(row)}_us": row["median_us"] for row in contenders}
+        yield figures, opening(contenders[0], contenders[0]["note"]) | times
+    for _, ours in defaults.iterrows():
+        name = "muhlab" if ours["implementation"] in results.OURS else ours["implementation"]
+        figures = {f"{name}_us": ours["median_us"], "gb_s": ours["gb_s"]}
+        cells = opening(ours, ours["note"], ours["variant"])
+        cells |= {f"{name}, µs": with_spread(ours), "GB/s": f"{ours['gb_s']:.0f}"}
+        for other in contenders[len(defaults) :]:
+            figures[f"{_column(other)}_us"] = other["median_us"]
+            if (fair := labels.against(benchmark, ours, other)) is None or other["implementation"] == "waiting":
+                continue
+            figures[f"vs_{_column(other)}"] = other["median_us"] / fair["median_us"]
+            if other["implementation"] not in results.IMPLEMENTATIONS:
+                cells[f"{other['label']}, µs"] = with_spread(other)
+            if heading := _heading(ours, other):
+                cells[f"vs {heading}"] = speedup(fair, other)
+        yield figures, cells
+
+
+def _column(row: pd.Series) -> str:
+    return labels.joined(row["implementation"], row["variant"])
+
+
+def _heading(ours: pd.Series, other: pd.Series) -> str:
+    """Empty for a contender that only the DataFrame has."""
+    name = other["implementation"]
+    if name not in results.IMPLEMENTATIONS:
+        return other["label"]
+    if name == "cub" and other["policy"]:  # an experiment also runs CUB under our policies
+        return "CUB, same policy" if other["policy"] == ours["policy"] else ""
+    return labels.joined(HEADINGS[name], other["variant"]) if name in HEADINGS else ""

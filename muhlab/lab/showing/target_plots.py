@@ -6,10 +6,10 @@ from statistics import geometric_mean
 import matplotlib.pyplot as plt
 import numpy as np
 
+from muhlab.display import Table
 from muhlab.lab.cases.problem import Target
 from muhlab.lab.measuring.targets import Standing
 from muhlab.lab.showing.plots import BLUE, GREY, ORANGE, tidy
-from muhlab.lab.showing.tables import Table
 
 
 def _label(target: Target) -> str:

@@ -24,7 +24,7 @@ class Workbench:
     """
 
     def __init__(self, mode: str, hw: muhlab.Profile, seed: int, archives: Sequence[str] = ()) -> None:
-        mode = one_of("mode", mode, ("auto", "live", "recorded"))
+        one_of("mode", mode, ("auto", "live", "recorded"))
         self.archives = [archive.read(name) for name in archives]
         self.gpu = muhlab.gpu() if mode == "live" or (mode == "auto" and wants_gpu()) else None
         self.device: Device = self.gpu or muhlab.emulator(hw, seed=seed)

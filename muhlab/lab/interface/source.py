@@ -1,0 +1,40 @@
+"""Excerpts from the kernels' CUDA source."""
+
+import html
+import re
+import textwrap
+
+from muhlab.algorithm import named
+from muhlab.checks import one_of
+from muhlab.runtime.program import KERNELS, _flattened
+
+# With the comments and the template line above it. A body runs to the first closing brace at its own indentation.
+DEFINITION = re.compile(
+    r"^(?: *(?://.*|template <[^(\n]*>)\n)*(?P<indent> *)(?:template <.*> )?(?:static )?"
+    r"(?:KERNEL\((?P<kernel>\w+)|(?:DEVICE|CONSTEXPR) [^(\n]*?(?P<function>\w+)\(|(?:struct|class) (?P<type>\w+))"
+    r"(?=(?P<rest>[^{;]*\{(?:.*\}.*|(?s:.*?)\n(?P=indent)\}.*)))",
+    re.MULTILINE,
+)
+
+
+class Code(str):
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return f'<pre class="cuda"><code>{html.escape(self)}</code></pre>'
+
+
+def source(algorithm: str, name: str) -> str:
+    """The CUDA source of a kernel, a device function or a struct that the algorithm uses, read from its files.
+
+    An unknown name lists those that there are. Where a name has several definitions, all are shown.
+
+    >>> lab.source("merge", "split_at")
+    """
+    found: dict[str, dict[str, None]] = {}
+    for file in sorted((KERNELS / named(algorithm).name).glob("*.cu")):
+        for match in DEFINITION.finditer(_flattened(file)):
+            text = textwrap.dedent(match[0] + match["rest"])
+            found.setdefault(match["kernel"] or match["function"] or match["type"], {})[text] = None
+    return Code("\n\n".join(found[one_of(f"name in {algorithm}'s source", name, sorted(found))]))
