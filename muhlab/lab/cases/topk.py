@@ -135,7 +135,7 @@ class Topk(Problem):
             Target("top-k, one row of 2^28", one_row, 1, rival="cub_unordered"),
             Target("portable top-k, 256 rows and more", [one for one in grid if one.rows >= 256], 2, portable=True),
             Target("top-k, wall clock", grid, 1, rival="torch_wall", ours="wall"),
-            HOST_TIME._replace(problems=cls.listed([1, 1024])),
+            HOST_TIME._replace(problems=grid),
         ]
 
     @classmethod

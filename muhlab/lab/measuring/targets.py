@@ -37,13 +37,23 @@ class Standing(NamedTuple):
 
 
 def standings(rows: Sequence[results.Row], targets: Sequence[Target] = TARGETS) -> Iterator[Standing]:
-    """`rows` come from one run of the suite."""
-    times: dict[tuple, dict[str, float]] = {}
+    """`rows` come from one card and its slice. Where they hold a problem several times, its worst ratio counts."""
+    runs: dict[tuple, dict[tuple, dict[str, float]]] = {}
     for row in rows:
         case = (results.problem_of(row), row["build"] == "portable", results.is_slice(row["device"]))
-        times.setdefault(case, {"": HOST_US})[row["implementation"]] = row["median_us"]
+        times = runs.setdefault(case, {}).setdefault((row["experiment"], row["backend"], row["commit"]), {"": HOST_US})
+        times[row["implementation"]] = row["median_us"]
     for target in targets:
-        found = {problem: times.get((problem, target.portable, target.sliced), {}) for problem in target.problems}
-        found = {problem: us for problem, us in found.items() if {target.ours, target.rival} <= us.keys()}
-        ratios = {problem: us[target.rival] / us[target.ours] for problem, us in found.items()}
-        yield Standing(target, ratios, [us["copy"] / us["muhlab"] for us in found.values() if target.ours == "muhlab"])
+        ratios, shares = {}, []
+        for problem in target.problems:
+            found = map(_with_default, runs.get((problem, target.portable, target.sliced), {}).values())
+            if both := [us for us in found if {target.ours, target.rival} <= us.keys()]:
+                worst = min(both, key=lambda us: us[target.rival] / us[target.ours])
+                ratios[problem] = worst[target.rival] / worst[target.ours]
+                shares += [worst["copy"] / worst["muhlab"]] if target.ours == "muhlab" else []
+        yield Standing(target, ratios, shares)
+
+
+def _with_default(times: dict[str, float]) -> dict[str, float]:
+    """The suite calls our default policy "muhlab", and a plain benchmark calls it by its source."""
+    return times | {"muhlab": times[name] for name in reversed(results.OURS) if name in times}
