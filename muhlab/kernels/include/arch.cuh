@@ -187,7 +187,7 @@ DEVICE LaneMask lanes_that_agree(u32 word, u32 bit) {
 
 // A barrier that tells whether any thread voted. The built-in may take a word of static shared memory, for which a block
 // at the limit has no room, so the twin borrows a byte for each warp. Nothing may have used those since the last barrier.
-template <int Bytes> DEVICE bool any_in_block(bool vote, Storage<Bytes>& idle) {
+template <int Bytes> DEVICE int any_in_block(bool vote, Storage<Bytes>& idle) {
   constexpr int VOTERS = THREADS_PER_BLOCK / WARP_SIZE;
   static_assert(sizeof(idle) >= VOTERS, "a byte for each warp");
 #if HAS_BLOCK_VOTE
@@ -200,7 +200,7 @@ template <int Bytes> DEVICE bool any_in_block(bool vote, Storage<Bytes>& idle) {
   bool any = false;
   for (int warp = threadIdx.x % WARP_SIZE; warp < VOTERS; warp += WARP_SIZE) any |= votes[warp];
   __syncthreads();
-  return ballot(any);
+  return ballot(any) != 0;
 #endif
 }
 
