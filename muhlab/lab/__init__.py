@@ -15,6 +15,7 @@ _HOMES = {
     "Table": "muhlab.display",
     "benchmark": "muhlab.lab.interface.rows",
     "check": "muhlab.lab.interface.calls",
+    "check_parameters": "muhlab.lab.interface.parameters",
     "compare": "muhlab.lab.showing.changes",
     "device": "muhlab.lab.interface.calls",
     "load": "muhlab.lab.interface.rows",
