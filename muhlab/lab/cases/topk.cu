@@ -27,5 +27,5 @@ template <class T> auto rows_of(T* first, int64_t width) {
 #define ON_STREAM promising(stream)
 #define POSITIONS cuda::make_counting_iterator(0)
 #define EXACTLY(number) cuda::args::immediate{number, cuda::args::bounds<1, number>()}  // the tightest bounds
-#define BATCH_ARGUMENTS rows_of(KEYS(0), LENGTH), rows_of(KEYS(1), TOP_K), cuda::make_constant_iterator(POSITIONS), \
-  rows_of(INTS(2), TOP_K), EXACTLY(LENGTH), EXACTLY(TOP_K), int64_t(sizes[0])
+#define BATCH_ARGUMENTS rows_of(KEYS(0), ROW_LENGTH), rows_of(KEYS(1), TOP_K), cuda::make_constant_iterator(POSITIONS), \
+  rows_of(INTS(2), TOP_K), EXACTLY(ROW_LENGTH), EXACTLY(TOP_K), int64_t(sizes[0])

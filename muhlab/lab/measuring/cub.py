@@ -44,7 +44,7 @@ def _source(
 ) -> str:
     cub, types = _in_cub(problem), dict(zip(("KEY_T", "VALUE_T"), problem.types, strict=False))
     settings: dict = {role: c_type(name) for role, name in types.items()}
-    settings["FUNCTION"], settings["ARGUMENTS"] = cub.call(problem, unordered)
+    settings["PEER_FUNCTION"], settings["PEER_ARGUMENTS"] = cub.call(problem, unordered)
     settings["NEEDS_BFLOAT16"] = int("bfloat16" in problem.types)
     if policies:
         settings |= {"POLICIES": ", ".join(map(cub.initializer, policies)), "POLICY_COUNT": len(policies)}

@@ -1,5 +1,5 @@
 // One CUB algorithm behind a C function. As in CUB, a call with no scratch reports how much it needs.
-// cub.py defines FUNCTION and ARGUMENTS, and writes the case's code in. `arrays` lists the inputs, then the outputs.
+// cub.py defines PEER_FUNCTION and PEER_ARGUMENTS, and writes the case's code in. `arrays` lists the inputs, then the outputs.
 #include <cuda_fp16.h>
 #if NEEDS_BFLOAT16
 #include <cuda_bf16.h>
@@ -38,7 +38,7 @@ struct Equal {
 };
 
 #if !defined(POLICIES) && !defined(SELECTOR)
-PEER { return cub::FUNCTION(scratch, *bytes, ARGUMENTS, ON_STREAM); }
+PEER { return cub::PEER_FUNCTION(scratch, *bytes, PEER_ARGUMENTS, ON_STREAM); }
 #else
 #include <cuda/execution.tune.h>
 
@@ -62,7 +62,7 @@ template <class Selector> int run_tuned(CALL) {
   using namespace cuda::std::execution;
   const auto how = env{cuda::stream_ref{stream}, prop{cuda::mr::get_memory_resource, Lender{scratch, bytes}},
                        cuda::execution::tune(Selector{})};
-  const int status = cub::FUNCTION(ARGUMENTS, how);
+  const int status = cub::PEER_FUNCTION(PEER_ARGUMENTS, how);
   return !scratch && status == cudaErrorMemoryAllocation ? 0 : status;
 }
 
