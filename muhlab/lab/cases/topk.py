@@ -65,11 +65,11 @@ class InCub(Cub):
 
     def call(self, problem: Any, unordered: bool) -> tuple[str, str]:
         if unordered and problem.rows == 1:
-            return "DeviceTopK::MaxPairs", "KEYS(0), KEYS(1), POSITIONS, INTS(2), LENGTH, TOP_K"
+            return "DeviceTopK::MaxPairs", "KEYS(0), KEYS(1), POSITIONS, INTS(2), ROW_LENGTH, TOP_K"
         return "DeviceBatchedTopK::MaxPairs", "BATCH_ARGUMENTS"
 
     def code(self, problem: Any, unordered: bool) -> str:
-        settings = f"#define LENGTH {problem.size}\n#define TOP_K {problem.k}\n#define UNORDERED {int(unordered)}\n"
+        settings = f"#define ROW_LENGTH {problem.size}\n#define TOP_K {problem.k}\n#define UNORDERED {int(unordered)}\n"
         one_row = f"#define ONE_ROW {int(unordered and problem.rows == 1)}\n"
         return settings + one_row + Path(__file__).with_suffix(".cu").read_text(encoding="utf-8")
 
