@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
-from muhlab.checks import one_of
+from muhlab.checks import one_of, require_attributes
 from muhlab.hardware import Profile
 from muhlab.policy import P, Policy
 
@@ -73,6 +73,7 @@ ALGORITHMS: dict[str, Algorithm] = {}  # in the order of the list in muhlab/__in
 
 
 def register(record: A) -> A:
+    require_attributes(type(record), Algorithm)
     ALGORITHMS[record.name] = record
     return record
 

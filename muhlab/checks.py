@@ -50,6 +50,13 @@ def whole_number(name: str, value: Any, least: int = 1, most: int = INT32_MAX) -
     return number
 
 
+def require_attributes(kind: type, base: type) -> None:
+    """Every class variable that `base` declares."""
+    declared = [name for name, hint in base.__annotations__.items() if "ClassVar" in str(hint)]
+    if missing := [name for name in declared if not hasattr(kind, name)]:
+        raise TypeError(f"{kind.__name__} does not state {', '.join(missing)}; what it lacks must be None, or empty")
+
+
 def flag(name: str, value: Any) -> bool:
     if value not in (True, False):
         raise TypeError(f"{name} must be true or false, not {brief(value)}")

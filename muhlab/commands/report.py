@@ -23,7 +23,7 @@ def add(commands: argparse._SubParsersAction) -> None:
         "notebooks",
         nargs="*",
         metavar="NOTEBOOK",
-        help="a name such as merge or 03_merge, or the path of an .ipynb file (default: all of muhlab's); "
+        help="a name such as tour or 00_tour, or the path of an .ipynb file (default: all of muhlab's); "
         "a .zip from `muhlab selftest` adds that card to the plots",
     )
     parser.add_argument(

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from muhlab.algorithm import Algorithm
-from muhlab.checks import one_of, whole_number
+from muhlab.checks import one_of, require_attributes, whole_number
 from muhlab.devices.arrays import Array
 from muhlab.devices.base import Device
 from muhlab.devices.rehearsal import Rehearsal
@@ -85,6 +85,10 @@ class Problem(ABC):
     workload: str = ""
     seed: int = 0
     source: tuple[Stored, ...] = ()
+
+    def __init_subclass__(cls) -> None:
+        if hasattr(cls, "record"):  # a base that several cases share has none
+            require_attributes(cls, Problem)
 
     def __post_init__(self) -> None:
         if not self.is_own:
