@@ -19,8 +19,12 @@ from muhlab.hardware import Profile
 
 HERE = Path(__file__).parent
 FIX = "The emulator needs g++ or clang++: install one, or name yours in CXX."
-COMMON_FLAGS = ("-std=c++14", "-fPIC", "-U_FORTIFY_SOURCE", "-fno-exceptions", "-fno-strict-aliasing")
-KERNEL_FLAGS = ("-O1", "-fsanitize=thread", "-fvisibility=hidden", "-ffp-contract=off", "-w")
+COMMON_FLAGS = ("-std=c++14", "-shared", "-fPIC", "-U_FORTIFY_SOURCE", "-fno-exceptions", "-fno-strict-aliasing")
+KERNEL_FLAGS = (
+    *("-Og", "-fno-asynchronous-unwind-tables"),  # builds sooner than -O1, and runs as fast: the time is in the checks
+    *("-fsanitize=thread", "-nostdlib", "-lgcc"),  # the sanitizer's hooks without its library
+    *("-fvisibility=hidden", "-fno-plt", "-ffp-contract=off", "-w"),
+)
 GAP = 256  # bytes on both sides of an allocation, so that a stray access cannot land in its neighbour
 
 _one_at_a_time = threading.Lock()  # the runtime's state is global
@@ -50,11 +54,8 @@ def _shared_library(source: str, flags: tuple[str, ...]) -> str:
 
     def build(target: Path) -> None:
         with tempfile.TemporaryDirectory() as folder:
-            text, code = Path(folder, "kernel.cpp"), Path(folder, "kernel.o")
-            text.write_text(source, encoding="utf-8")
-            # Linking apart keeps the real sanitizer's library out.
-            run_compiler([*compiler, *COMMON_FLAGS, *flags, "-c", text, "-o", code], FIX)
-            run_compiler([*compiler, "-shared", code, "-o", target], FIX)
+            (text := Path(folder, "kernel.cpp")).write_text(source, encoding="utf-8")
+            run_compiler([*compiler, *COMMON_FLAGS, text, *flags, "-o", target], FIX)
 
     return str(cached("emulator", ".so", (source, compiler, version, COMMON_FLAGS, flags), build))
 

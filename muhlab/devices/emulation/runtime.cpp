@@ -15,7 +15,7 @@
 
 namespace {
 
-constexpr size_t STACK_BYTES = 64 << 10;
+constexpr size_t STACK_BYTES = (64 << 10) + 5 * 64;  // a power of two would put every stack's top in one cache set
 constexpr int MANY_THREADS = -1;
 constexpr uint64_t PATIENCE = 20'000'000;  // turns and reads with no write before a launch counts as hung
 
@@ -35,9 +35,16 @@ enum Access { READ, WRITE, ATOMIC };
 
 struct Block;
 
+// Where each fiber on a stack begins. Only the first needs ucontext, whose calls go to the system.
+struct Stack {
+  char bytes[STACK_BYTES];
+  alignas(64) jmp_buf entry;
+  bool entered;
+};
+
 struct Fiber {
   jmp_buf resume;
-  char* stack;
+  Stack* stack;
   Block* block;
   int thread;
   bool started;
@@ -123,7 +130,7 @@ bool within(uint64_t address, uint64_t bytes, uint64_t start, uint64_t size) {
 
 void check(const void* pointer, uint64_t bytes, Access access, uint64_t alignment) {
   const uint64_t address = uint64_t(pointer), shared = uint64_t(current->block->shared.data());
-  if (within(address, bytes, uint64_t(current->stack), STACK_BYTES)) return;
+  if (within(address, bytes, uint64_t(current->stack), sizeof(Stack::bytes))) return;
   if (access == READ && within(address, bytes, uint64_t(launch->arguments), launch->argument_bytes)) return;
   const char* verb = access == READ ? "read" : "write";
   if (within(address, bytes, shared, launch->shared_bytes)) {
@@ -142,22 +149,24 @@ void check(const void* pointer, uint64_t bytes, Access access, uint64_t alignmen
 }
 
 void fiber_main() {
+  current->stack->entered = true;
+  _setjmp(current->stack->entry);
   launch->kernel(launch->arguments);
   --current->block->alive;
   since_progress = 0;
   _longjmp(scheduler, 1);
 }
 
-// ucontext starts a fiber; longjmp resumes it, which needs no system call.
 __attribute__((noinline)) void run(Fiber* fiber) {
   current = fiber;
   if (_setjmp(scheduler)) return;
   if (current->started) _longjmp(current->resume, 1);
   current->started = true;
+  if (current->stack->entered) _longjmp(current->stack->entry, 1);
   static ucontext_t context;
   getcontext(&context);
   context.uc_stack.ss_sp = current->stack;
-  context.uc_stack.ss_size = STACK_BYTES;
+  context.uc_stack.ss_size = sizeof(Stack::bytes);
   makecontext(&context, fiber_main, 0);
   setcontext(&context);
 }
@@ -202,14 +211,14 @@ void schedule(std::vector<Block>& slots) {
   }
 }
 
-char* stacks_for(size_t fibers) {
-  static char* stacks;
+Stack* stacks_for(size_t fibers) {
+  static Stack* stacks;
   static size_t held;  // kept between launches, since faulting pages in costs more than a small kernel
   if (fibers > held) {
-    void* more = mmap(nullptr, fibers * STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void* more = mmap(nullptr, fibers * sizeof(Stack), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (more == MAP_FAILED) return nullptr;
-    if (held) munmap(stacks, held * STACK_BYTES);
-    stacks = static_cast<char*>(more), held = fibers;
+    if (held) munmap(stacks, held * sizeof(Stack));
+    stacks = static_cast<Stack*>(more), held = fibers;
   }
   return stacks;
 }
@@ -227,7 +236,7 @@ void emulator_launch(Launch* request) {
   since_progress = 0;
   until_preemption = 1;
   std::vector<Block> slots(std::min(launch->blocks, launch->blocks_in_flight));
-  char* stack = stacks_for(slots.size() * launch->threads);
+  Stack* stack = stacks_for(slots.size() * launch->threads);
   if (!stack) {
     strcpy(launch->error, "no memory for the threads' stacks; lower blocks_in_flight");
     return;
@@ -236,7 +245,7 @@ void emulator_launch(Launch* request) {
     block.warps.resize(launch->threads / launch->warp_size);
     block.shared.resize(launch->shared_bytes / sizeof(SharedWord) + 1);
     block.history.resize(launch->shared_bytes);
-    for (int thread = 0; thread < int(launch->threads); ++thread, stack += STACK_BYTES) {
+    for (int thread = 0; thread < int(launch->threads); ++thread, ++stack) {
       block.fibers.push_back({{}, stack, &block, thread, false});
     }
   }
