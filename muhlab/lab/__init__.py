@@ -12,16 +12,20 @@ from typing import Any
 
 # Each loads on first use, so that a command does not wait for pandas and matplotlib.
 _HOMES = {
+    "Answer": "muhlab.lab.showing.verdict",
     "Table": "muhlab.display",
     "benchmark": "muhlab.lab.interface.rows",
     "check": "muhlab.lab.interface.calls",
     "check_parameters": "muhlab.lab.interface.parameters",
     "compare": "muhlab.lab.showing.changes",
     "device": "muhlab.lab.interface.calls",
+    "experiment": "muhlab.lab.interface.experiments",
     "load": "muhlab.lab.interface.rows",
     "plot": "muhlab.lab.showing.plots",
     "source": "muhlab.lab.interface.source",
+    "speedups": "muhlab.lab.interface.experiments",
     "table": "muhlab.lab.showing.tables",
+    "targets": "muhlab.lab.showing.target_plots",
     "workload": "muhlab.lab.interface.calls",
 }
 __all__ = sorted(_HOMES)

@@ -40,6 +40,13 @@ def cards(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return found
 
 
+def sources(rows: pd.DataFrame) -> list[str]:
+    """For each row, its whole card and how it came about, such as "NVIDIA H100 80GB HBM3 (recorded)"."""
+    origins = rows["origin"] if "origin" in rows else ["recorded"] * len(rows)
+    pairs = zip(rows["device"], origins, strict=True)
+    return [f"{device.rpartition('slice of ')[2]} ({origin})" for device, origin in pairs]
+
+
 def setting(but: Sequence[str] = ()) -> list[str]:
     """The columns in which two rows of a card must agree before their times may be compared."""
     return [name for name in (*results.PROBLEM, "experiment", "run") if name not in but]

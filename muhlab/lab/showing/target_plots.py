@@ -1,15 +1,26 @@
 """How the speed targets stand, as a picture and as a table."""
 
+import math
 from collections.abc import Sequence
 from statistics import geometric_mean
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 
 from muhlab.display import Table
 from muhlab.lab.cases.problem import Target
-from muhlab.lab.measuring.targets import Standing
+from muhlab.lab.measuring import results, suite
+from muhlab.lab.measuring.targets import Standing, standings
+from muhlab.lab.showing import labels
 from muhlab.lab.showing.plots import BLUE, GREY, ORANGE, tidy
+from muhlab.lab.showing.tables import Shown
+
+CAPTION = (
+    "A ratio is the rival's time over muhlab's, so above 1x muhlab is faster. Means are geometric. "
+    "The roof is the speed of a plain copy of as many bytes."
+)
 
 
 def _label(target: Target) -> str:
@@ -35,17 +46,48 @@ def ratios(found: Sequence[Standing], card: str) -> None:
     plt.show()
 
 
-def table(found: Sequence[Standing], card: str) -> Table:
-    def line(standing: Standing) -> dict[str, str]:
-        target, ratios = standing.target, standing.ratios.values()
-        return {
-            "work": target.name,
-            "against": target.against,
-            "target": f"{target.least:g}x" + f", mean {target.mean:g}x" * bool(target.mean),
-            "least": f"{min(ratios):.2f}x" if ratios else "",
-            "mean": f"{geometric_mean(ratios):.2f}x" if ratios else "",
-            "of the roof": f"{geometric_mean(standing.shares):.0%}" if standing.shares else "",
-            "outcome": standing.outcome,
-        }
+def _numbers(standing: Standing) -> dict[str, Any]:
+    target, ratios = standing.target, standing.ratios.values()
+    return {
+        "work": target.name,
+        "against": target.against,
+        "target": target.least,
+        "worst": min(ratios, default=math.nan),
+        "mean": geometric_mean(ratios) if ratios else math.nan,
+        "roof": geometric_mean(standing.shares) if standing.shares else math.nan,
+        "outcome": standing.outcome,
+    }
 
-    return Table(map(line, found), f"{card}. Above 1x, muhlab is faster; means are geometric.")
+
+def _line(standing: Standing) -> dict[str, str]:
+    target, numbers = standing.target, _numbers(standing)
+    return {
+        "work": target.name,
+        "against": target.against,
+        "target": f"{target.least:g}x" + f", mean {target.mean:g}x" * bool(target.mean),
+        "worst case": f"{numbers['worst']:.2f}x" if standing.ratios else "",
+        "mean": f"{numbers['mean']:.2f}x" if standing.ratios else "",
+        "of the roof": f"{numbers['roof']:.0%}" if standing.shares else "",
+        "outcome": standing.outcome,
+    }
+
+
+def table(found: Sequence[Standing], card: str) -> Table:
+    return Table(map(_line, found), f"{card}. {CAPTION}")
+
+
+def targets(rows: pd.DataFrame) -> pd.DataFrame:
+    """How one card's rows stand against muhlab's speed targets, as a DataFrame with a line for each target.
+
+    `worst` and `mean` are ratios, the rival's time over muhlab's, and `roof` is muhlab's share of a plain copy's
+    speed. `outcome` is "met" only if every problem that the target names reaches it, in every recording among the rows.
+
+    >>> lab.targets(lab.experiment("peers")).query("outcome != 'met'")
+    """
+    rows = results.frame(rows)
+    rows = rows[rows["experiment"].isin(["", suite.EXPERIMENT])]  # other experiments do not run the default policy
+    if len(cards := list(dict.fromkeys(labels.sources(rows)))) != 1:
+        raise ValueError(f"the targets need the benchmarks of one card, and these rows have {len(cards)}; choose one")
+    found = list(standings(rows.to_dict("records")))
+    lines = [{"card": cards[0], "algorithm": "Speed targets"} | _line(standing) for standing in found]
+    return Shown.of(list(map(_numbers, found)), lines, CAPTION)

@@ -28,6 +28,10 @@ from muhlab.selectors._scaling import delay_v1
 
 MUH = muhlab.profile("bi-v100")
 HUGE_NS = 100_000  # a wait this long cannot hide in the noise
+# The recorded rows were taken with the defaults of the functions below.
+SIZES = (2**20, 2**22, 2**24, 2**26)
+WIDTHS = tuple(range(4, 13))
+SHAPES = ((64, 151936, 50), (16384, 256, 8))
 
 
 class Trial(NamedTuple):
@@ -53,7 +57,12 @@ def _waiting(policy: Policy, kind: str, delay: int, latency: int) -> Policy:
     return replace(policy, **changes)
 
 
-def delay(sizes: Sequence[int], delays: Sequence[int], latencies: Sequence[int], seed: int = 0) -> list[Trial]:
+def delay(
+    sizes: Sequence[int] = SIZES[:3],
+    delays: Sequence[int] = (150, 600, 2400),
+    latencies: Sequence[int] = (50, 1000),
+    seed: int = 0,
+) -> list[Trial]:
     scan, rle, trials = selectors.scan_by_key(MUH), selectors.rle_encode(MUH), []
     for make, base in ((_scan, scan), (_rle, rle)):
         grid = (_waiting(base, *point) for point in product(LookbackDelayAlgorithm, delays, latencies))
@@ -90,7 +99,7 @@ def policy_for_bits(bits: int, key_size: int) -> Policy:
     return replace(policy, bits_per_pass=bits, max_batches_per_block=min(max(room, 1), 32))
 
 
-def bits(widths: Sequence[int], shapes: Sequence[Sequence[int]], seed: int = 0) -> list[Trial]:
+def bits(widths: Sequence[int] = WIDTHS, shapes: Sequence[Sequence[int]] = SHAPES, seed: int = 0) -> list[Trial]:
     trials = []
     for (rows, length, k), workload, key_type in product(shapes, Topk.workloads[:4], ("float32", "bfloat16")):
         problem = Topk(length, key_type, workload=workload, seed=seed, rows=rows, k=k)
@@ -98,7 +107,7 @@ def bits(widths: Sequence[int], shapes: Sequence[Sequence[int]], seed: int = 0) 
     return trials
 
 
-def sort_bits(widths: Sequence[int], size: int, seed: int = 0) -> list[Trial]:
+def sort_bits(widths: Sequence[int] = WIDTHS[:-1], size: int = 2**24, seed: int = 0) -> list[Trial]:
     """The tile stays muh's wherever the card has room for it beside the histograms."""
     return [
         Trial(
@@ -108,7 +117,7 @@ def sort_bits(widths: Sequence[int], size: int, seed: int = 0) -> list[Trial]:
     ]
 
 
-def cap(sizes: Sequence[int], seed: int = 0) -> list[Trial]:
+def cap(sizes: Sequence[int] = SIZES, seed: int = 0) -> list[Trial]:
     capped = selectors.scan_by_key(MUH)
     row = next(row for row in selectors.table("scan_by_key") if row["annotation"] == "vLLM hot path")
     policies = [capped, replace(capped, items_per_thread=row["items_per_thread"])]

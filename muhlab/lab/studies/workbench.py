@@ -1,6 +1,7 @@
 """Where a notebook's kernels run, and where its measurements come from."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import pandas as pd
 
@@ -8,6 +9,7 @@ import muhlab
 from muhlab.checks import one_of
 from muhlab.devices import wants_gpu
 from muhlab.devices.base import Device
+from muhlab.devices.cuda import CudaDevice
 from muhlab.files import MEASUREMENTS
 from muhlab.lab.cases import case_of
 from muhlab.lab.cases.problem import Problem
@@ -60,20 +62,29 @@ class Workbench:
 
     def experiments(self, chosen: Sequence[experiments.Trial]) -> pd.DataFrame:
         """Recorded experiments come whole, whatever sizes and delays `chosen` asks for."""
-        if self.gpu and not (obstacle := experiments.obstacle(chosen, self.gpu)):
-            return results.frame(experiments.run(chosen, self.gpu, MEASUREMENTS), "measured live")
-        if self.gpu:
-            print(f"The recorded rows stand in for {self.gpu.name}: {obstacle}.")
-        return results.frame(results.recorded({trial.experiment for trial in chosen}), "recorded")
+        return results.frame(*trial_rows(chosen, self.gpu, MEASUREMENTS))
 
     def suite(self) -> tuple[list[results.Row], str]:
         """The rows of the speed targets, and a label that names their card."""
-        if self.gpu and self.gpu.profile.vendor == "nvidia":
-            return suite.run(self.gpu, MEASUREMENTS, lambda line: None), f"{self.gpu.name} (measured live)"
-        if self.gpu:
-            print(f"The recorded rows stand in for {self.gpu.name}: CUB 3.6 does not build for it.")
-        rows = results.recorded([suite.EXPERIMENT])
-        return rows, f"{rows[0]['device']} (recorded)"
+        rows, origin = suite_rows(self.gpu, MEASUREMENTS)
+        return rows, f"{min((row['device'] for row in rows), key=results.is_slice)} ({origin})"
+
+
+def trial_rows(chosen: Sequence[experiments.Trial], gpu: CudaDevice | None, out: Path) -> tuple[list[results.Row], str]:
+    """The rows, and how they came about."""
+    if gpu and not (obstacle := experiments.obstacle(chosen, gpu)):
+        return experiments.run(chosen, gpu, out), "measured live"
+    if gpu:
+        print(f"The recorded rows stand in for {gpu.name}: {obstacle}.")
+    return results.recorded({trial.experiment for trial in chosen}), "recorded"
+
+
+def suite_rows(gpu: CudaDevice | None, out: Path) -> tuple[list[results.Row], str]:
+    if gpu and gpu.profile.vendor == "nvidia":
+        return suite.run(gpu, out, lambda line: None), "measured live"
+    if gpu:
+        print(f"The recorded rows stand in for {gpu.name}: CUB 3.6 does not build for it.")
+    return results.recorded([suite.EXPERIMENT]), "recorded"
 
 
 def _identity(row: results.Row) -> tuple:

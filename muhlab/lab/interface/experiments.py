@@ -1,0 +1,113 @@
+"""The rows of muhlab's experiments, and what they show."""
+
+import inspect
+import json
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+import pandas as pd
+
+from muhlab.checks import brief, one_of
+from muhlab.devices.base import Device
+from muhlab.devices.cuda import CudaDevice
+from muhlab.files import user_path
+from muhlab.lab.interface import calls
+from muhlab.lab.interface.options import several
+from muhlab.lab.measuring import results, suite
+from muhlab.lab.measuring.significance import faster
+from muhlab.lab.showing import labels
+from muhlab.lab.studies import experiments, workbench
+
+TRIALS: dict[str, Callable[..., list[experiments.Trial]]] = {
+    "delay": experiments.delay,
+    "bits": experiments.bits,
+    "sort_bits": experiments.sort_bits,
+    "cap": experiments.cap,
+    suite.EXPERIMENT: lambda: [],
+}
+CASE = ["device", "build", *(name for name in results.PROBLEM if name != "seed")]
+
+
+def experiment(
+    name: str, *, device: Device | None = None, out: str | os.PathLike[str] | None = None, **options: Any
+) -> pd.DataFrame:
+    """The rows of one of muhlab's experiments: measured now on a GPU, and otherwise the recorded ones.
+
+    "delay" times the ways to wait in a look-back. Its options are `sizes`, `delays` and `latencies`.
+    "bits" times top-k's digit widths. Its options are `widths` and `shapes`, a list of (rows, length, k).
+    "sort_bits" does so for radix sort. Its options are `widths` and `size`.
+    "cap" times scan-by-key with and without muh's shared-memory cap. Its option is `sizes`.
+    These four also take a `seed`, and run twice on different inputs. "peers" times the problems of `targets` once.
+
+    The options shape a live run, and recorded rows come whole. `out` is a CSV file to append live rows to.
+
+    Beside the stored columns, there is one for each field of the policy and of an instrumented build's trace. `card`
+    names the card and says whether the rows are recorded, `part` is "whole card" or "16-SM slice", and `kernel` is
+    "muhlab" or "CUB".
+
+    >>> lab.experiment("cap").groupby(["part", "kernel", "size", "items_per_thread"]).median_us.mean()
+    """
+    make, device = TRIALS[one_of("experiment", name, TRIALS)], calls.device() if device is None else device
+    if not isinstance(device, Device):
+        raise TypeError(f"device must be muhlab.gpu() or muhlab.emulator(), not {brief(device)}")
+    known = inspect.signature(make).parameters
+    for option, value in options.items():
+        if not known:
+            raise ValueError(f"the experiment {name!r} has no options; leave out {option}")
+        if isinstance(known[one_of(f"option of {name}", option, known)].default, tuple):
+            options[option] = several(value)
+            if not options[option]:
+                raise ValueError(f"{option} is empty; name at least one")
+    chosen, gpu = make(**options), device if isinstance(device, CudaDevice) else None
+    with tempfile.TemporaryDirectory() as scratch:
+        file = user_path(Path(out)) if out else Path(scratch, "rows.csv")
+        rows, origin = workbench.trial_rows(chosen, gpu, file) if chosen else workbench.suite_rows(gpu, file)
+    if origin == "recorded" and chosen != make():
+        print(f"The recorded rows of {name!r} were taken with the default options. Other options need a live run.")
+    return _widened(results.frame(rows, origin))
+
+
+def _widened(rows: pd.DataFrame) -> pd.DataFrame:
+    rows = rows.reset_index(drop=True)
+    fields = [json.loads(row.policy or "{}") | json.loads(row.trace or "{}") for row in rows.itertuples()]
+    parts = [name.partition(" of ")[0] if results.is_slice(name) else "whole card" for name in rows["device"]]
+    kernels = rows["implementation"].map({"muhlab": "muhlab", "cub": "CUB"}).fillna("")
+    return rows.join(pd.DataFrame(fields)).assign(card=labels.sources(rows), part=parts, kernel=kernels)
+
+
+def speedups(rows: pd.DataFrame, rivals: pd.DataFrame) -> pd.DataFrame:
+    """How some rows of an experiment do against others, with one line for each card, problem and kernel in both.
+
+    `ratio` is the rival's time over that of `rows`, as the geometric mean over the runs. `verdict` is "faster" or
+    "slower" only if the samples say so in every run, and otherwise "same". The other columns are those of `rows`,
+    and the rival's with the prefix `rival_`.
+
+    Where a side has several policies, the fastest in the first run stands for it. The best of many is also lucky,
+    which is why the second run must agree. Where each side has one kernel, those two are compared.
+
+    >>> cap = lab.experiment("cap")
+    >>> lab.speedups(cap.query("items_per_thread == 20"), cap.query("items_per_thread == 13")).ratio.max()
+    """
+    key = CASE + ["implementation"] * any(side["implementation"].nunique() > 1 for side in (rows, rivals))
+    ours, theirs = ({case: _best(group) for case, group in side.groupby(key, sort=False)} for side in (rows, rivals))
+    lines = []
+    for case in filter(theirs.__contains__, ours):
+        if not (runs := [(row, theirs[case][run]) for run, row in ours[case].items() if run in theirs[case]]):
+            continue
+        wins, loses = all(faster(*pair) for pair in runs), all(faster(*pair[::-1]) for pair in runs)
+        ratio = geometric_mean(rival["median_us"] / row["median_us"] for row, rival in runs)
+        verdict = "faster" if wins else "slower" if loses else "same"
+        lines.append([*runs[0][0].values(), *runs[0][1].values(), ratio, verdict])
+    return pd.DataFrame(lines, columns=[*rows, *rivals.add_prefix("rival_"), "ratio", "verdict"])
+
+
+def _best(group: pd.DataFrame) -> dict[int, results.Row]:
+    """By run, the rows of the policy that won the first."""
+    names = list(group)
+    found = [dict(zip(names, values, strict=True)) for values in group.to_numpy(object)]
+    found.sort(key=lambda row: (row["run"], row["median_us"]))
+    return {row["run"]: row for row in found if row["policy"] == found[0]["policy"]}
