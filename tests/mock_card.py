@@ -1,17 +1,56 @@
 """Fixtures for a made-up Iluvatar card behind a mock of CoreX."""
 
+import multiprocessing
+import os
 import shlex
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
-from muhlab.files import PACKAGE
+from muhlab.files import PACKAGE, child_environment
 from muhlab.lab.firstrun import selftest
+from muhlab.lab.measuring import child
 
 MOCK = Path(__file__).parent / "fixtures" / "mock_corex"
 EMULATOR = PACKAGE / "devices" / "emulation"
+# A self-test starts over 20 processes, which would spend most of their time importing. So they are forked from one
+# that has imported muhlab and opened no card. Commands that the tests run whole still start theirs as usual.
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload([__name__])
+
+
+class Forked(FORKS.Process):
+    """Calls `task` in this process's environment, with its two output streams in files."""
+
+    def __init__(self, files, task, *arguments):
+        super().__init__(target=task, args=arguments, daemon=True)
+        self.environment, self.files = child_environment(), [file.name for file in files]
+        self.start()
+
+    def run(self):
+        os.environ.clear()
+        os.environ.update(self.environment)
+        for stream, file in enumerate(self.files, 1):
+            os.dup2(os.open(file, os.O_WRONLY | os.O_APPEND), stream)
+        selftest.REPEATS = 1  # the mock has one seed, so a repeat would be the very same run
+        super().run()
+
+    def wait(self, seconds):
+        self.join(seconds)
+        if self.exitcode is None:
+            raise subprocess.TimeoutExpired(self.name, seconds)
+        return self.exitcode
+
+
+class ForkedChild(child.Child):
+    def __init__(self):
+        self._output = tempfile.NamedTemporaryFile()  # noqa: SIM115
+        self._pipe, theirs = FORKS.Pipe()
+        with theirs:
+            self.process = Forked([self._output] * 2, child._serve, theirs)
 
 
 @pytest.fixture(scope="session")
@@ -22,7 +61,7 @@ def sdk(tmp_path_factory):
     command = shlex.join(map(str, [sys.executable, "-S", MOCK / "compiler.py", EMULATOR / "prelude.h"]))
     (home / "bin/clang++").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
     (home / "bin/clang++").chmod(0o755)
-    options = ["-O1", "-U_FORTIFY_SOURCE", "-fcf-protection=none", "-shared", "-fPIC", "-Wl,-soname,libcudart.so"]
+    options = ["-O2", "-U_FORTIFY_SOURCE", "-fcf-protection=none", "-shared", "-fPIC", "-Wl,-soname,libcudart.so"]
     subprocess.run(
         ["c++", *options, f"-I{EMULATOR}", MOCK / "cudart.cpp", "-o", home / "lib64/libcudart.so"], check=True
     )
@@ -35,6 +74,8 @@ def corex(sdk, tmp_path, monkeypatch):
     for card in sdk.glob("cache/cards/*"):
         card.unlink()
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(child, "Child", ForkedChild)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, (PACKAGE.parent, Path(__file__).parent))))
     monkeypatch.setattr(selftest, "CONVINCING_SIZE", 70000)
     monkeypatch.setenv("MUHLAB_TUNINGS", str(tmp_path / "tunings"))
     monkeypatch.delenv("MUHLAB_PORTABLE", raising=False)
@@ -44,7 +85,7 @@ def corex(sdk, tmp_path, monkeypatch):
 
 
 def python(code):
-    paths = [str(PACKAGE.parent), str(Path(__file__).parent)]
-    opening = f"import sys; sys.path[:0] = {paths}; import muhlab, numpy as np; card = muhlab.gpu()\n"
-    done = subprocess.run([sys.executable, "-c", opening + code], capture_output=True, text=True)
-    return (done.stdout + done.stderr).strip()
+    """What the code prints, and then its errors."""
+    with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as errors:
+        Forked([out, errors], exec, f"import sys, muhlab, numpy as np; card = muhlab.gpu()\n{code}", {}).join()
+        return (out.read() + errors.read()).strip()

@@ -58,7 +58,7 @@ def test_the_first_run_from_the_card_to_a_report_elsewhere(corex, capsys):
         True,
     )
     assert hw.probed["publication"] and {"launch_us", "read_gb_s_16_byte_loads"} <= set(hw.probed)
-    assert sum(entry["result"].startswith("passed") for entry in card.log) == 12
+    assert sum(entry["result"].startswith("passed") for entry in card.log) == len(selftest.FORMS) >= 12
     assert {row["implementation"] for row in card.rows} == {"fitted", "multi_pass", "copy"}
     with zipfile.ZipFile("selftest.zip") as zipped:
         text = "".join(zipped.read(name).decode() for name in zipped.namelist())

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from urllib.error import URLError
 from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
@@ -62,8 +63,16 @@ def test_lab_serves_the_folder_on_loopback_with_this_interpreter(tmp_path):
             server = json.loads(next(tmp_path.glob("jpserver-*.json")).read_text())
             headers = {"Authorization": f"token {server['token']}"}
             request = Request(f"{server['url']}api/kernelspecs", headers=headers)
-            with build_opener(ProxyHandler({})).open(request) as reply:
-                kernels = json.load(reply)["kernelspecs"]
+            kernels = None
+            while kernels is None:  # it writes both files before it listens
+                assert process.poll() is None
+                try:
+                    with build_opener(ProxyHandler({})).open(request, timeout=120) as reply:
+                        kernels = json.load(reply)["kernelspecs"]
+                except URLError as error:
+                    if not isinstance(error.reason, ConnectionRefusedError):
+                        raise
+                    time.sleep(0.1)
         finally:
             process.terminate()
     assert server["hostname"] == "localhost"

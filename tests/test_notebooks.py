@@ -32,16 +32,18 @@ def test_strict_nbval_passes(path):
     cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
     # nbval would also pass a notebook that was never run.
     assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
-    assert cells[0].metadata.tags == ["parameters"]
+    assert sum("parameters" in cell.metadata.get("tags", []) for cell in cells) == 1
     assert any("image/png" in output.get("data", {}) for cell in cells for output in cell.outputs)
     done = nbval(path)
     assert f"{len(cells)} passed" in done.stdout, done.stdout
 
 
 def test_a_changed_derived_value_fails_nbval(tmp_path):
-    text = (NOTEBOOKS / "01_scan_by_key.ipynb").read_text(encoding="utf-8")
-    (changed := tmp_path / "changed.ipynb").write_text(text.replace("from 20 to 13", "from 20 to 14"), encoding="utf-8")
-    assert "1 failed" in nbval(changed).stdout
+    source = 'import muhlab\nprint(muhlab.selectors.scan_by_key("bi-v100").items_per_thread)'
+    outputs = [nbformat.v4.new_output("stream", name="stdout", text=f"{items}\n") for items in (13, 14)]
+    cells = [nbformat.v4.new_code_cell(source, execution_count=1, outputs=[output]) for output in outputs]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), changed := tmp_path / "changed.ipynb")
+    assert "1 failed, 1 passed" in nbval(changed).stdout
 
 
 def test_a_plot_shows_its_rows_and_names_their_card(monkeypatch):
