@@ -1,14 +1,28 @@
 """Devices that run nothing: they see what a call would compile, launch and allocate."""
 
 import ctypes
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
 import muhlab
 from muhlab.devices.arrays import dense
 from muhlab.devices.base import Device
+from muhlab.devices.toolchain import Toolchain
+from muhlab.devices.toolchain_device import ToolchainDevice
 
 HOPPER = muhlab.profile("h100")
+REPORTED = muhlab.profile("bi-v100-reported")
+PORTABLE = replace(REPORTED, warp_size=32, max_threads_per_block=1024)
 
 
 class DryDevice(Device):
@@ -41,6 +55,7 @@ class DryDevice(Device):
         pass
 
 
+@cache
 def nvrtc_cubin(source, arch=90, form="CUBIN"):
     """The machine code or the "PTX", and the compiler's log with each kernel's resources."""
     from cuda.bindings import nvrtc
@@ -55,3 +70,61 @@ def nvrtc_cubin(source, arch=90, form="CUBIN"):
     getattr(nvrtc, f"nvrtcGet{form}")(program, cubin)
     nvrtc.nvrtcDestroyProgram(program)
     return cubin, log.decode()
+
+
+class Target(DryDevice):
+    """Its compiler returns the names of the kernels in what it built."""
+
+    declared = frozenset()  # in the sources, even if under an #if
+
+    def compile(self, source):
+        self.declared |= set(_kernels_of(source))
+        super().compile(source)
+
+    @property
+    def kernels(self):
+        return set().union(*self.built)
+
+
+def kernels_in(folder):
+    return {name for file in folder.rglob("*.cu*") for name in _kernels_of(file.read_text(encoding="utf-8"))}
+
+
+def _kernels_of(source):
+    return re.findall(r"^KERNEL\((\w+)", source, re.MULTILINE)
+
+
+def _nvrtc(profile, arch):
+    return Target(profile, lambda source: re.findall(r"entry function '(\w+)'", nvrtc_cubin(source, arch)[1]))
+
+
+@cache
+def _clang_for_64_lanes(source):
+    target = ["-x", "hip", "--offload-arch=gfx90a", "--cuda-device-only", "-nogpulib", "-nogpuinc"]
+    options = ["-std=c++14", "-pedantic-errors", "-O2", "-S", "-o", "-"]
+    options += ["-include", Path(__file__).parent / "fixtures" / "wave64.h"]
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "kernel.hip")).write_text(source)
+        done = subprocess.run([sys.executable, "-m", "ziglang", "clang", *target, *options, file], capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    text = done.stdout.decode()
+    assert set(re.findall(r"\.wavefront_size: (\d+)", text)) == {"64"}
+    assert set(re.findall(r"\.group_segment_fixed_size: (\d+)", text)) == {"0"}, "a block may be at the limit"
+    assert not re.search(r"atomic_\w+_x2|_f64\b", text), "the card has no 64-bit atomics and no float64"
+    return re.findall(r"\.symbol: +(\w+)\.kd", text)
+
+
+def _nvcc_with_launchers(source):
+    if not shutil.which("nvcc"):
+        pytest.skip("needs nvcc")
+    ctypes.CDLL(Toolchain.find().cudart)
+    library = ToolchainDevice.compile(SimpleNamespace(toolchain=Toolchain.find(), profile=HOPPER), source)
+    return [name for name in _kernels_of(source) if hasattr(library, f"launch_{name}")]
+
+
+TARGETS = [
+    pytest.param(lambda: _nvrtc(HOPPER, 90), id="sm_90"),
+    pytest.param(lambda: _nvrtc(PORTABLE, 75), id="portable sm_75"),
+    pytest.param(lambda: Target(REPORTED, _clang_for_64_lanes), id="64 lanes"),
+    pytest.param(lambda: Target(HOPPER, _nvcc_with_launchers), id="nvcc"),
+]

@@ -59,9 +59,9 @@ def runs_around_the_notes(rng, device, room, tile, dtype):
     return np.cumsum([False, *tails]).astype(dtype)
 
 
-def as_view(rng, array, device):
+def as_view(rng, array, device, steps=(1, 1, 1, 1, 3, -1)):
     """The same items at an odd offset, and sometimes with a stride, in the memory that the device reads in place."""
-    step, offset = pick(rng, [1, 1, 1, 1, 3, -1]), int(rng.integers(5))
+    step, offset = pick(rng, steps), int(rng.integers(5))
     room = np.zeros((*array.shape[:-1], offset + array.shape[-1] * abs(step)), array.dtype)
     room[..., offset:][..., ::step] = array
     view = room[..., offset:][..., ::step]
@@ -99,6 +99,21 @@ def any_policy(rng, base, device, key_size, value_size=0, **fixed):
     }
     drawn = replace(base, **{name: pick(rng, values) for name, values in choices.items() if hasattr(base, name)})
     return muhlab.fit(replace(drawn, **fixed), device.profile, key_size, value_size)
+
+
+def small_problems(name, size=3001):
+    """One for each set of arrays that the call takes, the fullest first. Where there are rows, it has three."""
+    case = case_of(name)
+    shape = {case.axis.field: 3} | {"size": size}
+    firsts = {problem.types: problem for problem in reversed(case.self_test())}
+    return [replace(firsts[types], **shape) for types in sorted(firsts, key=len, reverse=True)]
+
+
+def each_strategy(problem, device):
+    """The fitted policy under each of the algorithm's strategies."""
+    fitted = problem.policy("fitted", device.profile)
+    changed = [replace(fitted, strategy=strategy) for strategy in problem.record.strategies] or [fitted]
+    return [muhlab.fit(policy, device.profile, *problem.sizes) for policy in changed]
 
 
 # muh's policy, a small tile, and the other code path.

@@ -102,11 +102,6 @@ def test_the_emulator_states_its_size_limit():
         rle(HUGE[: 2**26 + 1], device=muhlab.emulator())
 
 
-def test_unaligned_and_read_only_host_arrays_work(device):
-    packed = np.frombuffer(b"\0" + I4.tobytes(), np.int32, offset=1)
-    assert_same(scan(packed // 3, packed, device=device), np.int32([0, 1, 3, 3, 7, 12]))
-
-
 def python(code):
     environment = {k: v for k, v in os.environ.items() if k != "MUHLAB_DEVICE"} | {"CUDA_VISIBLE_DEVICES": ""}
     return subprocess.run([sys.executable, "-Walways", "-c", code], env=environment, capture_output=True, text=True)

@@ -1,34 +1,23 @@
-"""Every kernel through real GPU compilers, none of which needs a GPU."""
+"""Particular builds through real GPU compilers, none of which needs a GPU. test_promises.py has the usual ones."""
 
-import ctypes
 import re
-import shutil
-import subprocess
-import sys
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from operator import methodcaller
-from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from compiling import HOPPER, DryDevice, nvrtc_cubin
-from inputs import KEY_TYPES, MUH, TYPES, any_policy, several_policies
+from compiling import HOPPER, PORTABLE, TARGETS, DryDevice, kernels_in, nvrtc_cubin
+from inputs import KEY_TYPES, MUH, TYPES, any_policy
 
 import muhlab
 from muhlab import selectors
-from muhlab.devices.toolchain import Toolchain
-from muhlab.devices.toolchain_device import ToolchainDevice
 from muhlab.files import PACKAGE
 from muhlab.lab.firstrun import checks
 from muhlab.lab.measuring.compare import within
 from muhlab.lab.measuring.stream import stream
 from muhlab.lab.studies import tracing
-from muhlab.policy import Choice
 
-FIXTURES = Path(__file__).parent / "fixtures"
-PORTABLE = replace(muhlab.profile("bi-v100-reported"), warp_size=32, max_threads_per_block=1024)
 ROWS = np.zeros((9000, 64), np.float32)
 CALLS = {
     "rle_encode": lambda **how: muhlab.rle_encode(ROWS[0], **how),
@@ -40,65 +29,26 @@ CALLS = {
 }
 
 
-def build_every_kernel(device):
-    """Returns the names of all the kernels in the source files."""
-    for call in CALLS.values():
-        call(device=device)
-    muhlab.scan_by_key(ROWS[0], ROWS[:64, 0], exclusive=True, deterministic=True, device=device)
-    multi_pass = muhlab.fit(replace(selectors.rle_encode(MUH), strategy="multi_pass"), device)
-    muhlab.rle_encode(ROWS[0], policy=multi_pass, device=device)
-    muhlab.merge(*ROWS[:4], device=device)
-    muhlab.reduce_by_key(ROWS[0], ROWS[0], deterministic=True, device=device)
-    muhlab.radix_sort(ROWS[0], policy=several_policies("radix_sort", device)[-1], device=device)
-    for k in (50, 5000):
-        muhlab.topk(ROWS.ravel(), k, device=device)
-    for x in (ROWS, ROWS.ravel()):
-        muhlab.topk(x, 5, policy=several_policies("batched_topk", device)[-1], device=device)
-    by_words = replace(multi_pass, load_algorithm="vectorize", items_per_thread=48)
-    muhlab.rle_encode(ROWS[0].view(np.uint8), policy=by_words, device=device)
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_lab_s_kernels_compile(target):
+    device = target()
     stream(device, "copy_words", *[device.upload(ROWS)] * 2)
     within(device, *[device.upload(ROWS)] * 3)
     for check in ("nothing", "warp", "shared", "sum", "publication", *["sleep"] * device.profile.has_sleep):
         checks._program(device, check, real="float")
-    return re.findall(
-        r"^KERNEL\((\w+)", "".join(file.read_text() for file in PACKAGE.rglob("*.cu*")), re.MULTILINE
+    assert device.kernels >= kernels_in(PACKAGE / "lab")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_kernels_of_other_options_compile(target):
+    device = target()
+    muhlab.scan_by_key(ROWS[0], ROWS[:64, 0], exclusive=True, deterministic=True, device=device)
+    muhlab.reduce_by_key(ROWS[0], ROWS[0], deterministic=True, device=device)
+    by_words = replace(
+        selectors.rle_encode(MUH), strategy="multi_pass", load_algorithm="vectorize", items_per_thread=48
     )
-
-
-@pytest.mark.parametrize(("profile", "arch"), [(HOPPER, 90), (PORTABLE, 75)], ids=["sm_90", "portable sm_75"])
-def test_every_kernel_compiles_with_nvrtc(profile, arch):
-    device = DryDevice(profile, partial(nvrtc_cubin, arch=arch))
-    for name in build_every_kernel(device):
-        assert any(f"entry function '{name}'" in log for _, log in device.built)
-
-
-def test_the_portable_source_compiles_as_cxx14_for_a_real_64_lane_target(tmp_path):
-    def assembly(source):
-        (file := tmp_path / "kernel.hip").write_text(source)
-        target = ["-x", "hip", "--offload-arch=gfx90a", "--cuda-device-only", "-nogpulib", "-nogpuinc"]
-        options = ["-std=c++14", "-pedantic-errors", "-O2", "-S", "-o", "-", "-include", FIXTURES / "wave64.h"]
-        done = subprocess.run([sys.executable, "-m", "ziglang", "clang", *target, *options, file], capture_output=True)
-        assert done.returncode == 0, done.stderr.decode()
-        return done.stdout.decode()
-
-    device = DryDevice(muhlab.profile("bi-v100-reported"), assembly)
-    for name in build_every_kernel(device):
-        assert any(f".symbol:         {name}.kd" in text for text in device.built)
-    for text in device.built:
-        assert set(re.findall(r"\.wavefront_size: (\d+)", text)) == {"64"}
-        assert set(re.findall(r"\.group_segment_fixed_size: (\d+)", text)) == {"0"}, "a block may be at the limit"
-        assert not re.search(r"atomic_\w+_x2|_f64\b", text), "the card has no 64-bit atomics and no float64"
-
-
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-def test_nvcc_builds_every_kernel_with_its_launcher():
-    def library(source):
-        return ToolchainDevice.compile(SimpleNamespace(toolchain=Toolchain.find(), profile=HOPPER), source)
-
-    device = DryDevice(HOPPER, library)
-    ctypes.CDLL(Toolchain.find().cudart)
-    for name in build_every_kernel(device):
-        assert any(hasattr(built, f"launch_{name}") for built in device.built)
+    muhlab.rle_encode(ROWS[0].view(np.uint8), policy=muhlab.fit(by_words, device, 1), device=device)
+    assert device.kernels >= kernels_in(PACKAGE / "kernels" / "include")
 
 
 def test_instrumentation_is_compiled_out_unless_asked_for():
@@ -128,25 +78,6 @@ def test_any_type_and_policy_compiles_with_nvrtc(seed):
     muhlab.reduce_by_key(keys, values, op="min", **how("reduce_by_key", keys.itemsize, values.itemsize))
     muhlab.radix_sort(values, values, **how("radix_sort", values.itemsize, values.itemsize))
     assert len(device.built) == 6
-
-
-@pytest.mark.parametrize("name", CALLS)
-def test_every_policy_field_changes_the_machine_code(name):
-    base = getattr(selectors, name)(MUH)
-    if hasattr(base, "delay_kind"):
-        base = replace(base, delay_kind="fixed_delay", delay_ns=300)
-    policies = [base]
-    for field in (field for field in fields(base) if field.init):
-        value = getattr(base, field.name)
-        if isinstance(value, Choice):
-            other = next(member for member in type(value) if member != value)
-        else:
-            other = not value if isinstance(value, bool) else value + (32 if "threads" in field.name else 1)
-        policies.append(replace(base, **{field.name: other}))
-    device = DryDevice(HOPPER, nvrtc_cubin)
-    for policy in policies:
-        CALLS[name](policy=policy, device=device)
-    assert len({cubin for cubin, _ in device.built}) == len(policies)
 
 
 def portable_ptx(name, edit=lambda source: source):

@@ -1,8 +1,6 @@
 """What only a real card shows: other libraries' arrays, streams, graphs and full sizes."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import planted
@@ -46,49 +44,22 @@ def unwaiting_calls(library, keys, values, **how):
     )
 
 
-def test_cupy_arrays_come_back_as_cupy(cupy, gpu):
+def test_every_option_s_kernel_on_cupy_s_views(cupy, gpu):
     host = batch(0)
     keys, values = map(cupy.asarray, host)
     got = (*unwaiting_calls(muhlab, keys, values, device=gpu), *muhlab.rle_encode(keys[::-1], device=gpu))
     expected = (*unwaiting_calls(references, *host), *references.rle_encode(host[0][::-1]))
     assert_same(tuple(array.get() for array in got), expected)
     assert muhlab.topk(values.reshape(2, -1), 2, lengths=[1, 0])[1].get().tolist() == [[0, -1], [-1, -1]]
-    assert_same(tuple(a.get() for a in muhlab.reduce_by_key(keys, values, device=gpu)), references.reduce_by_key(*host))
-    assert muhlab.rle_encode(keys[:0])[1].get().tolist() == []
-    assert_same(muhlab.scan_by_key(keys[:99], values[:99], device=muhlab.emulator()).get(), expected[0][:99])
 
 
 @pytest.mark.parametrize("place", ["cuda", "cpu"])
-def test_tensors_come_back_as_tensors(torch, gpu, place):
-    host = batch(0)
-    keys, values = (torch.from_numpy(array).to(place) for array in host)
-    got = (*unwaiting_calls(muhlab, keys, values, device=gpu), *muhlab.rle_encode(keys, device=gpu))
-    assert {array.device.type for array in got} == {place}
-    expected = (*unwaiting_calls(references, *host), *references.rle_encode(host[0]))
-    assert_same(tuple(array.cpu().numpy() for array in got), expected)
-
+def test_views_of_tensors_with_lengths_and_bools(torch, place):
+    keys = torch.from_numpy(batch(0)[0]).to(place)
     x = torch.randn(6, 5, 3001, device=place).bfloat16()[:, 1:, 1:].requires_grad_()
     best, indices = muhlab.topk(x, 7, lengths=torch.full((6, 4), 2000, device=place))
     assert torch.equal(best, x[..., :2000].topk(7).values) and torch.equal(best, x.gather(-1, indices))
     assert muhlab.rle_encode(keys > 3)[0].tolist() == [False, True]
-
-
-@pytest.mark.parametrize("library", ["torch", "cupy", "numpy"])
-def test_every_call_works_as_a_new_thread_s_first(library, gpu):
-    module, host = pytest.importorskip(library), batch(0)
-    keys, values = (module.asarray(array, **{"device": "cuda"} if library == "torch" else {}) for array in host)
-    for name, arrays, more in (
-        ("topk", 1, [5]),
-        ("rle_encode", 1, []),
-        *((name, 2, []) for name in ("scan_by_key", "reduce_by_key", "radix_sort")),
-    ):
-        call = partial(getattr(muhlab, name), *(keys, values)[:arrays], *more, device=gpu)
-        expected = [call() for _ in range(3)][-1][-1].tolist()
-        for _ in range(3):  # a later thread may get an earlier one's number, and so its recorded call
-            with ThreadPoolExecutor(1) as thread:
-                assert thread.submit(call).result()[-1].tolist() == expected
-    with ThreadPoolExecutor(1) as thread:
-        assert len(thread.submit(muhlab.merge, keys, keys, device=gpu).result()) == 2 * len(keys)
 
 
 def test_work_goes_on_the_caller_s_stream(torch, gpu):

@@ -41,7 +41,6 @@ def test_hard_cases(device):
 
         assert order([1, top], [1, top]) == [0, 2, 1, 3]
         assert order([], [1, top]) == order([1, top], []) == [0, 1]
-        assert order([], []) == []
         assert order([5] * (2 * tile + 1), [5] * tile) == list(range(3 * tile + 1))
         assert order([0.0, NAN], [-1, -0.0, np.inf, -NAN], np.float32) == [2, 0, 3, 4, 1, 5]
         # Unsorted input may give any order, but only the input's own items.

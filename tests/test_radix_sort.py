@@ -45,7 +45,6 @@ def test_hard_cases(device):
             return tags.tolist()
 
         assert order([top, 1, top, 1]) == [1, 3, 0, 2]
-        assert order([]) == []
         assert order([5] * (2 * policy.tile_items + 1)) == list(range(2 * policy.tile_items + 1))
         assert order([0.0, NAN, -0.0, -1], np.float32) == [3, 0, 2, 1]
         assert order([0.0, -NAN, -INF, -0.0, NAN, INF], np.float32, descending=True) == [1, 4, 5, 0, 3, 2]

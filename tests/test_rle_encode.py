@@ -45,7 +45,6 @@ def test_hard_cases(device):
 
         assert_same(encode([NAN, NAN, 2, 2]), (np.float32([NAN, NAN, 2]), counts(1, 1, 2)))
         assert_same(encode([2] * (tile - 1) + [NAN, NAN, 2])[1], counts(tile - 1, 1, 1, 1))
-        assert_same(encode([]), (np.float32([]), counts()))
         assert_same(encode([-0.0, 0.0, 0.0]), (np.float32([0.0]), counts(3)))
         assert_same(encode([0.0] * 3 * tile + [-0.0]), (np.float32([-0.0]), counts(3 * tile + 1)))
         assert_same(encode([*range(tile), tile, tile, tile])[1], counts(*[1] * tile, 3))

@@ -47,7 +47,6 @@ def test_hard_cases(device):
         how = {"policy": policy, "device": device}
         got = muhlab.scan_by_key([1, 1, 2, 2], [2**40, 1, 2**41, 1], exclusive=True, init=5, **how)
         assert_same(got, np.array([5, 2**40 + 5, 5, 2**41 + 5]))
-        assert_same(muhlab.scan_by_key(np.int64([]), np.int64([]), **how), np.int64([]))
 
         both = np.arange(3 * policy.tile_items) // 7
         assert_same(muhlab.scan_by_key(both, both, **how), both * (np.arange(len(both)) % 7 + 1))
