@@ -123,8 +123,8 @@ def _nvcc_with_launchers(source):
 
 
 TARGETS = [
-    pytest.param(lambda: _nvrtc(HOPPER, 90), id="sm_90"),
-    pytest.param(lambda: _nvrtc(PORTABLE, 75), id="portable sm_75"),
-    pytest.param(lambda: Target(REPORTED, _clang_for_64_lanes), id="64 lanes"),
-    pytest.param(lambda: Target(HOPPER, _nvcc_with_launchers), id="nvcc"),
+    pytest.param(lambda: _nvrtc(HOPPER, 90), id="sm_90", marks=pytest.mark.gpu_compiler),
+    pytest.param(lambda: _nvrtc(PORTABLE, 75), id="portable sm_75", marks=pytest.mark.gpu_compiler),
+    pytest.param(lambda: Target(REPORTED, _clang_for_64_lanes), id="64 lanes", marks=pytest.mark.gpu_compiler),
+    pytest.param(lambda: Target(HOPPER, _nvcc_with_launchers), id="nvcc", marks=pytest.mark.gpu_compiler),
 ]

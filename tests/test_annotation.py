@@ -12,6 +12,7 @@ from muhlab.algorithm import ALGORITHMS
 from muhlab.policy import BatchedTopkPolicy, Choice, MergePolicy, RleEncodePolicy, ScanByKeyPolicy, TopkPolicy
 from muhlab.runtime.choosing import resolve
 
+pytestmark = pytest.mark.quick
 RLE = "ipt_14.tpb_256.trp_0.ld_1.ns_468.dcid_7.l2w_300"
 HW = muhlab.profile("bi-v100")
 

@@ -12,6 +12,7 @@ import muhlab
 from muhlab import devices, selectors
 from muhlab.lab.cases.checking import assert_same
 
+pytestmark = pytest.mark.quick
 I4, F8 = np.arange(6, dtype=np.int32), np.arange(6.0)
 HUGE = np.broadcast_to(np.uint8(0), 2**31)
 rle, scan, merge, topk = muhlab.rle_encode, muhlab.scan_by_key, muhlab.merge, muhlab.topk

@@ -134,7 +134,8 @@ def test_every_default_problem_is_recorded_beside_cub_on_a_named_card(capsys):
     workbench = Workbench("recorded", MUH, 0)
     for problem in chosen_problems([], {}):
         rows = workbench.measurements([problem]).query("build == 'default'")
-        assert {"muh", "cub", "copy"} <= set(rows["implementation"])
+        wanted = {"muh" if problem.muh else "fitted", "copy", *["cub"] * bool(problem.cub)}
+        assert wanted <= set(rows["implementation"])
         assert set(rows["device"]) == {"NVIDIA H100 80GB HBM3"}
     assert workbench.measurements(case_of("topk").listed([3])).empty
     assert "Nothing is recorded for 1 of these 1 problems" in capsys.readouterr().out

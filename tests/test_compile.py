@@ -18,6 +18,7 @@ from muhlab.lab.measuring.compare import within
 from muhlab.lab.measuring.stream import stream
 from muhlab.lab.studies import tracing
 
+pytestmark = pytest.mark.gpu_compiler
 ROWS = np.zeros((9000, 64), np.float32)
 CALLS = {
     "rle_encode": lambda **how: muhlab.rle_encode(ROWS[0], **how),

@@ -14,6 +14,7 @@ from muhlab.lab.cases.checking import assert_same
 from muhlab.runtime.choosing import resolve
 from muhlab.runtime.fitting import shared_bytes
 
+pytestmark = pytest.mark.quick
 REPORTED = muhlab.profile("bi-v100-reported")
 KEYS = np.arange(9000, dtype=np.int32) // 5
 

@@ -67,6 +67,7 @@ print(*(step["case"] for step in selftest.run_kernel(*form, 70000)), sep="\\n")"
     assert len(cases) == 5 and cases[-1] == "clip_above of random_bits, float64, 65537 items, limit=1.5"
 
 
+@pytest.mark.gpu_compiler
 def test_the_common_tests_hold_it_to_the_promises(python):
     files = [TESTS / "test_promises.py", TESTS / "test_records.py"]
     options = ["-c", ROOT / "pyproject.toml", "-p", "no:cacheprovider", "-rp", "-k", "clip_above"]

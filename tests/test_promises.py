@@ -142,6 +142,7 @@ def test_every_kernel_compiles(name, target):
 
 
 @each_algorithm
+@pytest.mark.gpu_compiler
 def test_every_policy_field_changes_the_machine_code(name):
     # The self-test's second problem has many short rows, where there are rows.
     problem = case_of(name).self_test()[1]

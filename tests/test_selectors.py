@@ -15,6 +15,7 @@ from muhlab import selectors
 from muhlab.hardware import profile
 
 FIXTURES = Path(__file__).parent / "fixtures"
+pytestmark = pytest.mark.quick
 HW = profile("bi-v100")
 
 
