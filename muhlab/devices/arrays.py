@@ -147,7 +147,7 @@ class _Torch(Kind):
 
     def __init__(self) -> None:
         self.torch = sys.modules["torch"]
-        self.address = methodcaller("data_ptr")
+        self.address, self.strided = methodcaller("data_ptr"), self.torch.strided
         names = [
             "bool",
             "float16",
@@ -178,7 +178,7 @@ class _Torch(Kind):
         return array.requires_grad and self.torch.is_grad_enabled()
 
     def settled(self, array: Any) -> Any:
-        if array.layout != self.torch.strided or array.is_nested or array.is_meta:
+        if array.layout is not self.strided or array.is_nested or array.is_meta:
             raise TypeError("a sparse, nested or meta tensor has no dense items; pass a dense one")
         return array.resolve_neg()  # PyTorch may only have noted a negation
 
@@ -198,7 +198,7 @@ class _Torch(Kind):
         return Array(array.data_ptr(), tuple(array.shape), array.stride(), self.dtype(array), array)
 
     def layout(self, array: Any) -> tuple | None:
-        if array.is_neg() or array.layout != self.torch.strided or self.tracks_gradient(array):
+        if array.is_neg() or array.layout is not self.strided or (array.requires_grad and self.tracks_gradient(array)):
             return None
         return array.shape, array.stride(), array.dtype, array.get_device()
 

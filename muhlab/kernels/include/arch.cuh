@@ -197,10 +197,12 @@ template <int Bytes> DEVICE int any_in_block(bool vote, Storage<Bytes>& idle) {
   const bool in_warp = ballot(vote);
   if (threadIdx.x % WARP_SIZE == 0) votes[threadIdx.x / WARP_SIZE] = in_warp;
   __syncthreads();
-  bool any = false;
-  for (int warp = threadIdx.x % WARP_SIZE; warp < VOTERS; warp += WARP_SIZE) any |= votes[warp];
+  // Every thread reads every byte, so that the compiler knows that all take the same branch afterwards.
+  int any = 0;
+#pragma unroll
+  for (int warp = 0; warp < VOTERS; ++warp) any |= votes[warp];
   __syncthreads();
-  return ballot(any) != 0;
+  return any;
 #endif
 }
 

@@ -23,12 +23,12 @@ AXES = 4  # leading axes in a kernel's Batch
 
 def along_axis(x: Any, k: int, dim: int, largest: bool, lengths: Any, policy: Any, device: Device | None) -> tuple:
     if type(dim) is int and dim == -1:
-        return _along_rows(x, k, largest, lengths, policy, device)
+        return _along_rows(x, k, largest, lengths, policy, device=device)
     kind = kind_of(x := as_array("x", x))
     dim = whole_number("dim", dim, -max(1, x.ndim), max(0, x.ndim - 1))
     if x.ndim < 2 or dim in (-1, x.ndim - 1):
-        return _along_rows(x, k, largest, lengths, policy, device)
-    found = _along_rows(kind.move_axis(x, dim, -1), k, largest, lengths, policy, device)
+        return _along_rows(x, k, largest, lengths, policy, device=device)
+    found = _along_rows(kind.move_axis(x, dim, -1), k, largest, lengths, policy, device=device)
     return tuple(kind.copy(kind.move_axis(array, -1, dim)) for array in found)
 
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -128,7 +129,7 @@ class Problem(ABC):
     def load(self) -> tuple[np.ndarray, ...]:
         return tuple(stored.load() for stored in self.source)
 
-    @property
+    @cached_property
     def options(self) -> dict[str, Any]:
         """The keywords of the call and of its reference."""
         return {name: getattr(self, name) for name in self.option_fields()}

@@ -7,6 +7,7 @@ from functools import partial
 import muhlab
 from muhlab.devices.arrays import kind_of
 from muhlab.devices.cuda import CudaDevice
+from muhlab.lab.cases.checking import as_tuple
 from muhlab.lab.measuring import peers, results, timing
 
 WARM_UPS = 20  # Python specialises code only after several runs
@@ -33,8 +34,8 @@ def rows(benchmark: timing.Benchmark) -> list[results.Row]:
 
     problem, device = benchmark.problem, benchmark.device
     tensors = peers.tensors(device, benchmark.host)
-    ours = partial(problem.run, device, tensors, None)
-    benchmark.check(tuple(map(kind_of(tensors[0]).to_numpy, ours())))
+    ours = partial(type(problem).call, *tensors, **problem.options, device=device)
+    benchmark.check(tuple(map(kind_of(tensors[0]).to_numpy, as_tuple(ours()))))
 
     found = [(name, muhlab.__version__, us) for name, us in zip(("host", "wall"), series(ours, device), strict=True)]
     found.append(("torch_host", peers.torch_version(), series(partial(torch.neg, tensors[0][..., :1]), device)[0]))
