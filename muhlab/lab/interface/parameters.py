@@ -9,14 +9,14 @@ from numbers import Real
 from typing import Any
 
 import muhlab
-from muhlab.algorithm import Algorithm, named
+from muhlab.algorithm import ALGORITHMS, Algorithm, named
 from muhlab.checks import INT32_MAX, brief, one_of, whole_number
 from muhlab.lab.cases import case_of
 from muhlab.lab.firstrun import archive
+from muhlab.lab.inputs.workloads import MASK_WIDTH
 from muhlab.lab.interface import calls
 from muhlab.lab.interface.options import _type_name, several
 from muhlab.lab.measuring import own_data
-from muhlab.policy import RadixSortPolicy, ScanByKeyPolicy
 from muhlab.runtime.elements import NUMBERS, WIDE_KEY
 
 Values = MutableMapping[str, Any]
@@ -114,7 +114,8 @@ def _seconds(name: str, value: Any) -> Any:
     return value
 
 
-def _field(policy: Any, field: str) -> Check:
+def _field(field: str) -> Check:
+    policy = next(record.policy for record in ALGORITHMS.values() if field in record.policy.__dataclass_fields__)
     return lambda name, value: policy.checked(field, value)
 
 
@@ -137,14 +138,15 @@ CHECKS: dict[str, Check] = {
     "archives": _list_of(_archive, may_be_empty=True),
     "data": _list_of(_path, may_be_empty=True),
     "seconds": _seconds,
-    "widths": _list_of(_field(RadixSortPolicy, "bits_per_pass")),
-    "delays": _list_of(_field(ScanByKeyPolicy, "delay_ns")),
-    "latencies": _list_of(_field(ScanByKeyPolicy, "l2_write_latency")),
+    "widths": _list_of(_field("bits_per_pass")),
+    "delays": _list_of(_field("delay_ns")),
+    "latencies": _list_of(_field("l2_write_latency")),
     "nominal_threads": partial(whole_number, most=1024),
     **dict.fromkeys(("long_rows", "short_rows"), _batch_shape),
     **dict.fromkeys(("sizes", "rows", "limits"), _list_of(whole_number)),
     **dict.fromkeys(("length", "sort_size", "smaller_limit", "nominal_items", "most_trials"), whole_number),
-    **dict.fromkeys(("requests", "vocabulary", "chunk_rows"), whole_number),
+    **dict.fromkeys(("requests", "vocabulary"), whole_number),
+    "chunk_rows": partial(whole_number, most=INT32_MAX // MASK_WIDTH),
 }
 
 

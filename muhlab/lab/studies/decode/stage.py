@@ -1,4 +1,4 @@
-"""Where the steps run, and how long each takes before and after."""
+"""For users' copies of the first decode-step notebook: where the steps run, and their times."""
 
 from collections.abc import Callable
 
@@ -10,14 +10,14 @@ import muhlab
 from muhlab.devices.base import Device
 from muhlab.files import MEASUREMENTS
 from muhlab.lab.cases.problem import Problem
-from muhlab.lab.measuring import peers, results, wall_clock
+from muhlab.lab.measuring import results
 from muhlab.lab.showing import labels
 from muhlab.lab.showing.plots import ORANGE, PURPLE, tidy
 from muhlab.lab.showing.tables import Table, speedup, with_spread
 from muhlab.lab.studies.decode.plain import NumPy, PyTorch
+from muhlab.lab.studies.decode.steps import EXPERIMENT, before_and_after
 from muhlab.lab.studies.workbench import Workbench
 
-EXPERIMENT = "decode"
 STEPS = {"topk": "sampling", "merge": "beam search", "rle_encode": "mask chunk", "reduce_by_key": "packed batch"}
 
 
@@ -42,13 +42,7 @@ class Stage:
         """`problem` names the step's input in the stored rows. The emulator is never timed."""
         if not self.gpu:
             return
-        versions = {"before": peers.torch_version(), "after": muhlab.__version__}
-        nbytes = problem.items * sum(problem.sizes)
-        found = [
-            results.row(problem, self.gpu, nbytes, name, versions[name], "", wall_clock.series(work, self.gpu)[1])
-            | {"experiment": EXPERIMENT}
-            for name, work in (("before", before), ("after", after))
-        ]
+        found = before_and_after(problem, self.gpu, before, after)
         results.append(MEASUREMENTS, found)
         self.rows += found
 
