@@ -14,8 +14,7 @@ from matplotlib.colors import to_rgb
 import muhlab
 from muhlab.cli import main
 from muhlab.files import PACKAGE
-from muhlab.lab.porting.audit import audit, maps
-from muhlab.lab.porting.audit.questions import estimate
+from muhlab.lab.porting.audit import audit, maps, output
 from muhlab.runtime.fitting import obstacles
 
 MUH, REPORTED = muhlab.profile("bi-v100"), muhlab.profile("bi-v100-reported")
@@ -65,7 +64,7 @@ def test_every_policy_gets_a_legal_fitted_one(hw):
         if entry.case.has_kernel:
             assert not obstacles(entry.fitted, hw, *entry.case.sizes)
         else:
-            assert estimate(entry.fitted, *entry.case.sizes) <= hw.smem_per_block
+            assert entry.case.estimate(entry.fitted) <= hw.smem_per_block
             assert entry.fitted.threads_per_block % hw.warp_size == 0
 
 
@@ -125,6 +124,30 @@ def test_every_audited_figure_is_the_compiler_s(hw):
 def test_the_table_and_the_exit_status(capsys, arguments, status, words):
     assert main(["audit", *arguments]) == status
     assert words in capsys.readouterr().out
+
+
+def test_with_no_profile_the_summary_adds_the_reported_card(capsys):
+    assert main(["audit"]) == 0
+    summary = " ".join(capsys.readouterr().out.split("\n\n")[0].split())
+    assert repr(audit(MUH)) in summary and repr(audit(REPORTED)) in summary and "whole warps of 64" in summary
+    assert main(["audit", "bi-v100"]) == 0
+    assert "bi-v100-reported" not in capsys.readouterr().out
+    assert main(["audit", "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert (found["passed"], found["profile"]["name"]) == (True, "bi-v100")
+    assert found["reported"]["illegal"] == len(audit(REPORTED).illegal) > 0
+    assert found["summary"]["unjudged"] == len(audit(MUH).flagged("no_kernel")) > 0
+
+
+def test_an_audit_and_its_table_can_be_read_alone():
+    found = audit(replace(REPORTED, name="<b>mine</b>"))
+    page = found._repr_html_()
+    assert "<b>" not in page and "&lt;b&gt;mine" in page
+    assert "<td>scan_by_key</td>" in page and "the threads are not whole warps" in page
+    table = output.table(iter(found.flagged("missing_feature")), "Bulk copies.")
+    assert {line[table.columns.index("algorithm")] for line in table.cells} == {"merge"}
+    assert table.caption.startswith("Bulk copies.") and "a feature that the card lacks" in table.caption
+    assert "partial_warp" not in table.caption
 
 
 def test_json(capsys):

@@ -5,13 +5,13 @@ from dataclasses import fields, replace
 from itertools import product
 
 import pytest
-from muhlab.kernels.footprint import shared_bytes
 
 import muhlab
-from muhlab.lab.porting.audit.questions import SIZES, cases
+from muhlab.lab.porting.audit.questions import SIZES, questions
 from muhlab.policy import Choice, TopkPolicy
+from muhlab.runtime.fitting import shared_bytes
 
-CASES = [case for case in cases(SIZES) if case.has_kernel]
+CASES = [case for case in questions(SIZES) if case.has_kernel]
 
 
 def random_profile(rng):

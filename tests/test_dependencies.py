@@ -11,7 +11,7 @@ from muhlab.files import PACKAGE, ROOT
 
 PROJECT = tomli.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 NEEDS = [Requirement(line) for line in (*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["cluster"])]
-MODULES = {"beautifulsoup4": "bs4", "python-dateutil": "dateutil", "pyyaml": "yaml"}
+MODULES = {"beautifulsoup4": "bs4", "libclang": "clang", "python-dateutil": "dateutil", "pyyaml": "yaml"}
 # conda-forge splits the runtime's wheel into the library and its headers.
 IN_CONDA = {"cupy-cuda13x": ["cupy-core"], "cudart": ["cuda-cudart", "cuda-cudart-dev"], "nvrtc": ["cuda-nvrtc"]}
 

@@ -10,12 +10,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from test_selectors import as_integers
+from trees import edit, keep_only, later_tree, line_of
 
 import muhlab
 from muhlab import annotation, selectors
+from muhlab.algorithm import named
 from muhlab.checks import INT32_MAX
 from muhlab.cli import main
-from muhlab.lab.cases.problem import Problem
+from muhlab.lab.cases import case_of
 from muhlab.lab.measuring import cub
 from muhlab.lab.porting.audit import audit
 from muhlab.lab.porting.export import export
@@ -46,7 +48,7 @@ def tuning(policy=KEYS, key_type="float32", value_type="", **changes):
     times = [{"name": "made up", "baseline_us": us, "tuned_us": 10.0} for us in (10.0, 40.0)]
     algorithm = policy.algorithm.removeprefix("batched_")
     types = (key_type, value_type) if value_type else (key_type,)
-    where = ("Test card", "default", "muhlab", tunings.KERNEL_VERSIONS[algorithm], types)
+    where = ("Test card", "default", "muhlab", named(algorithm).kernel_version, types)
     how = (True, "fitted", "2026-01-01T08:00:00Z", "1.0", "abc")
     return replace(tunings.Tuning(algorithm, *where, *how, {"size": [1, INT32_MAX]}, policy, times), **changes)
 
@@ -161,7 +163,8 @@ def test_the_selectors_without_a_header_of_muh_s_select_what_python_selects(tree
 def test_the_audit_reads_an_exported_tree(tree):
     found = audit("h100", tree)
     assert not found.failures
-    assert len(found.differences()) == len(MEASURED) - 1  # it asks about no max_k over 500
+    differing = {entry.policy for entry in found.entries if entry.policy != entry.case.select(found.hw)}
+    assert differing == {one.policy for one in MEASURED + BY_RULES}
 
 
 def test_each_row_s_annotation_reads_as_its_policy(tree):
@@ -201,7 +204,7 @@ def test_unmeasured_types_stop_cub_s_build(nvcc):
 
 @pytest.mark.parametrize("one", [MEASURED[0], *BY_RULES], ids=lambda one: one.algorithm)
 def test_cub_s_kernel_builds_under_the_selector(nvcc, tree, one):
-    problem = Problem(one.algorithm, 1024, *one.types)
+    problem = case_of(one.algorithm)(1024, *one.types)
     assert cub.build_from_wheel(problem, 90, selector=tree / "out" / f"cub_{one.algorithm}.cuh").is_file()
 
 
@@ -303,3 +306,117 @@ def test_without_paths_the_stored_tunings_are_taken(tmp_path, monkeypatch):
     save(tmp_path / "shipped", with_threads(64, time="2027-01-01T00:00:00Z"))
     export(out=tmp_path)
     assert threads_in((tmp_path / "cub_merge.cuh").read_text(encoding="utf-8")) == [32]
+
+
+CALLER = """
+#include "muh/tuning/tuning_batched_topk.cuh"
+#include "muh/tuning/tuning_merge.cuh"
+#include "muh/tuning/tuning_radix_sort.cuh"
+#include "muh/tuning/tuning_reduce_by_key.cuh"
+using namespace muh::tuning;
+constexpr auto card = muh::hardware_capability::usual();
+constexpr auto keys = merge::policy_selector{4, 2, 0}(card);
+static_assert(keys.unroll && keys.threads_per_block == 384 && keys.load_modifier == LOAD_LDG);
+static_assert(merge::policy_selector{4, 4, 4}(card).use_bulk_copy_for_values);
+static_assert(merge::policy_selector{8, 2, 0}(card).threads_per_block == 128);
+static_assert(merge::policy_selector{4, 2, 1}.pair_size() == 3);
+constexpr auto sort = radix_sort::policy_selector{2, 4}(card);
+static_assert(sort.algorithm == radix_sort::Kind::onesweep && sort.onesweep.items_per_thread == 9);
+static_assert(sort.onesweep.partitions == 2 && sort.downsweep.items_per_thread == 5);
+static_assert(reduce_by_key::policy_selector{4, 4, true}(card).lookback.pause.delay == 21);
+static_assert(reduce_by_key::policy_selector{4, 4, false}(card).lookback.threads_per_block == 64);
+constexpr int bits(int k) { return batched_topk::policy_selector{4, k}(card).per_batch.bits_per_pass; }
+static_assert(bits(19) == 8 && bits(20) == 10 && bits(500) == 10 && bits(501) == 9 && bits(801) == 8);
+"""
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_rows_go_into_copies_whose_callers_still_compile(tmp_path):
+    tuning_folder = later_tree(tmp_path)
+    sort = tuning_folder / "tuning_radix_sort.cuh"
+    sort.write_bytes(b"// \xe9\r\n" + sort.read_bytes().replace(b"\n", b"\r\n"))
+    before = contents(tuning_folder)
+    overlapping = replace(MEASURED[6], holds={"size": [1, 9], "rows": [1, 8], "k": [400, 800]})
+    found = [*MEASURED[3:6], overlapping, BY_RULES[0], replace(BY_RULES[1], types=("uint16", "uint32"))]
+    found = [replace(one, card=AWKWARD, commit="\n// muhlab export: end\n") for one in found]
+    written, notes = export([save(tmp_path / "in", *found)], tmp_path / "out", into=tuning_folder)
+    assert contents(tuning_folder) == before and len(written) == 4
+    assert any("bi-v100-reported cannot run: the card has no bulk copies" in note for note in notes)
+    for name, text in contents(tmp_path / "out").items():
+        kept = re.sub(rb"(?s) *// muhlab export: begin.*?\n *// muhlab export: end\r?\n", b"", text)
+        assert kept == before[name] or ("reduce" in name and kept.split() == before[name].split())
+    assert b"\n" not in (tmp_path / "out" / sort.name).read_bytes().replace(b"\r\n", b"")
+
+    shutil.copytree(tmp_path / "out", tuning_folder, dirs_exist_ok=True)
+    flags = ["-std=c++20", "-trigraphs", "-Wall", "-Wextra", "-Werror", "-pedantic-errors", "-fsyntax-only", "-xc++"]
+    subprocess.run(["c++", *flags, f"-I{tuning_folder.parents[1]}", "-"], input=CALLER.encode(), check=True)
+
+    keep_only(tuning_folder, "topk", "batched_topk")
+    (tuning_folder.parent / "muh.cuh").unlink()
+    header = tuning_folder / "tuning_batched_topk.cuh"
+    edit(header, "threads_per_block = 256;", "threads_per_block = 1000;")
+    lines = header.read_text(encoding="utf-8").split("\n")
+    rows = {answer.line for answer in audit("bi-v100", tuning_folder).answers if answer.legal is False}
+    assert [lines[row - 1] for row in rows] == ["      return muhlab_policy;"] * 2
+
+
+def test_a_second_export_replaces_the_rows_of_the_first(run, tmp_path):
+    header = later_tree(tmp_path, "merge") / "tuning_merge.cuh"
+    into = ["--into", str(header.parent)]
+    first, second = (run([with_threads(threads)], *into)[2][header.name] for threads in (64, 320))
+    assert second == first.replace("threads_per_block = 64", "threads_per_block = 320").replace("tpb_6", "threads_320")
+    header.write_text(first, encoding="utf-8")
+    assert run([with_threads(320)], *into)[2][header.name] == second
+    edit(header, "    }();\n", "    }();\n    // muhlab export: end\n")
+    assert "has lost a marker" in run([with_threads(320)], *into)[1]
+
+
+def test_a_row_that_the_card_cannot_run_is_refused(run, tmp_path):
+    into = ["--into", str(later_tree(tmp_path, "merge"))]
+    found = [tuning(replace(KEYS, items_per_thread=40)), with_threads(96, "int8")]
+    status, errors, headers = run(found, *into, "--profile", "bi-v100-reported", "--size", "5")
+    assert status == 0 and "96 threads are not whole warps of 64" in errors
+    assert re.findall(r"threads_per_block = (\d+)", headers["tuning_merge.cuh"]) == ["384"]
+    status, errors, headers = run(found, *into)
+    assert status == 0 and re.search(r"Refused merge of float32.* B of shared memory exceed the limit of 49152", errors)
+    assert re.findall(r"threads_per_block = (\d+)", headers["tuning_merge.cuh"]) == ["96"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("return {true,", "return {undeclared,", "tuning_merge.cuh:{line}"),
+        ("bool unroll;\n  int", "bool unroll;\n  const int", "does not build"),
+        ("CacheLoadModifier load_modifier;", "int hint;", "has no field for load_modifier"),
+    ],
+)
+def test_a_header_that_cannot_take_a_row_is_not_written(run, tmp_path, old, new, words):
+    header = later_tree(tmp_path, "merge") / "tuning_merge.cuh"
+    line = line_of(header, "return {true,")
+    edit(header, old, new)
+    status, errors, headers = run([tuning()], "--into", str(header.parent))
+    assert status == 1 and words.format(line=line) in errors and not headers
+
+
+def test_a_result_that_fails_its_audit_is_not_written(run, tmp_path):
+    header = later_tree(tmp_path, "radix_sort") / "tuning_radix_sort.cuh"
+    edit(header, "{64, 8}", "{48, 8}")
+    status, errors, headers = run([BY_RULES[1]], "--into", str(header.parent))
+    assert status == 1 and "histogram.threads_per_block = 48 is not whole warps" in errors and not headers
+
+
+def test_an_export_never_writes_into_the_tree(tmp_path):
+    folder, found = later_tree(tmp_path, "merge"), [save(tmp_path / "in", tuning())]
+    before = contents(folder)
+    (tmp_path / "link").symlink_to(folder)
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "tuning_merge.cuh").symlink_to(folder / "tuning_merge.cuh")
+    for out, words in ((folder, "is inside"), (tmp_path / "link", "is inside"), (tmp_path / "out", "is a link")):
+        with pytest.raises(ValueError, match=words):
+            export(found, out, into=folder.parent)
+    with pytest.raises(ValueError, match="add --into"):
+        export(found, tmp_path / "other", profile="h100")
+    assert contents(folder) == before

@@ -13,10 +13,10 @@ def add(commands: argparse._SubParsersAction) -> None:
     def run(args: argparse.Namespace) -> int:
         from muhlab.lab.porting.audit import audit, output
 
-        hw = muhlab.profile(args.profile)
+        hw = muhlab.profile() if args.profile is None else muhlab.profile(args.profile)
         if args.smem_per_block is not None:
             hw = replace(hw, smem_per_block=args.smem_per_block)
-        found = audit(hw, args.headers, args.extra_size)
+        found = audit(hw, args.headers, args.extra_size, also_reported=args.profile is None)
         print(json.dumps(output.as_json(found), indent=2) if args.json else output.as_text(found))
         return 0 if found.passed else 1
 
@@ -25,9 +25,12 @@ def add(commands: argparse._SubParsersAction) -> None:
     )
     parser.set_defaults(run=run)
     parser.add_argument(
-        "profile", nargs="?", default="bi-v100", metavar="PROFILE", help="a name or a .toml file (default: %(default)s)"
+        "profile",
+        nargs="?",
+        metavar="PROFILE",
+        help="a name or a .toml file (default: bi-v100, with a summary for bi-v100-reported too)",
     )
-    parser.add_argument("--headers", metavar="DIR", help="compile and audit the selectors of this muh tree")
+    parser.add_argument("--headers", metavar="DIR", help="compile and audit every tuning header of this muh tree")
     parser.add_argument("--smem-per-block", type=int, metavar="BYTES", help="in place of the profile's")
     parser.add_argument(
         "--extra-size", type=int, action="append", default=[], metavar="BYTES", help="besides 1 to 16; may be repeated"

@@ -42,6 +42,7 @@ def add(commands: argparse._SubParsersAction) -> None:
     def run(args: argparse.Namespace) -> int:
         from muhlab.lab.measuring.bench import bench, chosen_problems
         from muhlab.lab.measuring.cub import include_folder
+        from muhlab.lab.porting.tree.selectors import selectors_from
 
         if args.suite:
             return _suite(args, parser)
@@ -49,11 +50,17 @@ def add(commands: argparse._SubParsersAction) -> None:
         problems = chosen_problems(args.algorithms, options)
         cub = include_folder(args.cub_include) if args.cub_include else True
         selector = args.cub_selector and args.cub_selector.resolve(strict=True)
-        policies = _named(args.policy or [])
+        policies: dict = _named(args.policy or [])
         if policies and len(args.algorithms) != 1:
             raise ValueError("a --policy is for one algorithm; name that one")
+        tree = None if args.headers is None else selectors_from(args.headers)
         device = muhlab.gpu(portable=args.portable or None, sms=args.sms)
-        bench(problems, device, args.out, cub=cub, selector=selector, policies=policies)
+        theirs = tree.policies(device) if tree else {}
+        if taken := policies.keys() & theirs:
+            raise ValueError(f"--headers takes the name {min(taken)!r}; give your --policy another")
+        if tree and not any(policy(problem) for policy in theirs.values() for problem in problems):
+            raise ValueError("the tree has no policy for these problems; mend it, or leave out --headers")
+        bench(problems, device, args.out, cub=cub, selector=selector, policies=policies | theirs)
         return 0
 
     parser = commands.add_parser("bench", help="time the kernels beside CUB, PyTorch and a copy, and store the rows")
@@ -67,6 +74,7 @@ def add(commands: argparse._SubParsersAction) -> None:
         help="also time this policy: changed fields, as in threads_per_block=128,items_per_thread=9; "
         "the JSON of `muhlab select`; or an annotation. Repeat it for several",
     )
+    parser.add_argument("--headers", metavar="DIR", help="also check and time the policies of this muh tree")
     parser.add_argument("--suite", choices=["peers"], help="measure the speed targets, and print how each stands")
     parser.add_argument("--portable", action="store_true", help="use no feature that only some cards have")
     parser.add_argument("--sms", type=int, metavar="N", help="confine the kernels to a slice of this many SMs")

@@ -15,7 +15,8 @@ def add(commands: argparse._SubParsersAction) -> None:
     def run(args: argparse.Namespace) -> int:
         from muhlab.lab.porting.export import export
 
-        options = {name: getattr(args, name) for name in ("card", "algorithm", "kernel", "portable", "size")}
+        names = ("card", "algorithm", "kernel", "portable", "size", "into", "profile")
+        options = {name: getattr(args, name) for name in names}
         written, notes = export(args.paths, args.out, **options)
         for path, content in written.items():
             print(f"{path}: {content}")
@@ -35,4 +36,6 @@ def add(commands: argparse._SubParsersAction) -> None:
     parser.add_argument(
         "--size", type=typed_like(1), metavar="N", help="items that a tuning must cover (default: the largest sizes)"
     )
+    parser.add_argument("--into", type=Path, metavar="DIR", help="add the rows to copies of this muh tree's headers")
+    parser.add_argument("--profile", help="with --into, the card that must be able to run each row (default: bi-v100)")
     parser.add_argument("--out", type=Path, default="exported", metavar="DIR", help="(default: %(default)s)")

@@ -18,7 +18,12 @@ def add(commands: argparse._SubParsersAction) -> None:
         if args.smem_per_block is not None:
             hw = replace(hw, smem_per_block=args.smem_per_block)
         arguments = {name: getattr(args, name) for name in args.names}
-        policy = args.selector(hw, **arguments)
+        selector = args.selector
+        if args.headers is not None:
+            from muhlab.lab.porting.tree.selectors import selectors_from
+
+            selector = getattr(selectors_from(args.headers), selector.__name__)
+        policy = selector(hw, **arguments)
         if args.fitted:
             policy = muhlab.fit(policy, hw, args.key_size, arguments.get("value_size", 0))
         print(json.dumps(policy.as_dict(), indent=2) if args.json else f"{policy}\n\n{policy.explain()}")
@@ -36,6 +41,7 @@ def add(commands: argparse._SubParsersAction) -> None:
             how: Any = {"action": argparse.BooleanOptionalAction} if isinstance(default, bool) else {"type": int}
             parser.add_argument(option, default=default, help="default: %(default)s", **how)
         parser.add_argument("--profile", default="bi-v100", help="a name or a .toml file (default: %(default)s)")
+        parser.add_argument("--headers", metavar="DIR", help="ask the selector of this muh tree")
         parser.add_argument("--smem-per-block", type=int, metavar="BYTES", help="in place of the profile's")
         parser.add_argument("--fitted", action="store_true", help="make the answer legal for the profile's card")
         parser.add_argument("--json", action="store_true", help="print the fields alone, as JSON")

@@ -28,7 +28,7 @@ PREFIXES = {
     "scan_algorithm": "BLOCK_SCAN_",
 }
 STRIPED_STORE = ("store_algorithm", "striped")
-DELAY_MEMBERS = {"delay_kind": "kind", "delay_ns": "delay", "l2_write_latency": "l2_write_latency"}
+DELAY_MEMBERS = ("delay_kind", "delay_ns", "l2_write_latency")
 
 
 class Torch(NamedTuple):
@@ -64,21 +64,33 @@ class Cub(ABC):
         return str(self.policy).removeprefix("cub::").replace("Policy", "Selector")
 
 
+class Form(NamedTuple):
+    """One of several kernels that muh's policy describes."""
+
+    strategy: str  # ours that does the same
+    word: str  # the enum value that chooses it
+    part: str  # the struct that holds its tile
+
+
 class Muh(ABC):
     """For the audit and the export. The export also needs the template NAME.cuh.j2 beside the case."""
 
     has_header: ClassVar[bool]  # if not, our selector follows muh's stated rules
     questions: ClassVar[Mapping[str, Sequence[int]]] = {}  # for its other arguments; our kernel has only the first
-    seen_shape: ClassVar[Sequence[str]] = ()  # the figures of a call's shape that its selector is told
-    setup: ClassVar[str] = ""  # C++ that completes `select`, once the Python selector's arguments are set in it
+    seen_shape: ClassVar[Mapping[str, str]] = {}  # figures of a call's shape, each with the argument that tells it
+    forms: ClassVar[Sequence[Form]] = ()  # where a tree's policy may have several tiles; the default strategy's first
 
     @abstractmethod
     def estimate(self, policy: Any, key_size: int, value_size: int) -> int:
         """The shared memory that muh believes a policy needs, with the headroom that it keeps back."""
 
-    def member(self, selector: str, field: str) -> str:
-        """Where the header's answer holds a field of our policy."""
-        return field
+    def allowed(self, hw: Profile) -> dict[str, bool]:
+        """The selector's switches that a call on plain arrays sets on this card, where the defaults will not do."""
+        return {}
+
+    def needed(self, policy: Any) -> dict[str, bool]:
+        """The selector's switches that are off by default, and without which this policy must not be chosen."""
+        return {}
 
     def uncut_items(self, select: Callable[..., Policy], hw: Profile, arguments: Mapping[str, int]) -> int:
         """The items a thread would have without the shared-memory cap."""
@@ -102,10 +114,6 @@ def shadowed_rows(table: str) -> list[tuple[str, str]]:
             found.append((f"{row['table'].upper()} table", f"{sizes} B"))
         tried.add(condition)
     return found
-
-
-def lookback_member(field: str, delay: str) -> str:
-    return f"lookback.{delay}.{DELAY_MEMBERS[field]}" if field in DELAY_MEMBERS else f"lookback.{field}"
 
 
 def c_type(name: str) -> str:

@@ -34,6 +34,12 @@ class InMuh(Muh):
     def estimate(self, policy: Any, key_size: int, value_size: int) -> int:
         return policy.tile_items * (key_size + value_size)
 
+    def allowed(self, hw: Profile) -> dict[str, bool]:
+        return {"can_bulk_copy": hw.has_bulk_copy}
+
+    def needed(self, policy: Any) -> dict[str, bool]:
+        return {"can_bulk_copy": True} if policy.use_bulk_copy else {}
+
     def reachable_rows(self) -> Mapping[Any, Any]:
         return {bool(row["use_bulk_copy"]): row for row in selectors.table("merge")}
 

@@ -7,7 +7,7 @@ import numpy as np
 import muhlab
 from muhlab.kernels.radix_sort.record import RECORD
 from muhlab.lab.cases.checking import stable_order
-from muhlab.lab.cases.counterparts import Cub, Muh, Torch, braces, cub_words
+from muhlab.lab.cases.counterparts import Cub, Form, Muh, Torch, braces, cub_words
 from muhlab.lab.cases.problem import LARGE, SIZES, Problem, Target
 from muhlab.lab.inputs import workloads
 
@@ -29,6 +29,7 @@ def _torch_sort(_: Problem, keys: Any, *values: Any) -> tuple:
 
 class InMuh(Muh):
     has_header = False
+    forms = (Form("lookback", "onesweep", "onesweep"), Form("multi_pass", "multi_pass", "downsweep"))
 
     def estimate(self, policy: Any, key_size: int, value_size: int) -> int:
         histograms = policy.threads_per_block // 32 * (4 << policy.bits_per_pass)

@@ -9,7 +9,7 @@ from muhlab import selectors
 from muhlab.hardware import Profile
 from muhlab.kernels.rle_encode import RECORD, enqueue
 from muhlab.lab.cases.checking import run_starts
-from muhlab.lab.cases.counterparts import AMPLE, Cub, Muh, Torch, braces, cub_words, lookback_member, shadowed_rows
+from muhlab.lab.cases.counterparts import AMPLE, Cub, Muh, Torch, braces, cub_words, shadowed_rows
 from muhlab.lab.cases.problem import LARGE, PORTABLE_REST, SIZES, Target
 from muhlab.lab.cases.runs import CountedProblem
 
@@ -23,13 +23,9 @@ def reference(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class InMuh(Muh):
     has_header = True
     questions = {"length_size": (4, 8)}
-    setup = "select.key_type = integer_of(select.key_size);"
 
     def estimate(self, policy: Any, key_size: int, value_size: int) -> int:
         return policy.tile_items * key_size + 4096
-
-    def member(self, selector: str, field: str) -> str:
-        return lookback_member(field, "lookback_delay")
 
     def reachable_rows(self) -> Mapping[Any, Any]:
         return {row["key_size"]: selectors.rle_encode(AMPLE, row["key_size"]) for row in selectors.table("rle_encode")}

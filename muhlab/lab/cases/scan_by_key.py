@@ -9,7 +9,7 @@ from muhlab import selectors
 from muhlab.hardware import Profile
 from muhlab.kernels.scan_by_key.record import RECORD
 from muhlab.lab.cases.checking import UFUNCS, Bounds, assert_between, comparable, is_float, rounded, run_starts, worst
-from muhlab.lab.cases.counterparts import Cub, Muh, braces, cub_words, lookback_member, shadowed_rows
+from muhlab.lab.cases.counterparts import Cub, Muh, braces, cub_words, shadowed_rows
 from muhlab.lab.cases.problem import HOST_TIME, LARGE, PORTABLE_REST, SIZES, Layout, Target
 from muhlab.lab.cases.runs import RunProblem
 from muhlab.policy import Policy, ScanByKeyPolicy
@@ -52,9 +52,6 @@ class InMuh(Muh):
     def estimate(self, policy: Any, key_size: int, value_size: int) -> int:
         copies = 2 if policy.load_algorithm == "warp_transpose" else 1
         return copies * policy.tile_items * (key_size + value_size) + 1024
-
-    def member(self, selector: str, field: str) -> str:
-        return lookback_member(field, "delay")
 
     def uncut_items(self, select: Callable[..., Policy], hw: Profile, arguments: Mapping[str, int]) -> int:
         """Its cap ignores the card, so only the table can tell."""

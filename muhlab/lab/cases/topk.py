@@ -49,13 +49,10 @@ def _torch_values(found: Any, _: Problem, x: Any) -> tuple:
 
 class InMuh(Muh):
     has_header = True
-    seen_shape = ("k",)
+    seen_shape = {"k": "max_k"}
 
     def estimate(self, policy: Any, key_size: int, value_size: int) -> int:
         return policy.tile_items * key_size + most_rows(policy) * (4 << policy.bits_per_pass)
-
-    def member(self, selector: str, field: str) -> str:
-        return field if selector == "topk" or field == "max_batches_per_block" else f"per_batch.{field}"
 
 
 class InCub(Cub):

@@ -11,8 +11,9 @@ from muhlab.lab.cases.problem import Problem
 from muhlab.lab.measuring.results import RESERVED
 from muhlab.policy import Policy
 
-# By name: what a call's `policy=` takes, a text for `_changed`, or a function that gives either for a problem.
-Policies = Mapping[str, Policy | str | Callable[[Problem], Policy | str]]
+# By name: what a call's `policy=` takes, a text for `_changed`, or a function that gives either for a problem,
+# or None to leave that problem out.
+Policies = Mapping[str, Policy | str | Callable[[Problem], Policy | str | None]]
 
 
 def resolved(policies: Policies, problem: Problem, device: Device) -> dict[str, Policy]:
@@ -23,6 +24,8 @@ def resolved(policies: Policies, problem: Problem, device: Device) -> dict[str, 
             raise ValueError(f"{brief(name)} cannot name a policy; use a few words, such as 'mine'")
         try:
             wanted: Any = given(problem) if callable(given) else given
+            if wanted is None and callable(given):
+                continue
             if isinstance(wanted, str) and ("=" in wanted or wanted.lstrip().startswith("{")):
                 wanted = _changed(problem.policy("fitted", device), wanted)
             found[f"your {name}" if name.strip() in RESERVED else name.strip()] = problem.policy(wanted, device)

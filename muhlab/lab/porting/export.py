@@ -2,17 +2,26 @@
 
 import shlex
 from collections.abc import Callable, Hashable, Sequence
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
+from muhlab import hardware
 from muhlab.algorithm import ALGORITHMS, named
 from muhlab.checks import INT32_MAX, brief, one_of, whole_number
-from muhlab.files import write_text
+from muhlab.files import replacing
+from muhlab.hardware import Profile
 from muhlab.lab.cases import counterparts
 from muhlab.lab.porting import header_text
+from muhlab.lab.porting.audit.walk import ASSUMED, REPORTED
+from muhlab.lab.porting.insertion import Copy, Row
+from muhlab.lab.porting.tree.building import PATTERN, Tree, file_of
 from muhlab.runtime import tunings
 from muhlab.runtime.elements import element_type
+from muhlab.runtime.fitting import obstacles
 from muhlab.runtime.tunings import Tuning
+
+Headers = dict[str, tuple[bytes, list[Tuning]]]  # by file name: the text, and its rows
 
 
 class Export(NamedTuple):
@@ -29,8 +38,16 @@ def export(
     kernel: str | None = None,
     portable: bool = False,
     size: int | None = None,
+    into: str | Path | None = None,
+    profile: Profile | str | None = None,
 ) -> Export:
-    """Write the tunings in these files and folders, by default the stored ones, as headers in the folder `out`."""
+    """Write the tunings in these files and folders, by default the stored ones, as headers in the folder `out`.
+
+    With `into`, the headers are copies of that muh tree's own, with the rows that the card `profile` can run.
+    """
+    if into is None and profile is not None:
+        raise ValueError("--profile names the card that --into checks rows against; add --into, or leave it out")
+    cards = [hardware.profile(name) for name in ((ASSUMED, REPORTED) if profile is None else (profile,))]
     wanted = {"build": "portable"} if portable else {}
     if algorithm is not None:
         wanted["algorithm"] = named(algorithm).name
@@ -40,26 +57,74 @@ def export(
         whole_number("size", size)
     found, folder = _of_one_card(_load(paths), card, wanted), Path(out).expanduser()
 
-    texts, written, notes = {}, {}, list[str]()
+    tree = None if into is None else Tree(into)
+    if tree and folder.resolve().is_relative_to(tree.root):
+        raise ValueError(f"{folder} is inside {tree.root}, which an export never changes; choose another --out")
+
+    headers, notes = Headers(), list[str]()
     for name in ALGORITHMS:
         ranked = _ranked(_of_one_kernel([tuning for tuning in found if tuning.algorithm == name]), size, notes)
-        for form in header_text.FORMS:
-            if not (rows := _rows(ranked, form.sees, notes)):
-                continue
-            if target := form.file_name(rows[0]):
-                texts[folder / target] = form.render(rows)
-                count = f"{len(rows)} measured row{'s' * (len(rows) > 1)}"
-                written[folder / target] = f"{count}, from {header_text.kernel_of(rows[0])} on {rows[0].card}"
-            else:
-                notes.append(form.lacking.format(name))
+        headers |= _copies(ranked, tree, cards, notes) if tree else _whole_headers(ranked, notes)
+    if tree:
+        left = [path for path in sorted(folder.glob(PATTERN)) if path.name not in headers and path.is_file()]
+        notes += [f"{path} is not from this export, and was left as it is." for path in left]
     notes = list(dict.fromkeys(notes))
-    if not texts:
+    if not headers:
         raise ValueError("\n".join(["there is nothing to export.", *notes]))
-    for path in texts:
-        _refuse_foreign(path)
-    for path, text in texts.items():
-        write_text(path, text)
+    for name in headers:
+        _refuse_foreign(folder / name, tree)
+    written = {}
+    for name, (text, rows) in headers.items():
+        with replacing(folder / name) as draft:
+            draft.write_bytes(text)
+        count = f"{len(rows)} measured row{'s' * (len(rows) > 1)}"
+        written[folder / name] = f"{count}, from {header_text.kernel_of(rows[0])} on {rows[0].card}"
     return Export(written, notes)
+
+
+def _whole_headers(ranked: list[Tuning], notes: list[str]) -> Headers:
+    headers = {}
+    for form in header_text.FORMS:
+        if not (rows := _rows(ranked, form.sees, notes)):
+            continue
+        if name := form.file_name(rows[0]):
+            headers[name] = form.render(rows).encode(), rows
+        else:
+            notes.append(form.lacking.format(rows[0].algorithm))
+    return headers
+
+
+def _copies(ranked: list[Tuning], tree: Tree, cards: Sequence[Profile], notes: list[str]) -> Headers:
+    """The tree's header with the rows that the first card can run. Those that the others cannot get a note."""
+    form = header_text.FORMS[0]
+    if not (wanted := _rows(ranked, form.sees, notes)):
+        return {}
+    if not form.file_name(wanted[0]):
+        notes.append(form.lacking.format(wanted[0].algorithm))
+        return {}
+    # The selector that a call uses, though a tuning's own policy class may be that of another.
+    name, rows = named(wanted[0].algorithm).selectors[-1].__name__, dict[str, Row]()
+    try:
+        copy = Copy(tree, name, cards[0])
+        for tuning in wanted:
+            try:
+                row = copy.row(tuning)
+                if rows.setdefault(str(row.conditions), row) is not row:
+                    raise ValueError(f"the selector in {copy.file} cannot tell its calls from those of another row")
+            except ValueError as error:
+                notes.append(f"Refused {_label(tuning)}: {error}.")
+        if not rows:
+            return {}
+        text, remarks = copy.with_rows(list(rows.values()))
+    except ValueError as error:
+        notes.append(f"Refused every row for {file_of(name)}: it {' '.join(str(error).split())}.")
+        return {}
+    kept = [row.tuning for row in rows.values()]
+    for hw, tuning in product(cards[1:], kept):
+        if found := obstacles(tuning.policy, hw, *header_text.sizes_of(tuning)):
+            remarks.append(f"Kept {_label(tuning)}, which {hw.name} cannot run: {'; '.join(found)}.")
+    notes += remarks
+    return {copy.file: (text, kept)}
 
 
 def _load(paths: Sequence[str | Path]) -> list[Tuning]:
@@ -157,6 +222,9 @@ def _label(tuning: Tuning) -> str:
     return f"{tuning.algorithm} of {header_text.scope_of(tuning)}"
 
 
-def _refuse_foreign(path: Path) -> None:
-    if path.exists() and not (path.is_file() and path.read_bytes().startswith(header_text.MARK.encode())):
+def _refuse_foreign(path: Path, tree: Tree | None) -> None:
+    if tree and path.exists() and any(path.samefile(own) for own in tree.paths if own.exists()):
+        raise ValueError(f"{path} is a link to the tree's own header; remove it, or choose another --out")
+    text = path.read_bytes() if path.is_file() else b""
+    if path.exists() and not (text.startswith(header_text.MARK.encode()) or (tree and header_text.ADDED.search(text))):
         raise ValueError(f"{path} was not written by `muhlab export`; move it away, or choose another --out")

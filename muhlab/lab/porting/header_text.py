@@ -17,6 +17,9 @@ from muhlab.runtime.elements import item_sizes
 from muhlab.runtime.tunings import Tuning
 
 MARK = "// Written by `muhlab export`"  # begins every header, and lets a later export replace it
+# These enclose what `--into` adds to a user's header.
+BEGIN, END = "// muhlab export: begin", "// muhlab export: end"
+ADDED = re.compile(rf"^[ \t]*{BEGIN}(?:(?!{BEGIN}).)*?^[ \t]*{END}[^\n]*\n".encode(), re.DOTALL | re.MULTILINE)
 # With CUB on the include path, common.cuh offers these only through their enums.
 NOT_REEXPORTED = ("BLOCK_LOAD_TRANSPOSE", "BLOCK_LOAD_STRIPED", "BLOCK_SCAN_RAKING_MEMOIZE", "LOAD_CV")
 
@@ -26,6 +29,17 @@ class Form(NamedTuple):
     file_name: Callable[[Tuning], str | None]  # None where the algorithm lacks this form
     render: Callable[[Sequence[Tuning]], str]
     lacking: str  # what to say then
+
+
+def added_lines(text: bytes) -> set[int]:
+    spans = ((text.count(b"\n", 0, block.start()), block[0].count(b"\n")) for block in ADDED.finditer(text))
+    return {before + at + 1 for before, count in spans for at in range(count)}
+
+
+def added_parts(rows: Sequence[Any], policy: str) -> list[str]:
+    """What `--into` puts before the body of a selector's call operator, and after it."""
+    text = _render("added", rows, policy=policy, begin=BEGIN, end=END)
+    return [block.decode() for block in ADDED.findall(text.encode())]
 
 
 def sizes_of(tuning: Tuning) -> tuple[int, int]:

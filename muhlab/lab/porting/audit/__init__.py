@@ -1,6 +1,8 @@
-"""The shared-memory audit: every selector's answers, judged against a card. It needs no GPU."""
+"""The audit: every selector's answers, judged against a card. It needs no GPU."""
 
+from muhlab.lab.porting.audit.answers import Answer
 from muhlab.lab.porting.audit.findings import Entry, Flag
-from muhlab.lab.porting.audit.walk import Audit, audit
+from muhlab.lab.porting.audit.result import Audit
+from muhlab.lab.porting.audit.walk import audit
 
-__all__ = ["Audit", "Entry", "Flag", "audit"]
+__all__ = ["Answer", "Audit", "Entry", "Flag", "audit"]

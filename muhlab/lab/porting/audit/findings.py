@@ -1,6 +1,7 @@
 """What is wrong with one policy on one card."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from enum import auto
 
 from muhlab.hardware import Profile
@@ -22,6 +23,16 @@ class Flag(Choice):
 
 
 ILLEGAL = (Flag.OVERFLOW, Flag.PARTIAL_WARP, Flag.MISSING_FEATURE, Flag.OVER_LIMIT)
+MEANINGS = {
+    Flag.OVERFLOW: "illegal: more shared memory than a block may have",
+    Flag.PARTIAL_WARP: "illegal: the threads are not whole warps",
+    Flag.MISSING_FEATURE: "illegal: needs a feature that the card lacks",
+    Flag.OVER_LIMIT: "illegal: breaks another limit of the card or the kernel; --json names it",
+    Flag.IGNORED_FIELD: "a delay or cache hint has no effect on this card",
+    Flag.ESTIMATE_OVER: "too large by muh's estimate, though the kernel fits",
+    Flag.NEEDLESS_CUT: "the cap took items, and the kernel has room for the number in brackets",
+    Flag.NO_KERNEL: "muhlab has no kernel for these sizes; judged and fitted by muh's estimate",
+}
 _OBSTACLES = {"shared memory": Flag.OVERFLOW, "whole warps": Flag.PARTIAL_WARP, "card has no": Flag.MISSING_FEATURE}
 
 
@@ -35,10 +46,20 @@ class Entry:
     flags: dict[Flag, str]  # each with its reason
     fitted: Policy | None
     fitted_bytes: int | None
+    where: str = field(default="", compare=False)  # the header and line, if it came from a tree
 
     @property
     def legal(self) -> bool:
         return not any(flag in ILLEGAL for flag in self.flags)
+
+
+def explained(flags: Collection[Flag]) -> str:
+    return " ".join(f"{flag} ({MEANINGS[flag]})." for flag in Flag if flag in flags)
+
+
+def identity(case: Question, policy: Policy, hw: Profile) -> tuple:
+    """Arguments that change nothing, in the answer or in ours, share the entry of the first."""
+    return case.sizes, case.has_kernel, policy, case.select(hw)
 
 
 def judge(case: Question, policy: Policy, uncut_items: int, hw: Profile) -> Entry:

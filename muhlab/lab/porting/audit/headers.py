@@ -1,162 +1,140 @@
-"""Asking a porter's own muh tree: each selector is compiled and run alone, so that one failure spares the rest."""
+"""Auditing one header of a user's tree."""
 
-import os
-import re
-import shlex
-import signal
-import subprocess
-import tempfile
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import MISSING, Field, dataclass, field, fields
-from itertools import groupby
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from muhlab.devices.base import DeviceError
-from muhlab.devices.build import run_compiler
+from muhlab.checks import INT32_MAX
 from muhlab.hardware import Profile
 from muhlab.lab.cases.counterparts import AMPLE_BYTES
-from muhlab.lab.porting.audit.questions import Question
-from muhlab.policy import Choice, Policy
+from muhlab.lab.porting.audit.answers import SHARED_MEMORY, Answer, judge_fields, unjudged_threads
+from muhlab.lab.porting.audit.findings import ILLEGAL, Entry, Flag, identity, judge
+from muhlab.lab.porting.audit.questions import Question, questions
+from muhlab.lab.porting.header_text import added_lines
+from muhlab.lab.porting.tree.building import Header
+from muhlab.lab.porting.tree.naming import SIZES, Match, Unmatched, Values
+from muhlab.lab.porting.tree.program import HeaderError, Program, Reply, shown, spelled
+from muhlab.lab.porting.tree.search import search
 
-HERE = Path(__file__).parent
-FIX = "Reading headers needs g++ or clang++, version 10 or later: install one, or name yours in CXX."
-# Unoptimised, so that an endless loop stays one. muh narrows ints in braces, which clang refuses by default.
-FLAGS = ("-std=c++20", "-O0", "-w", "-Wno-narrowing")
-PATIENCE_S = 10.0
-COMMENTS = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
-
-
-class HeaderError(Exception):
-    pass
+NO_KERNEL = "has no kernel in muhlab for these sizes"
 
 
 @dataclass
-class Tree:
-    folder: Path
-    answers: list[tuple[Question, Policy, int]] = field(default_factory=list)  # each with its uncut items
-    unreachable: list[dict[str, str]] = field(default_factory=list)
-    failures: list[dict[str, str]] = field(default_factory=list)
+class Survey:
+    """All that was found in one header, on one card."""
+
+    header: str
+    rows: list[int] = field(default_factory=list)  # the lines of its return statements
+    unreached: list[int] = field(default_factory=list)
+    answers: list[Answer] = field(default_factory=list)
+    entries: dict[tuple, Entry] = field(default_factory=dict)
+    unasked: list[str] = field(default_factory=list)
+    failures: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-
-def ask(given: Path, cases: Sequence[Question], hw: Profile) -> Tree:
-    asked = {f"tuning_{name}.cuh": list(group) for name, group in groupby(cases, lambda case: case.algorithm)}
-    tree = Tree(_tuning_folder(given, list(asked)))
-    compiler = shlex.split(os.environ.get("CXX") or "c++")
-    run_compiler([*compiler, *FLAGS, "-fsyntax-only", "-x", "c++", os.devnull], FIX)
-    with tempfile.TemporaryDirectory() as temporary:
-        work = Path(temporary)
-        includes = _include_options(tree, work)
-        for name, group in asked.items():
-            if not (tree.folder / name).is_file():
-                tree.notes.append(f"The tree has no {name}, so that selector is not audited.")
-                continue
-            try:
-                program = _build([*compiler, *FLAGS, *includes], group[0], hw, tree, work)
-                _collect(tree, name, group, hw, _run(program, group, hw))
-            except HeaderError as error:
-                tree.failures.append({"header": name, "reason": str(error)})
-    if others := [path for path in tree.folder.glob("tuning_*.cuh") if path.name not in asked]:
-        tree.notes.append(f"Not audited: {', '.join(sorted(path.name for path in others))}.")
-    return tree
+    def fail(self, error: HeaderError) -> "Survey":
+        self.failures.append({"header": self.header, "reason": str(error), "file": error.file, "line": error.line})
+        return self
 
 
-def _tuning_folder(given: Path, names: Sequence[str]) -> Path:
-    inner = ("muh", "include", "muh", "tuning")
-    for start in range(len(inner), -1, -1):
-        folder = given.expanduser().joinpath(*inner[start:])
-        if any((folder / name).is_file() for name in names):
-            return folder.resolve()
-    problem = f"holds none of {', '.join(names)}" if given.expanduser().is_dir() else "is not a folder"
-    raise ValueError(f"{given} {problem}; name a muh tree's root, its include folder or its tuning folder")
-
-
-def _include_options(tree: Tree, work: Path) -> list[str]:
-    """The headers include each other as muh/..., whatever their folders are called. Stand-ins come last."""
-    links = work / "muh"
-    links.mkdir()
-    (links / "tuning").symlink_to(tree.folder)
-    if own := [path for folder in (tree.folder.parent, tree.folder) if (path := folder / "hardware.cuh").is_file()]:
-        (links / "hardware.cuh").symlink_to(own[0])
-    else:
-        tree.notes.append("The tree has no hardware.cuh, so muhlab's stand-in is used.")
-    return [f"-I{folder}" for folder in (work, tree.folder.parent.parent, HERE / "stand_ins")]
-
-
-def _build(command: Sequence[str], case: Question, hw: Profile, tree: Tree, work: Path) -> Path:
-    name, program = case.algorithm, work / case.algorithm
-    # By name, so that reordering a tree's fields is harmless, and renaming one fails the build.
-    setup = [f"select.{argument} = arguments[{at}];" for at, argument in enumerate(case.arguments)]
-    members = [f"answer.{case.muh.member(name, entry.name)}" for entry in _muh_fields(type(case.select(hw)))]
-    settings = [f"-DSELECTOR={name}", f'-DHEADER="muh/tuning/tuning_{name}.cuh"', f"-DMEMBERS={', '.join(members)}"]
-    settings.append(f"-DSETUP={' '.join(setup)} {case.muh.setup}")
+def survey(header: Header, hw: Profile, sizes: Sequence[int]) -> Survey:
+    rows = sorted(header.outline.rows)
+    found = Survey(header.path.name, rows, list(rows), unasked=list(header.unasked), notes=list(header.notes))
+    match, why = None, "has no kernel in muhlab"
     try:
-        run_compiler([*command, *settings, HERE / "ask.cpp", "-o", program], "")
-    except DeviceError as error:
-        lines = str(error).replace(str(work / "muh" / "tuning"), str(tree.folder)).strip().splitlines()
-        errors = [line for line in lines[1:] if "error" in line] or lines
-        raise HeaderError("\n".join(["does not build:", *errors[:3]])) from None
-    return program
-
-
-def _run(program: Path, cases: Sequence[Question], hw: Profile) -> dict[str, list[list[str]]]:
-    """The words of the program's lines, by their first. Each case is asked on the card, then with ample memory."""
-    card = (hw.arch_version, hw.sm_count, hw.warp_size, hw.max_threads_per_block, hw.l2_bytes, hw.bandwidth_gb_s)
-    questions = [
-        " ".join(str(int(number)) for number in (limit, *case.arguments.values(), 0, 0, 0)[:5])
-        for case in cases
-        for limit in (hw.smem_per_block, AMPLE_BYTES)
-    ]
-    command, text = [str(program), hw.vendor, *map(str, card)], "\n".join(questions).encode()
-    try:
-        done = subprocess.run(command, input=text, capture_output=True, timeout=PATIENCE_S, cwd=program.parent)
-        output, status = done.stdout, done.returncode
-        ending = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"stopped with status {status}"
-    except subprocess.TimeoutExpired as late:
-        output, ending = late.stdout or b"", f"did not end within {PATIENCE_S:g} s"
-    lines: dict[str, list[list[str]]] = {"answer": [], "return": []}
-    for kind, words in re.findall(r"@(answer|return) (.*)", output.decode(errors="replace")):
-        lines[kind].append(words.split())
-    if len(lines["answer"]) < len(questions):
-        raise HeaderError(f"{ending} on {cases[len(lines['answer']) // 2]}")
-    return lines
-
-
-def _collect(tree: Tree, name: str, cases: Sequence[Question], hw: Profile, lines: dict[str, list[list[str]]]) -> None:
-    invalid = []
-    for case, words, ample in zip(cases, lines["answer"][::2], lines["answer"][1::2], strict=True):
-        ours = case.select(hw)
+        if name := Match.name_for(header.path.name):
+            match = Match(name, header)
+    except Unmatched as error:
+        why = str(error)
+    for program in header.programs:
         try:
-            policy = _policy(type(ours), words)
-        except ValueError as error:
-            invalid.append(f"{case}: {error}")
+            _survey(found, header, program, match if match and match.program is program else why, hw, sizes)
+        except HeaderError as error:
+            found.fail(error)
+    return found
+
+
+def _survey(
+    found: Survey, header: Header, program: Program, match: Match | str, hw: Profile, sizes: Sequence[int]
+) -> None:
+    """`match` is the reason, if there is none."""
+    selector = program.selector
+    replies, cases = (search(program, hw, sizes), []) if isinstance(match, str) else _replies(match, hw, sizes)
+    ample = program.ask(replace(hw, smem_per_block=AMPLE_BYTES), [reply.inputs for reply in replies[: len(cases)]])
+    counts, added = Counter(row for reply in replies for row in reply.rows), added_lines(header.text)
+    found.unreached = [row for row in found.unreached if row not in counts]
+
+    answers: dict[tuple, Answer] = {}
+    broken: list[tuple[str, int | None]] = []
+    for at, reply in enumerate(replies):
+        # Helpers serve many answers, so the row is the rarest statement that returned a policy.
+        ranks = {row: (row not in added, not header.outline.rows.get(row), counts[row]) for row in reply.rows}
+        line = min(ranks, key=ranks.__getitem__, default=None)
+        inputs, fields = shown(selector.inputs, reply.inputs), shown(selector.fields, reply.fields)
+        asked = f"{header.path.stem.removeprefix('tuning_')}({spelled(inputs)})"
+        if reply.ending:
+            broken.append((f"{reply.ending} on {asked}", reply.rows[-1] if reply.rows else None))
             continue
+        answer = Answer(found.header, line, inputs, fields, judge_fields(selector.fields, fields, hw), {})
+        try:
+            if isinstance(match, str):
+                raise Unmatched(match)
+            if not (case := cases[at]):
+                raise Unmatched(NO_KERNEL)
+            answer = _in_our_kernel(found, answer, match, case, ample[at], hw)
+        except Unmatched as error:
+            answer.unjudged[SHARED_MEMORY] = f"the selector {error}"
+        except ValueError as error:
+            broken.append((f"gives no valid policy on {asked}: {error}", line))
+            continue
+        answer.unjudged.update(unjudged_threads(selector.fields))
+        answers.setdefault((line, reply.fields, id(answer.entry)), answer)
+    found.answers += answers.values()
+    if broken:
+        (reason, line), more = broken[0], f", and fails in {len(broken) - 1} more cases" * (len(broken) > 1)
+        found.fail(HeaderError(reason + more, str(header.path), line))
+
+
+def _replies(match: Match, hw: Profile, sizes: Sequence[int]) -> tuple[list[Reply], list[Question | None]]:
+    """To the questions that our own selector gets, and then to the search's. Each has its case, if we have one."""
+
+    def is_heard(case: Question) -> bool:
+        told = (*SIZES, *match.theirs)
+        return all(name in told or value == match.defaults[name] for name, value in case.arguments.items())
+
+    ours = [case for case in questions(sizes) if case.algorithm == match.name and is_heard(case)]
+    replies = match.program.ask(hw, [match.inputs(case.arguments) for case in ours])
+    apart, unbounded = (
+        [member.path for name, member in match.theirs.items() if name in names]
+        for names in (SIZES, match.muh.seen_shape.values())
+    )
+    cases: list[Question | None] = [*ours]
+    known = {case.sizes for case in ours}
+    for reply in search(match.program, hw, sizes, apart, unbounded):
+        case = Question(match.name, match.arguments(shown(match.selector.inputs, reply.inputs)))
+        usual = all(case.arguments[name] in values for name, values in match.muh.questions.items())
+        replies.append(reply)
+        cases.append(case if case.sizes in known and usual and max(case.arguments.values()) <= INT32_MAX else None)
+    return replies, cases
+
+
+def _in_our_kernel(found: Survey, answer: Answer, match: Match, case: Question, ample: Reply, hw: Profile) -> Answer:
+    fields: Values = answer.fields
+    policy, ours = match.policy(fields, hw, case.arguments), case.select(hw)
+    if (key := identity(case, policy, hw)) not in found.entries:
+        roomy = shown(match.selector.fields, ample.fields)
+        items = int(roomy[match.places(fields)[0]["items_per_thread"][0].path])
         # A cap that ignores the card hides the uncut tile. Where the answer is ours, our table knows it.
-        hidden = case.uncut_items(hw) if (policy.tile_items, ample) == (ours.tile_items, words) else 0
-        tree.answers.append((case, policy, max(policy.items_per_thread, int(ample[1]), hidden)))
-    if invalid:
-        reason = f"gives no valid policy in {len(invalid)} of {len(cases)} cases, such as {invalid[0]}"
-        tree.failures.append({"header": name, "reason": reason})
-
-    reached = {int(words[0]) for words in lines["return"] if Path(words[-1]).name == name}
-    text = (tree.folder / name).read_text(encoding="utf-8", errors="replace")
-    code = COMMENTS.sub(lambda comment: "\n" * comment[0].count("\n"), text)
-    for number, line in enumerate(code.split("\n"), 1):
-        if re.search(r"\breturn\b", line) and number not in reached:
-            tree.unreachable.append({"algorithm": cases[0].algorithm, "where": f"lines of {name}", "row": str(number)})
-
-
-def _muh_fields(kind: type[Policy]) -> list[Field]:
-    return [entry for entry in fields(kind) if entry.init and entry.default is MISSING]
-
-
-def _policy(kind: type[Policy], words: Sequence[str]) -> Policy:
-    values: dict[str, Any] = {}
-    for entry, word in zip(_muh_fields(kind), words, strict=False):
-        values[entry.name] = int(word)
-        if isinstance(entry.type, type) and issubclass(entry.type, Choice):
-            if int(word) < 0:
-                raise ValueError(f"{entry.name} has a value that muhlab does not know")
-            values[entry.name] = list(entry.type)[int(word)]
-    return kind(**values)
+        hidden = case.uncut_items(hw) if (policy.tile_items, roomy) == (ours.tile_items, fields) else 0
+        uncut = max(policy.items_per_thread, items, hidden if case.muh.has_header else 0)
+        found.entries[key] = replace(judge(case, policy, uncut, hw), where=answer.where)
+    entry, unjudged = found.entries[key], {}
+    if not case.has_kernel:
+        unjudged[SHARED_MEMORY] = f"the selector {NO_KERNEL}"
+    elif lacking := match.lacking(fields):
+        unjudged[SHARED_MEMORY] = f"its policy has no {', '.join(lacking)}, so muhlab's own stood in"
+    # The entry knows the tile that our kernel takes. Other tiles of the policy keep their own findings.
+    others = {flag: why for flag, why in answer.flags.items() if flag not in entry.flags or "; " in why}
+    flags = entry.flags | {flag: why for flag, why in others.items() if flag in ILLEGAL or flag not in entry.flags}
+    return replace(answer, flags={f: flags[f] for f in Flag if f in flags}, unjudged=unjudged, entry=entry)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from muhlab.lab.porting.audit.findings import Entry, Flag
-from muhlab.lab.porting.audit.walk import Audit
+from muhlab.lab.porting.audit.result import Audit
 from muhlab.lab.showing.plots import legend
 
 RED, ORANGE, YELLOW, BLUE, GREEN, GREY = "#ee8577", "#f9bf77", "#f7ecaa", "#a9d1f0", "#d3e8c3", "#ededed"

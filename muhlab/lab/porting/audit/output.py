@@ -1,27 +1,20 @@
 """An audit as text and as JSON."""
 
 import textwrap
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict
 from itertools import groupby
 from typing import Any
 
-from muhlab.lab.porting.audit.findings import Entry, Flag
-from muhlab.lab.porting.audit.walk import Audit
-from muhlab.lab.showing.tables import Table
+from muhlab.display import Table
+from muhlab.lab.porting.audit import summary
+from muhlab.lab.porting.audit.answers import Answer
+from muhlab.lab.porting.audit.findings import MEANINGS, Entry, Flag, explained
+from muhlab.lab.porting.audit.result import Audit
 from muhlab.policy import Policy
 
 AUDIT_FORMAT = 1
-MEANINGS = {
-    Flag.OVERFLOW: "illegal: more shared memory than a block may have",
-    Flag.PARTIAL_WARP: "illegal: the threads are not whole warps",
-    Flag.MISSING_FEATURE: "illegal: needs a feature that the card lacks",
-    Flag.OVER_LIMIT: "illegal: breaks another limit of the card or the kernel; --json names it",
-    Flag.IGNORED_FIELD: "a delay or cache hint has no effect on this card",
-    Flag.ESTIMATE_OVER: "too large by muh's estimate, though the kernel fits",
-    Flag.NEEDLESS_CUT: "the cap took items for which the kernel has room",
-    Flag.NO_KERNEL: "muhlab has no kernel for these sizes; judged and fitted by muh's estimate",
-}
 
 
 def as_json(audit: Audit) -> dict[str, Any]:
@@ -41,6 +34,7 @@ def as_json(audit: Audit) -> dict[str, Any]:
                 "room_for_items": entry.room_for_items,
                 "fitted": entry.fitted and entry.fitted.as_dict(),
                 "fitted_bytes": entry.fitted_bytes,
+                "where": entry.where or None,
             }
             for entry in audit.entries
         ],
@@ -48,15 +42,35 @@ def as_json(audit: Audit) -> dict[str, Any]:
         "differences": [asdict(case) | {"fields": changed} for case, changed in audit.differences()],
         "failures": audit.failures,
         "notes": audit.notes,
+        "answers": list(map(_answer, audit.answers)),
+        "surveyed": [
+            {"header": one.header, "rows": one.rows, "unreached": one.unreached, "unasked": one.unasked}
+            for one in audit.surveys
+        ],
+        "summary": _counts(audit),
+        "reported": audit.reported and _counts(audit.reported),
     }
 
 
+def _answer(answer: Answer) -> dict[str, Any]:
+    return {name: value for name, value in vars(answer).items() if name != "entry"} | {"legal": answer.legal}
+
+
+def _counts(audit: Audit) -> dict[str, Any]:
+    verdicts = [answer.legal for answer in summary.policies(audit)]
+    counts = {"legal": verdicts.count(True), "illegal": verdicts.count(False), "unjudged": verdicts.count(None)}
+    return {"profile": audit.hw.name, **counts, "findings": summary.findings(audit)}
+
+
 def as_text(audit: Audit) -> str:
-    hw = audit.hw
-    subject = f"The selectors in {audit.headers}" if audit.headers else "muh's selectors"
-    parts = [f"{subject}, on {hw.name}: {hw.smem_per_block} B of shared memory a block, warps of {hw.warp_size}."]
-    parts += [repr(table(group, name)) for name, group in groupby(audit.entries, lambda entry: entry.case.algorithm)]
-    if unlike := dict.fromkeys(entry.case.algorithm for entry in audit.entries if not entry.case.muh.has_header):
+    parts = [summary.as_text(audit), *[repr(summary.table(audit))] * bool(audit.headers)]
+    parts += [f"{failure['header']} {failure['reason']}".replace("\n", "\n  ") for failure in audit.failures]
+    if audit.headers:
+        parts += [_section("Rows with illegal policies:", summary.findings(audit)), _unjudged(audit)]
+    for name, group in groupby(audit.entries, lambda entry: entry.case.algorithm):
+        parts.append(repr(Table(map(_line, group), name)))
+    unlike = dict.fromkeys(entry.case.algorithm for entry in audit.entries if not entry.case.muh.has_header)
+    if unlike and not audit.headers:
         parts.append(f"{' and '.join(unlike)} follow muh's stated rules, and are no copies of its tables.")
     parts.append("\n".join(f"{len(audit.flagged(f)):4} {f:<16} {MEANINGS[f]}" for f in Flag if audit.flagged(f)))
     lines = [f"{len(audit.unreachable)} rows are never reached."]
@@ -71,12 +85,32 @@ def as_text(audit: Audit) -> str:
             lines.append(f"  {case}: {'; '.join(moves)}")
         parts.append("\n".join(lines))
     parts.append("\n".join(audit.notes))
-    parts += [f"{failure['header']} {failure['reason']}".replace("\n", "\n  ") for failure in audit.failures]
     return "\n\n".join(filter(None, [*parts, repr(audit)]))
 
 
 def table(entries: Iterable[Entry], caption: str = "") -> Table:
-    return Table(map(_line, entries), caption)
+    """A line for each entry. The caption goes on to explain the flags."""
+    entries = list(entries)
+    flags = explained({flag for entry in entries for flag in entry.flags})
+    lines = ({"algorithm": entry.case.algorithm} | _line(entry) for entry in entries)
+    units = "Keys and values are in bytes, and policies are threads x items." if entries else "There are no policies."
+    return Table(lines, " ".join(filter(None, [caption, units, flags and f"Flags: {flags}"])))
+
+
+def _section(title: str, lines: Iterable[str]) -> str:
+    wrapped = [textwrap.fill(f"  {line}", summary.WIDTH, subsequent_indent="    ") for line in lines]
+    return "\n".join([title, *wrapped]) if wrapped else ""
+
+
+def _unjudged(audit: Audit) -> str:
+    lines = [f"{survey.header}: {what}" for survey in audit.surveys for what in survey.unasked]
+    gaps: dict[tuple[str, str], Counter[str]] = {}
+    for answer in audit.answers:
+        for gap in answer.unjudged.items():
+            gaps.setdefault(gap, Counter())[answer.header] += 1
+    for (check, why), headers in gaps.items():
+        lines.append(f"the {check} of {headers.total()} policies ({why}): {', '.join(headers)}")
+    return _section("Not judged:", lines)
 
 
 def _line(entry: Entry) -> dict[str, Any]:
@@ -93,7 +127,7 @@ def _line(entry: Entry) -> dict[str, Any]:
         "fitted": _shape(entry.fitted) if entry.fitted else "none fits",
         "fitted, B": entry.fitted_bytes or "-",
         "flags": " ".join(f"{f}({entry.room_for_items})" if f is Flag.NEEDLESS_CUT else f for f in entry.flags),
-    }
+    } | ({"line": entry.where.rpartition(":")[2]} if entry.where else {})
 
 
 def _shape(policy: Policy) -> str:

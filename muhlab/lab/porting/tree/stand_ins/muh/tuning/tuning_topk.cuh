@@ -17,7 +17,8 @@ struct policy_selector {
   constexpr TopkPolicy operator()(const hardware_capability& hw) const {
     const int most_items = hw.at_least(hardware_capability::vendor_t::iluvatar, 100) ? 16 : 4;
     const int bits = key_size == 2 || key_size == 4 || key_size == 8 ? 11 : 8;
-    return {512, std::clamp(16 / key_size, 1, most_items), BLOCK_LOAD_VECTORIZE, BLOCK_SCAN_WARP_SCANS, bits};
+    const int items = key_size > 16 ? 1 : 16 / key_size;
+    return {512, items < most_items ? items : most_items, BLOCK_LOAD_VECTORIZE, BLOCK_SCAN_WARP_SCANS, bits};
   }
 };
 }  // namespace muh::tuning::topk

@@ -1,0 +1,144 @@
+"""An audit on one screen: the verdict, the worst findings and what was not judged."""
+
+import html
+import re
+import textwrap
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from muhlab.checks import shortened
+from muhlab.display import Table
+from muhlab.hardware import Profile
+from muhlab.lab.porting.audit.answers import SHARED_MEMORY, THREADS, Answer
+from muhlab.lab.porting.audit.findings import ILLEGAL, Flag, explained
+from muhlab.lab.porting.tree.program import spelled
+
+Audit = Any  # which shows itself through this module, and so cannot be imported here
+WIDTH = 120
+MOST_LINES = 10  # for broken headers and findings together
+
+
+def policies(audit: Audit) -> list[Answer]:
+    """Every policy of an audit in one form, whether it came from a tree or from our selectors."""
+    if audit.headers:
+        return audit.answers
+    unknown = {SHARED_MEMORY: "muhlab has no kernel for these sizes"}
+    return [
+        Answer(e.case.algorithm, None, e.case.arguments, {}, e.flags, {} if e.case.has_kernel else unknown, e)
+        for e in audit.entries
+    ]
+
+
+def verdict(audit: Audit, failures: bool = True) -> str:
+    found = policies(audit)
+    more = f"; {len(audit.failures)} failures in the headers" if failures and audit.failures else ""
+    return f"{_illegal(found)} of {len(found)} policies are illegal on {audit.hw.name}{more}."
+
+
+def findings(audit: Audit) -> list[str]:
+    """A line for each row with illegal policies. The worst of each header come first."""
+    by_row: dict[str, list[Answer]] = {}
+    for answer in sorted((one for one in policies(audit) if one.legal is False), key=_rank):
+        by_row.setdefault(answer.where, []).append(answer)
+    lines, taken = [], Counter[str]()
+    for where, (worst, *others) in by_row.items():
+        reasons = "; ".join(worst.flags[flag] for flag in ILLEGAL if flag in worst.flags)
+        more = f" (and {len(others)} more policies)" * bool(others)
+        lines.append((taken[worst.header], f"{where}: {reasons}, for {spelled(worst.inputs) or 'any call'}{more}"))
+        taken[worst.header] += 1
+    return [line for _, line in sorted(lines, key=lambda pair: pair[0])]
+
+
+def as_text(audit: Audit) -> str:
+    subject = f"The selectors in {audit.headers}" if audit.headers else "muh's selectors"
+    lines = [f"{subject}, on {audit.hw.name}: {_figures(audit.hw)}.", verdict(audit)]
+    broken, worst = list(map(_failure, audit.failures)), findings(audit)
+    room = max(MOST_LINES - len(worst), MOST_LINES - 4)
+    if broken:
+        lines += [f"Of {len(audit.surveys)} tuning headers, these fail:", *_listed(broken, room)]
+    if worst:
+        lines += ["The worst findings:", *_listed(worst, MOST_LINES - min(room, len(broken)))]
+    lines += textwrap.wrap(_unjudged(audit), WIDTH)
+    if other := audit.reported:
+        flags = Counter(flag for answer in policies(other) for flag in answer.flags)
+        counts = ", ".join(f"{flags[flag]} {flag}" for flag in ILLEGAL if flags[flag])
+        text = f"As its owners report it, the card has {_figures(other.hw)}. {verdict(other, failures=False)}"
+        text += f" The flags are {counts}." * bool(counts) + f" `muhlab audit {other.hw.name}` judges by that card."
+        lines += [*textwrap.wrap(text, WIDTH), *(f"  {_cut(line)}" for line in findings(other)[:3])]
+    return "\n".join(lines)
+
+
+def table(audit: Audit) -> Table:
+    """A line for each header, or for each of our selectors."""
+    groups: dict[str, list[Answer]] = {survey.header: [] for survey in audit.surveys}
+    for answer in policies(audit):
+        groups.setdefault(answer.header, []).append(answer)
+    lines, flags = {}, set[Flag]()
+    for name, found in groups.items():
+        counts = Counter(flag for answer in found for flag in answer.flags if flag in ILLEGAL)
+        flags |= counts.keys()
+        lines[name] = {
+            "header" if audit.headers else "selector": name,
+            "policies": len(found),
+            "illegal": _illegal(found),
+            "not fully judged": sum(answer.legal is None for answer in found),
+            "flags": ", ".join(f"{count} {flag}" for flag, count in counts.items()),
+        }
+    for survey in audit.surveys:
+        state = "FAILS" if survey.failures else "not all asked" if survey.unasked else "asked"
+        lines[survey.header] |= {"rows reached": f"{len(survey.rows) - len(survey.unreached)} of {len(survey.rows)}"}
+        lines[survey.header] |= {} if survey.answers else dict.fromkeys(list(lines[survey.header])[1:], "-")
+        lines[survey.header] |= {"state": state}
+    caption = f"Policies on {audit.hw.name}. One that is not fully judged passed the checks that could be made."
+    return Table(lines.values(), f"{caption}\n{explained(flags)}".strip())
+
+
+def as_html(audit: Audit) -> str:
+    return f"<pre>{html.escape(as_text(audit))}</pre>{table(audit)._repr_html_()}"
+
+
+def _illegal(found: Iterable[Answer]) -> int:
+    return sum(answer.legal is False for answer in found)
+
+
+def _rank(answer: Answer) -> tuple:
+    """What our kernel confirms, before what an estimate suggests; then the gravest flag and the largest need."""
+    by_estimate = Flag.NO_KERNEL in answer.flags and Flag.OVERFLOW in answer.flags
+    need = answer.entry and Flag.OVERFLOW in answer.flags and answer.entry.kernel_bytes
+    return by_estimate, [flag not in answer.flags for flag in ILLEGAL], -(need or 0)
+
+
+def _figures(hw: Profile) -> str:
+    return f"{hw.smem_per_block} B of shared memory a block, warps of {hw.warp_size}"
+
+
+def _failure(failure: dict[str, Any]) -> str:
+    header, file = failure["header"], Path(failure["file"] or failure["header"]).name
+    where = f"{file}:{failure['line']}" if failure["line"] else file
+    also = f" (also breaks {failure['also_breaks']})" if "also_breaks" in failure else ""
+    reason = failure["reason"].split("error: ", 1)[-1].replace("\n", " ")
+    reason = re.sub(r"(\w+::)+", "", reason)  # the full message follows the summary
+    return f"{where if file == header else f'{header}, at {where}'}{also}: {reason}"
+
+
+def _unjudged(audit: Audit) -> str:
+    found = policies(audit)
+    counts = Counter(check for answer in found for check in answer.unjudged)
+    parts = [f"the {check} of {counts[check]} policies" for check in (SHARED_MEMORY, THREADS) if counts[check]]
+    parts.append(f"{len(audit.unreachable)} rows that no question reached")
+    if silent := sum(bool(survey.failures) and not survey.answers for survey in audit.surveys):
+        parts.append(f"all of {silent} failing headers")
+    if unasked := [survey.header for survey in audit.surveys if survey.unasked]:
+        parts.append(f"what could not be asked in {shortened(', '.join(unasked), 100)}")
+    return f"{sum(bool(one.legal) for one in found)} policies passed every check. Not judged: {'; '.join(parts)}."
+
+
+def _cut(line: str) -> str:
+    return line if len(line) <= WIDTH - 2 else f"{line[: WIDTH - 5]}..."
+
+
+def _listed(lines: Sequence[str], most: int) -> list[str]:
+    more = [f"and {len(lines) - most} more"] * (len(lines) > most)
+    return [f"  {_cut(line)}" for line in (*lines[:most], *more)]

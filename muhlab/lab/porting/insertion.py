@@ -1,0 +1,162 @@
+"""Adding measured rows to a copy of a user's own header. Nothing of theirs is changed or removed.
+
+The body of the call operator becomes a lambda, and a row overwrites the measured fields of its answer. So the structs
+stay as they are, and fields that we did not measure keep the tree's values.
+"""
+
+import re
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from muhlab.hardware import Profile
+from muhlab.lab.cases.counterparts import PREFIXES
+from muhlab.lab.porting import header_text
+from muhlab.lab.porting.audit.findings import ILLEGAL
+from muhlab.lab.porting.audit.headers import survey
+from muhlab.lab.porting.audit.questions import SIZES as AUDITED_SIZES
+from muhlab.lab.porting.tree.building import Header, Tree, file_of
+from muhlab.lab.porting.tree.naming import SIZES, Match, Unmatched
+from muhlab.lab.porting.tree.parsing import Member
+from muhlab.lab.porting.tree.program import shown, spelled
+from muhlab.runtime.fitting import obstacles
+from muhlab.runtime.tunings import Tuning
+
+
+class Row(NamedTuple):
+    tuning: Tuning
+    conditions: list[str]
+    settings: dict[str, str]
+
+
+class Copy:
+    """Of the header for one selector. Whatever stands in the way raises a ValueError that says why."""
+
+    def __init__(self, tree: Tree, name: str, hw: Profile) -> None:
+        self._tree, self._hw, self.file = tree, hw, file_of(name)
+        if not (tree.folder / self.file).is_file():
+            raise ValueError("is not in the tree; export without --into for a whole header")
+        # The tree may hold the rows of an earlier export.
+        text = (tree.folder / self.file).read_bytes()
+        self._text = header_text.ADDED.sub(b"", text)
+        if any(mark.encode() in self._text for mark in (header_text.BEGIN, header_text.END)):
+            raise ValueError("has lost a marker of an earlier export's rows; restore it, or take those rows out")
+        self._match = Match(
+            name, tree.build(tree.folder / self.file) if text == self._text else self._built(self._text)
+        )
+        self._places, self._switches = self._match.places()
+        if not self._match.selector.body or self._match.selector.made_from:
+            raise ValueError("can take no rows: its selector has a constructor, or its call operator is elsewhere")
+
+    def row(self, tuning: Tuning) -> Row:
+        if found := obstacles(tuning.policy, self._hw, *header_text.sizes_of(tuning)):
+            raise ValueError(f"{self._hw.name} cannot run it: {'; '.join(found)}")
+        members = {member.path: member for member in self._match.selector.fields}
+        settings = {path: self._enum(members[path], word) for path, word in self._switches.items()}
+        has_values = header_text.sizes_of(tuning)[1] > 0
+        for name in tuning.policy.as_dict():
+            value = getattr(tuning.policy, name)
+            if name not in self._places and value is not False:
+                raise ValueError(f"the policy in {self.file} has no field for {name}")
+            for member in self._places.get(name, ()):
+                if member.values:
+                    word = PREFIXES[name] + value.upper() if name in PREFIXES else str(value)
+                    settings[member.path] = self._enum(member, word)
+                else:
+                    idle = isinstance(value, bool) and "value" in member.name and not has_values
+                    settings[member.path] = "false" if idle else str(value).lower()
+        return Row(tuning, self._conditions(tuning), settings)
+
+    def with_rows(self, rows: Sequence[Row]) -> tuple[bytes, list[str]]:
+        """The new header, once it has been compiled and audited, and notes on what was wrong with it before."""
+        assert self._match.selector.body
+        start, end = self._match.selector.body
+        head, body, tail = self._text[: start + 1], self._text[start + 1 : end - 1], self._text[end - 1 :]
+        newline = b"\r\n" if b"\r\n" in self._text else b"\n"
+        opening, closing = (
+            part.encode().replace(b"\n", newline)
+            for part in header_text.added_parts(rows, self._local(self._match.selector.policy))
+        )
+        # Whole lines are added. A brace that shares its line with code is given a line break first.
+        first = re.match(rb"[ \t]*(//[^\n\\]*)?\r?\n", body)
+        head, body = (head + first[0], body[first.end() :]) if first else (head + newline, body)
+        last = re.search(rb"(?<=\n)[ \t]*\Z", body)
+        body, tail = (body[: last.start()], last[0] + tail) if last else (body + newline, tail)
+        text = head + opening + body + closing + tail
+        return text, self._audited(text, rows)
+
+    def _built(self, text: bytes) -> Header:
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, self.file)).write_bytes(text)
+            try:
+                return self._tree.build(path)
+            except ValueError as error:
+                raise ValueError(str(error).replace(f"{folder}/", "")) from None
+
+    def _audited(self, text: bytes, rows: Sequence[Row]) -> list[str]:
+        header, added = self._built(text), header_text.added_lines(text)
+        found, match = survey(header, self._hw, AUDITED_SIZES), Match(self._match.name, header)
+        illegal = [answer for answer in found.answers if answer.legal is False]
+        for answer in illegal:
+            if answer.line in added:
+                reasons = "; ".join(why for flag, why in answer.flags.items() if flag in ILLEGAL)
+                raise ValueError(f"would fail the audit in a measured row, for {spelled(answer.inputs)}: {reasons}")
+        for at, row in enumerate(rows):
+            arguments = self._arguments(row.tuning)
+            (reply,) = match.program.ask(self._hw, [match.inputs(arguments)])
+            got = not reply.ending and match.policy(shown(match.selector.fields, reply.fields), self._hw, arguments)
+            # Ranges of a shape may overlap, and then the earlier row answers.
+            rivals = [one.tuning for one in rows[: at + 1] if self._covers(one.tuning, arguments)]
+            if not got or not rivals[0].policy.as_dict().items() <= got.as_dict().items():
+                raise ValueError(f"would not return the row for {header_text.scope_of(row.tuning)}")
+        notes = [f"{self.file} {failure['reason']}." for failure in found.failures]
+        own = f"{self.file} keeps {len(illegal)} policies of its own that are illegal on {self._hw.name}."
+        return [*found.notes, *notes, *[f"{own} `muhlab audit --headers` lists them."] * bool(illegal)]
+
+    def _arguments(self, tuning: Tuning) -> dict[str, Any]:
+        """Of our selector, for a call that the tuning covers."""
+        known = dict(zip(SIZES, header_text.sizes_of(tuning), strict=True)) | self._match.muh.needed(tuning.policy)
+        known |= {name: span[0] for name, span in self._spans(tuning).items() if span}
+        return {name: known.get(name, default) for name, default in self._match.defaults.items()}
+
+    def _spans(self, tuning: Tuning) -> dict[str, tuple[int, ...]]:
+        """By the selector's argument."""
+        return {self._match.muh.seen_shape[name]: span for name, span in header_text.seen_shape(tuning).items()}
+
+    def _covers(self, tuning: Tuning, arguments: dict[str, Any]) -> bool:
+        own, spans = self._arguments(tuning), self._spans(tuning)
+        inside = all(span[0] <= arguments[name] <= span[1] for name, span in spans.items() if span)
+        return inside and all(own.get(name) == arguments.get(name) for name in SIZES)
+
+    def _conditions(self, tuning: Tuning) -> list[str]:
+        """Only calls like the measured one get the row: the same sizes, primitive types and 32-bit offsets."""
+        match, arguments, spans = self._match, self._arguments(tuning), self._spans(tuning)
+        if untold := [name for name in SIZES if arguments.get(name) and name not in match.theirs]:
+            raise Unmatched(f"the selector in {self.file} has no input for {untold[0]}")
+        meanings, found = {member.path: name for name, member in match.theirs.items()}, []
+        for member, value in zip(match.selector.inputs, match.inputs(arguments), strict=True):
+            name, path = meanings.get(member.path), member.path
+            if name in spans:
+                found += [f"{path} {sign} {limit}" for sign, limit in zip((">=", "<="), spans[name], strict=False)]
+            elif name and member.is_number:
+                found.append(f"{path} == {value}")
+            elif member.name == "keys_only":
+                found.append(f"{'!' * (not value)}{path}")
+            elif member.is_number and "offset" in member.name:
+                found.append(f"{path} <= 4")
+            elif member.type == "bool" and value and (name or "primitive" in member.name):
+                # CUB does not count 16-byte keys as primitive.
+                found += [path] * (not ("key" in member.name and arguments["key_size"] > 8))
+        return found
+
+    def _enum(self, member: Member, word: str) -> str:
+        if word not in member.values:
+            raise ValueError(f"the tree's {member.type} has no {word}")
+        return f"{self._local(member.type)}::{word}"
+
+    def _local(self, name: str) -> str:
+        """Without the namespaces that the selector is in."""
+        for outer in self._match.selector.name.split("::")[:-1]:
+            name = name.removeprefix(f"{outer}::")
+        return name
