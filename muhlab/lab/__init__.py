@@ -22,6 +22,7 @@ _HOMES = {
     "experiment": "muhlab.lab.interface.experiments",
     "load": "muhlab.lab.interface.rows",
     "plot": "muhlab.lab.showing.plots",
+    "selectors_from": "muhlab.lab.porting.tree.selectors",
     "source": "muhlab.lab.interface.source",
     "speedups": "muhlab.lab.interface.experiments",
     "table": "muhlab.lab.showing.tables",
