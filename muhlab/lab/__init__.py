@@ -19,14 +19,18 @@ _HOMES = {
     "check_parameters": "muhlab.lab.interface.parameters",
     "compare": "muhlab.lab.showing.changes",
     "device": "muhlab.lab.interface.calls",
+    "diagram": "muhlab.lab.studies.diagrams",
     "experiment": "muhlab.lab.interface.experiments",
     "load": "muhlab.lab.interface.rows",
     "plot": "muhlab.lab.showing.plots",
+    "read_selftest": "muhlab.lab.interface.selftests",
+    "recorded_beams": "muhlab.lab.studies.decode.steps",
     "selectors_from": "muhlab.lab.porting.tree.selectors",
     "source": "muhlab.lab.interface.source",
     "speedups": "muhlab.lab.interface.experiments",
     "table": "muhlab.lab.showing.tables",
     "targets": "muhlab.lab.showing.target_plots",
+    "wall_clock": "muhlab.lab.studies.decode.steps",
     "workload": "muhlab.lab.interface.calls",
 }
 __all__ = sorted(_HOMES)
