@@ -1,12 +1,16 @@
-"""lab.check_parameters, which each notebook calls on its parameters cell."""
+"""What follows the parameters of a notebook: their check, the derivations and the diagrams."""
 
 import json
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from muhlab import lab
+import muhlab
+from muhlab import lab, selectors
+from muhlab.algorithm import named
 from muhlab.files import NOTEBOOKS
 from muhlab.lab.reporting.parameters import declared
 
@@ -77,3 +81,34 @@ def test_data_sets_the_types_and_the_shape(tmp_path):
     np.save(file, np.zeros(5, np.uint8))
     found = checked("radix_sort", data=file, value_type="uint32", sizes=[9], mode="recorded")
     assert (found["value_type"], found["sizes"]) == (None, [5])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "bfloat16", "float64"])
+def test_top_k_s_diagram_follows_its_arguments(dtype):
+    row = np.array([3, 1, 4, 1, 5, 9, 2]).astype(dtype)
+    row = row if dtype == "uint16" else -row
+    figure = lab.diagram("topk", row, k=3, bits=4)
+    assert figure.get_suptitle() == f"Radix select of the best 3 in a row of 7 items of {dtype}"
+    assert figure.axes[0].get_xlabel() == f"digit in bits {8 * row.itemsize - 1} to {8 * row.itemsize - 4}"
+
+
+def test_top_k_s_diagram_counts_what_each_pass_leaves():
+    said = str(lab.diagram("topk", np.int8([-100, -3, 17, 18, 19, 90]), k=3, bits=4))
+    assert said.endswith("Pass 1: 6 items, 3 wanted. Pass 2: 3 items, 2 wanted.")
+
+
+@pytest.mark.parametrize("algorithm", ["scan_by_key", "rle_encode", "merge", "topk", "reduce_by_key", "radix_sort"])
+def test_a_notebook_s_derivation_holds_for_all_sizes_and_profiles(algorithm):
+    cells = json.loads(next(NOTEBOOKS.glob(f"*_{algorithm}.ipynb")).read_text(encoding="utf-8"))["cells"]
+    texts = ["".join(cell["source"]) for cell in cells]
+    first, last = (
+        next(at for at, text in enumerate(texts) if words in text) for words in ("step by step", "== derived")
+    )
+    code = "\n".join(texts[at] for at in range(first, last + 1) if cells[at]["cell_type"] == "code")
+    cards = [muhlab.profile(name) for name in ("bi-v100", "bi-v100-reported", "h100")]
+    cards += [replace(cards[0], smem_per_block=limit) for limit in (32768, 6000, 2000)]
+    record, types = named(algorithm), ["int8", "float16", "float32", "int64"]
+    keys, values = types + ["V16"] * record.wide_keys, types + [None] * record.values_optional
+    for hw, key_type, value_type in product(cards, keys, values):
+        given = {"hw": hw, "key_type": key_type, "value_type": value_type, "k": 5, "bits": 8}
+        exec(code, {"np": np, "lab": lab, "selectors": selectors, **given})
