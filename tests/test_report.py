@@ -10,10 +10,12 @@ from urllib.parse import unquote
 import nbformat
 import pytest
 from bs4 import BeautifulSoup
-from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+from IPython.core.formatters import DisplayFormatter
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
-from muhlab import __version__, files
+from muhlab import __version__, files, lab
 from muhlab.cli import main
+from muhlab.lab.reporting import pages
 from muhlab.lab.reporting.report import plan
 
 AWKWARD = '<script>"\'\\n{k}</script>\nprint("ran")'
@@ -158,6 +160,75 @@ def test_sets_get_their_own_folders_and_a_rerun_marks_old_pages(shipped):
     assert read(out / "i-big/01_top_k.html").select(".outdated")
     assert (out / "small/measurements.csv").read_text() == "row"
     assert dead_links(out) == []
+
+
+def showing(value, picture=False, **metadata):
+    """An executed cell, with the output that IPython makes of the value."""
+    data, notes = DisplayFormatter().format(value)
+    output = new_output("display_data", data | ({"image/png": "AAAA"} if picture else {}), metadata=notes)
+    return new_code_cell("value", outputs=[output], metadata=metadata)
+
+
+def ran(out, name, *cells, set_name="", error="", **values):
+    notebook = new_notebook(cells=[new_markdown_cell(f"# {name}"), *cells])
+    defaults = {"profile": "bi-v100", "k": 50, "seed": 0}
+    return pages.Run(Path(name), set_name, out / set_name, notebook, defaults, values, 1, len(cells) + 1, error)
+
+
+def merge_rows(*sizes):
+    return lab.load().query("algorithm == 'merge' and experiment == 'peers' and build == 'default' and size in @sizes")
+
+
+def test_the_index_opens_with_the_cards_and_the_findings(tmp_path):
+    rows = merge_rows(2**20)
+    figure = lab.plot(rows.assign(device="16-SM slice of <i>Other", origin="measured live"), kind="ratios")
+    runs = [
+        ran(tmp_path, "plain", showing(figure, picture=True), k=50, seed=3),
+        ran(tmp_path, "question", showing(lab.Answer(AWKWARD, "Yes.", rows=rows))),
+        ran(tmp_path, "broken", showing(lab.Answer("Unfinished.")), error="KeyError"),
+        ran(tmp_path, "speed", showing(figure, picture=True, tags=["finding"])),
+    ]
+    pages.write_index(tmp_path, runs)
+    index = read(tmp_path / "index.html")
+    assert index.select_one("#cards b").text == "<i>Other (measured live) and NVIDIA H100 80GB HBM3 (recorded)"
+    assert "does not say where times were taken" in index.select_one("#cards").text
+    assert [heading.text for heading in index.select(".finding h2")] == ["question", "speed"]
+    assert [answer.p.text for answer in index.select(".answer")] == [f"{AWKWARD} Yes."]
+    assert [image["alt"] for image in index.select("img")] == [repr(figure)]
+    assert not index.select_one(".entry").find_all_next(class_="finding") and not index.select("script, #sets")
+    assert [item.text for item in index.select(".parameters li")] == ["seed = 3"]
+
+
+def test_a_page_describes_its_pictures_and_frames_its_tables(tmp_path):
+    pictures = [showing(object(), picture=True, alt='A "line"'), showing(object(), picture=True)]
+    run = ran(tmp_path, "page", *pictures, showing(lab.Table([{"a": 1}], "<b>Mine")), showing(lab.Answer(AWKWARD)))
+    pages.write_pages(tmp_path, [run])
+    page = read(tmp_path / "page.html")
+    assert [image["alt"] for image in page.select("img")] == ['A "line"', "A picture that the notebook's code draws"]
+    assert page.select_one(".scroll:has(table)").find_previous_sibling("figcaption").text == "<b>Mine"
+    assert page.h1.find_next_sibling().p.text == AWKWARD and not page.select("script")
+
+
+def test_a_joint_table_sets_only_like_times_side_by_side(tmp_path):
+    rows = merge_rows(2**20, 2**24).query("value_type == ''").assign(median_us=10, low_us=9, high_us=11)
+    sets = {"a": rows, "<b>": rows.query("size == 2**24").assign(median_us=10.5), "c": rows.assign(device="Other")}
+    runs = [
+        ran(tmp_path, "merge", showing(lab.table(shown)), showing(lab.Answer(f"{len(shown)}")), set_name=name, k=k)
+        for k, (name, shown) in enumerate(sets.items(), 50)
+    ]
+    pages.write_index(tmp_path, runs)
+    index = read(tmp_path / "index.html")
+    changed, h100, other = (
+        [[cell.text for cell in line.select("th, td")][-4:] for line in table.select("tr")]
+        for table in index.select("#sets table")
+    )
+    assert changed == [["parameter", "a", "<b>", "c"], ["k", "default", "51", "52"]]
+    assert h100[1:] == [["muhlab", "10.0 ± 1.0", "-", "-"], ["muhlab", "10.0 ± 1.0", "10.5 ± 1.0", "-"]]
+    assert other[1:] == [["muhlab", "-", "-", "10.0 ± 1.0"]] * 2
+    assert [[link.text for link in line.select("a")] for line in index.select(".finding .aside")] == [
+        ["a", "c"],
+        ["<b>"],
+    ]
 
 
 def test_collapsed_code_is_folded_unless_it_fails(shipped):

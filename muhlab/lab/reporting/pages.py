@@ -1,7 +1,7 @@
 """A report's HTML: a self-contained page for each executed notebook, and an index."""
 
-import base64
 import re
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,10 +17,11 @@ from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
 from nbformat import NotebookNode
 
 from muhlab import __version__, files
-from muhlab.lab.showing.verdict import MARK
+from muhlab.lab.reporting import findings
 
 INDEX = "index.html"
 GENERATOR = "muhlab report"
+LONGEST_UNBROKEN = 36  # characters of a table's cell that stay on one line
 # Every page holds this comment until a later run swaps it for the notice. `home` tells reports apart
 # when one lies inside another's folder.
 _CURRENT = "<!-- current in {home} -->"
@@ -75,12 +76,17 @@ class Run:
         return next((text for p in self._prose.select("p") if (text := p.get_text().strip())), "")
 
     @property
-    def verdict(self) -> list[tuple[str, str]]:
-        """Headings and lines. A notebook that has not finished may hold the outputs of some other run."""
-        cells = self.notebook.cells if self.status == "finished" else []
-        shown = (output.get("data", {}).get("text/html", "") for cell in cells for output in cell.get("outputs", []))
-        lines = BeautifulSoup(next((html for html in shown if MARK in html), ""), "html.parser").select(f".{MARK} b")
-        return [(heading.get_text(), str(heading.next_sibling).strip()) for heading in lines]
+    def changed(self) -> dict[str, Any]:
+        return {name: value for name, value in self.values.items() if value != self.defaults[name]}
+
+    @property
+    def cells(self) -> list[NotebookNode]:
+        """Those that ran. The others may hold the outputs of some other run."""
+        return self.notebook.cells[: self.cells_reached]
+
+    @property
+    def finding(self) -> findings.Finding:
+        return findings.finding(self.cells if self.status == "finished" else [])
 
 
 def is_generated(path: Path) -> bool:
@@ -112,7 +118,22 @@ def write_index(out: Path, runs: Sequence[Run]) -> None:
         sets.setdefault(run.folder, []).append(run)
     current = {run.page for run in runs if run.status != "not run"}
     earlier = [page for page in _stored_pages(out) if page not in current]
-    files.write_text(out / INDEX, _render(INDEX, out=out, runs=runs, sets=sets, earlier=earlier))
+    found: dict[str, dict[findings.Finding, list[Run]]] = {}  # sets that find the same share an entry
+    for run in runs:
+        if any(finding := run.finding):
+            found.setdefault(run.name, {}).setdefault(finding, []).append(run)
+    cards = findings.cards([cell for run in runs for cell in run.cells])
+    joint = _joint_tables(list(sets.values())) if len(sets) > 1 else ""
+    context: dict = {"sets": sets, "earlier": earlier, "found": found, "cards": cards, "joint": joint}
+    files.write_text(out / INDEX, _render(INDEX, out=out, runs=runs, **context))
+
+
+def _joint_tables(sets: Sequence[Sequence[Run]]) -> str:
+    changed = {runs[0].set_name: dict(ChainMap(*(run.changed for run in runs))) for runs in sets}
+    cells = {runs[0].set_name: [cell for run in runs for cell in run.cells] for runs in sets}
+    soup = BeautifulSoup(_render("joint.html", changed=changed, times=findings.times(cells)), "html.parser")
+    _frame_tables(soup)
+    return str(soup)
 
 
 def _stored_pages(out: Path) -> dict[Path, str]:
@@ -141,27 +162,31 @@ def _relink(html: str, runs: Sequence[Run]) -> str:
             link.unwrap()
     for heading in soup.select("h1, h2, h3, h4, h5, h6"):
         heading.attrs.setdefault("id", heading.get_text().replace(" ", "-"))  # as Jupyter names them
-    for table in soup.select("table"):
-        table.wrap(soup.new_tag("div", attrs={"class": "scroll"}))
+    _frame_tables(soup)
     return str(soup)
+
+
+def _frame_tables(soup: BeautifulSoup) -> None:
+    """A wide table scrolls in a frame. Its caption stays outside, where it wraps to the page's width."""
+    for table in soup.select("table"):
+        figure = table.wrap(soup.new_tag("figure"))
+        table.wrap(soup.new_tag("div", attrs={"class": "scroll", "tabindex": "0"}))
+        if caption := table.select_one(":scope > caption"):
+            caption.name = "figcaption"
+            figure.insert(0, caption)
+        for cell in table.select("td"):
+            if len(cell.get_text()) > LONGEST_UNBROKEN:
+                cell["class"] = " ".join(filter(None, [*cell.get_attribute_list("class"), "prose"]))
 
 
 def _markdown(source: str, run: Run, attachments: Mapping[str, Mapping[str, str]] | None = None) -> str:
     """HTML with its pictures embedded, be they attached to the cell or files beside the notebook."""
     for name, formats in (attachments or {}).items():
-        source = source.replace(f"attachment:{name}", _image_url(formats) or "")
+        source = source.replace(f"attachment:{name}", findings.image_url(formats) or "")
     # What is left names no attachment, and the renderer would stop the whole report over it.
     source = source.replace("](attachment:", "](")
     renderer = IPythonRenderer(escape=False, exclude_anchor_links=True, embed_images=True, path=str(run.source.parent))
     return MarkdownWithMath(renderer).render(source)
-
-
-def _image_url(formats: Mapping[str, str]) -> str | None:
-    for kind in ("image/svg+xml", "image/png", "image/jpeg", "image/gif"):
-        if data := formats.get(kind):
-            encoded = base64.b64encode(data.encode()).decode() if "<svg" in data else "".join(data.split())
-            return f"data:{kind};base64,{encoded}"
-    return None
 
 
 @cache
@@ -176,7 +201,7 @@ def _templates() -> jinja2.Environment:
     environment.globals.update(version=__version__, generator=GENERATOR)
     environment.filters.update(
         markdown=_markdown,
-        image_url=_image_url,
+        picture=findings.picture,
         python=Highlight2HTML(pygments_lexer="python"),
         strip_ansi=strip_ansi,
         literal=repr,

@@ -62,11 +62,15 @@ class Described(Figure):
     """Its text says what it shows, and serves a report as the picture's alternative text."""
 
     description = ""
+    cards: list[str] = []
 
     def __repr__(self) -> str:
         return self.description
 
     __str__ = __repr__
+
+    def _repr_mimebundle_(self, **_: Any) -> tuple[dict, dict]:
+        return {}, {"muhlab": {"cards": self.cards}}
 
 
 def plot(rows: pd.DataFrame, kind: str = "auto") -> Figure:
@@ -84,6 +88,7 @@ def plot(rows: pd.DataFrame, kind: str = "auto") -> Figure:
         raise ValueError(f"these rows need {len(panels)} panels, and the limit is {4 * MOST_PANELS}; choose fewer")
     figure = cast(Described, plt.figure(FigureClass=Described, layout="constrained"))
     plt.close(figure)  # or Jupyter would show it twice
+    figure.cards = sorted({labels.sources(one)[0] for one in found})
     if not found:
         figure.set_size_inches(6, 0.6)
         figure.description = figure.suptitle("There are no measurements to plot.").get_text()

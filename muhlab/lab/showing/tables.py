@@ -29,7 +29,7 @@ EXPLANATION = (
 class Shown(pd.DataFrame):
     """A DataFrame of numbers that displays as a captioned table. Whatever is made from it is a plain DataFrame."""
 
-    _metadata = ["lines", "caption", "_shape"]
+    _metadata = ["lines", "caption", "_shape", "for_report"]
 
     @classmethod
     def of(cls, numbers: Sequence[dict], lines: Sequence[dict], caption: str, columns: Sequence[str] = ()) -> "Shown":
@@ -38,7 +38,7 @@ class Shown(pd.DataFrame):
         alike = {name: lines[0][name] for name in ("algorithm", "card") if len({line[name] for line in lines}) == 1}
         shown.lines = [{name: cell for name, cell in line.items() if name not in alike} for line in lines]
         shown.caption = labels.joined(" on ".join(alike.values()) + "." * bool(alike), caption, by=" ")
-        shown._shape = shown.shape
+        shown._shape, shown.for_report = shown.shape, {}
         return shown
 
     def as_table(self) -> Table:
@@ -56,6 +56,9 @@ class Shown(pd.DataFrame):
 
     def _repr_html_(self) -> str:
         return self.as_table()._repr_html_()
+
+    def _repr_mimebundle_(self, **_: Any) -> tuple[dict, dict]:
+        return {}, {"muhlab": self.for_report}
 
 
 def with_spread(row: Any, decimals: int = 1) -> str:
@@ -90,7 +93,9 @@ def table(rows: pd.DataFrame) -> pd.DataFrame:
             lines.append(cells)
     wall_clock = any(one["implementation"].isin(results.WALL_CLOCK).any() for one in found)
     caption = "Wall-clock times, ± half the interquartile range." if wall_clock else EXPLANATION
-    return Shown.of(numbers, lines, caption if lines else "There are no measurements.", results.PROBLEM)
+    shown = Shown.of(numbers, lines, caption if lines else "There are no measurements.", results.PROBLEM)
+    shown.for_report = {"cards": sorted({labels.sources(one)[0] for one in found}), "lines": lines[:MOST_LINES]}
+    return shown
 
 
 def _lines(benchmark: pd.DataFrame) -> Iterator[tuple[dict, dict]]:
