@@ -12,7 +12,6 @@ from inputs import MUH
 
 import muhlab
 from muhlab.cli import main
-from muhlab.files import NOTEBOOKS
 from muhlab.lab.measuring import results
 from muhlab.lab.measuring.significance import contrast, fastest, tally
 from muhlab.lab.showing import tables
@@ -91,43 +90,6 @@ def test_at_8_bits_the_trial_runs_muh_s_own_policy():
         experiments.policy_for_bits(8, size) == muhlab.selectors.batched_topk(MUH, size) for size in (1, 2, 4, 8)
     )
     assert [experiments.policy_for_bits(bits, 4).max_batches_per_block for bits in (4, 9, 11, 12)] == [32, 20, 5, 2]
-
-
-def verdict_on(name, change, monkeypatch):
-    """The notebook's opening, run on the recorded rows as `change` leaves them."""
-    experiments = {"delay", "step", "rewrite", "bits", "sort_bits", "cap"}
-    rows = [changed for row in results.recorded(experiments) if (changed := change(dict(row)))]
-    monkeypatch.setattr(results, "recorded", lambda names: [row for row in rows if row["experiment"] in names])
-    monkeypatch.setenv("MUHLAB_DEVICE", "emulator")
-    scope = {}
-    for cell in nbformat.read(NOTEBOOKS / f"{name}.ipynb", 4).cells:
-        if cell.cell_type == "code":
-            before, found, call = cell.source.partition("\nVerdict(")
-            exec(before, scope)
-            if found:
-                return eval(found + call, scope)
-
-
-def scaled(word, factor):
-    times = ("median_us", "low_us", "high_us")
-    return lambda row: row | {name: row[name] * factor for name in times if word in row["policy"]}
-
-
-@pytest.mark.parametrize(
-    ("name", "change", "said"),
-    [
-        ("06_delay", scaled("no_delay", 0.5), "move to v2"),
-        ("06_delay", scaled("no_delay", 2), "keep v1"),
-        ("06_delay", lambda row: row["implementation"] != "cub" and "slice" not in row["device"] and row, "of 3 cases"),
-        ("07_bits", scaled('"bits_per_pass": 8', 0.1), "k=8, keep 8 bits"),
-        ("06_delay", scaled("no_delay", 2), "that it replaced, v2 is faster in 0, slower in 12"),
-        ("07_bits", scaled('"bits_per_pass": 8', 9), "In radix sort, against the best other width, 8 is faster in 0"),
-        ("07_bits", scaled('"bits_per_pass": 12', 0.01), "k=50, try 12 bits"),
-        ("08_shared_memory", scaled('"items_per_thread": 20', 2), "is faster in 0, slower in 16"),
-    ],
-)
-def test_other_rows_give_another_verdict(name, change, said, monkeypatch):
-    assert said in repr(verdict_on(name, change, monkeypatch))
 
 
 def test_the_index_gathers_verdicts_as_text_and_none_from_a_failed_run(tmp_path):

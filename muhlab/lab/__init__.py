@@ -12,7 +12,7 @@ from typing import Any
 
 # Each loads on first use, so that a command does not wait for pandas and matplotlib.
 _HOMES = {
-    "Answer": "muhlab.lab.showing.verdict",
+    "Answer": "muhlab.lab.interface.answer",
     "Table": "muhlab.display",
     "benchmark": "muhlab.lab.interface.rows",
     "check": "muhlab.lab.interface.calls",
