@@ -22,12 +22,16 @@ class CupyDevice(CudaDevice):
     backend, driven_by = "cupy", f"CuPy {cupy.__version__}"
 
     def __init__(self, index: int, portable: bool, sms: int | None) -> None:
+        self._context = -1
         super().__init__(runtime, index, portable, sms)
+        with self.current():
+            self._context = driver.ctxGetCurrent()
         self._functions: dict[tuple[Any, str, int], Any] = {}
 
     def is_current(self) -> bool:
         # A new thread has no context until the runtime gives it one, and the driver's launch does not ask for that.
-        return bool(driver.ctxGetCurrent()) and runtime.getDevice() == self.gpu_index
+        context = driver.ctxGetCurrent()
+        return bool(context) and (context == self._context or runtime.getDevice() == self.gpu_index)
 
     def compile(self, source: str) -> Any:
         # RawModule(code=...) would add -ftz=true, and float32 subnormals would compare and add as zeros.

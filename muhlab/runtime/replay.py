@@ -77,8 +77,9 @@ class Plan(Rehearsal):
         stream, address = self.caller_stream(), self.kind.address
         for make in self.makers:
             arrays.append(make())
+        addresses = list(map(address, arrays))
         for words, at, slot in self.patches:
-            words[at] = address(arrays[slot])
+            words[at] = addresses[slot]
         for step in self.steps:
             step(stream)
         return self.results(arrays)

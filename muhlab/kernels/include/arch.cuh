@@ -186,23 +186,20 @@ DEVICE LaneMask lanes_that_agree(u32 word, u32 bit) {
 // --- Blocks. Every thread must take part.
 
 // A barrier that tells whether any thread voted. The built-in may take a word of static shared memory, for which a block
-// at the limit has no room, so the twin borrows a byte for each warp. Nothing may have used those since the last barrier.
+// at the limit has no room, so the twin borrows one. Nothing may have used that since the last barrier.
+// A twin that starts with a ballot has a barrier less, but made top-k 15% slower on an H100.
 template <int Bytes> DEVICE int any_in_block(bool vote, Storage<Bytes>& idle) {
-  constexpr int VOTERS = THREADS_PER_BLOCK / WARP_SIZE;
-  static_assert(sizeof(idle) >= VOTERS, "a byte for each warp");
 #if HAS_BLOCK_VOTE
   return __syncthreads_or(vote);
 #else
-  u8* votes = idle.template as<u8>();
-  const bool in_warp = ballot(vote);
-  if (threadIdx.x % WARP_SIZE == 0) votes[threadIdx.x / WARP_SIZE] = in_warp;
+  u32* votes = idle.template as<u32>();
+  if (threadIdx.x == 0) *votes = 0;
   __syncthreads();
-  // Every thread reads every byte, so that the compiler knows that all take the same branch afterwards.
-  int any = 0;
-#pragma unroll
-  for (int warp = 0; warp < VOTERS; ++warp) any |= votes[warp];
+  if (vote) atomicAdd(votes, 1u);
   __syncthreads();
-  return any;
+  const u32 count = *votes;
+  __syncthreads();
+  return count;
 #endif
 }
 

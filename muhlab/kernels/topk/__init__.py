@@ -34,7 +34,8 @@ def topk(
         flag("sorted", sorted)
     compiling, differentiating = torch_tracing(x)
     if not (compiling or differentiating):
-        return Best(*along_axis(x, k, dim, largest, lengths, policy, device))
+        # Best(...) itself would add a Python call to every warm one.
+        return tuple.__new__(Best, along_axis(x, k, dim, largest, lengths, policy, device))
     from muhlab.kernels.topk import pytorch
 
     run = pytorch.compiled if compiling else along_axis

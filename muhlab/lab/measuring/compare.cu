@@ -20,5 +20,5 @@ KERNEL(count_right_blocks, Arguments) {
     const auto order = Element::order(args.got[at]);
     wrong |= order < Element::order(args.least[at]) || order > Element::order(args.most[at]);
   }
-  if (!any_in_block(wrong, shared_memory<Storage<WARPS>>()) && threadIdx.x == 0) atomicAdd(args.right_blocks, 1u);
+  if (!any_in_block(wrong, shared_memory<Storage<sizeof(u32)>>()) && threadIdx.x == 0) atomicAdd(args.right_blocks, 1u);
 }
