@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from itertools import product
 from typing import Any
 
+import numpy as np
+
 from muhlab.checks import one_of
 from muhlab.lab.cases import case_of
 from muhlab.lab.cases.problem import Problem
@@ -14,8 +16,8 @@ from muhlab.lab.measuring.bench import chosen_problems
 
 def several(value: Any) -> list:
     """A list as it is, and one value as a list of one."""
-    if getattr(value, "ndim", 0):
-        return value.tolist()
+    if isinstance(value, np.ndarray):
+        return value.ravel().tolist()
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str | os.PathLike) else [value]
 
 

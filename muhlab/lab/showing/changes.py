@@ -41,7 +41,8 @@ def compare(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
     numbers, lines = zip(*(_line(*pair) for pair in pairs), strict=True)
     counts = pd.Series([line["verdict"] for line in lines]).value_counts()
     summary = ", ".join(f"{counts.get(verdict, 0)} {verdict}" for verdict in ("faster", "slower", "same"))
-    alone = f" {len(old.keys() ^ new.keys())} have no counterpart." * (old.keys() != new.keys())
+    lonely = sum(not (old.get(at) or new[at])["is_default"] for at in old.keys() ^ new.keys())
+    alone = f" {lonely} have no counterpart." * bool(lonely)
     return tables.Shown.of(numbers, lines, f"{summary}.{alone} {CAPTION}")
 
 

@@ -1,0 +1,123 @@
+"""The notebook interface, as a user of the manual meets it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from inputs import MUH
+
+import muhlab
+from muhlab import lab, selectors
+from muhlab.algorithm import ALGORITHMS
+from muhlab.cli import main
+from muhlab.lab.cases import case_of
+from muhlab.lab.interface import rows as interface
+from muhlab.lab.measuring import results
+from muhlab.runtime.program import KERNELS
+
+EMULATOR = {"device": muhlab.emulator()}
+SMALL = "threads_per_block=64,items_per_thread=3"
+
+
+def test_a_workload_is_the_call_s_arrays():
+    (logits,) = lab.workload("topk", rows=4, length=300, key_type=np.float16)
+    assert (logits.shape, logits.dtype) == ((4, 300), np.float16)
+    assert [array.shape for array in lab.workload("merge", size=9)] == [(5,), (4,), (5,), (4,)]
+    assert len(lab.workload("merge", sizes=[9], value_type=None)) == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"rows": [1, 2]}, "rows has several values"),
+        ({"key_type": "fp16"}, "unknown key_type 'fp16'.*float16"),
+        ({"k": 0}, "k is 0; it must be from 1"),
+        ({"lenght": 9}, "did you mean 'length'"),
+        ({"k": []}, "k is empty"),
+    ],
+)
+def test_a_wrong_option_is_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        lab.workload("topk", **options)
+
+
+def test_check_passes_on_the_call_s_options_and_raises_on_a_wrong_result(monkeypatch):
+    x = np.float32([[1, 5, 2], [4, 0, 6]])
+    assert "agrees with NumPy on the CPU emulator" in lab.check("topk", x, 1, dim=0, **EMULATOR)
+    lab.check("scan_by_key", np.int32([1, 1, 2]), x[0], deterministic=False, **EMULATOR)
+    monkeypatch.setattr(case_of("topk"), "call", lambda x, k, **how: muhlab.topk(x[::-1], k, **how))
+    with pytest.raises(AssertionError, match="topk disagrees with NumPy"):
+        lab.check("topk", x, k=2, **EMULATOR)
+
+
+def test_every_shipped_problem_is_found_without_a_gpu(capsys):
+    rows = lab.benchmark("topk", rows=[1, 64], length=151936, k=[20, 512], **EMULATOR)
+    assert set(map(tuple, rows.query("implementation == 'cub'")[["rows", "k"]].values)) == {
+        (1, 20),
+        (1, 512),
+        (64, 20),
+        (64, 512),
+    }
+    shipped = lab.load()
+    chosen = {results.problem_of(row) for row in shipped.drop_duplicates(interface.IDENTITY).to_dict("records")}
+    found = interface._one_recording_each(interface._matching(shipped, list(chosen)))
+    assert len(found.drop_duplicates(interface.IDENTITY)) == len(chosen) > 300
+    assert capsys.readouterr().out == ""
+
+
+def test_where_nothing_is_recorded_the_recorded_values_are_named(capsys):
+    assert lab.benchmark("topk", rows=64, k=21, **EMULATOR).empty
+    assert "k is recorded as 20, 50, 100, 512, 2048" in capsys.readouterr().out
+
+
+def test_without_a_gpu_a_policy_is_checked_and_not_timed(capsys, monkeypatch):
+    monkeypatch.setattr(interface, "MOST_EMULATED", 2000)
+    rows = lab.benchmark("rle_encode", sizes=2**24, policies={"mine": SMALL}, **EMULATOR)
+    assert "'mine' agrees with NumPy" in capsys.readouterr().out and "mine" not in set(rows["implementation"])
+    with pytest.raises(ValueError, match=r"'mine' does not suit rle_encode.*not whole warps"):
+        lab.benchmark("rle_encode", policies=replace(selectors.rle_encode(MUH), threads_per_block=33), **EMULATOR)
+
+
+def test_bench_times_policies_in_every_spelling_under_their_names(clock, monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(muhlab, "gpu", lambda **_: clock)
+    policy = replace(selectors.rle_encode(MUH), threads_per_block=64, items_per_thread=3)
+    spellings = [
+        SMALL,
+        f"cub:{muhlab.annotation.write(policy)}",
+        'as json:{"threads_per_block": 64, "items_per_thread": 3}',
+    ]
+    command = ["bench", "rle_encode", "--sizes=500", "--workload=sequence_ids", f"--out={tmp_path / 'rows.csv'}"]
+    assert main([*command, *(f"--policy={text}" for text in spellings)]) == 0
+    rows = lab.load(tmp_path / "rows.csv")
+    mine = rows[rows["policy"].str.contains('"items_per_thread": 3,')]
+    assert list(mine["implementation"]) == ["mine 1", "your cub", "as json"] and mine["policy"].nunique() == 1
+    assert main([*command, "--policy=threads=64"]) == 1 and "unknown field 'threads'" in capsys.readouterr().err
+    assert len(lab.load(tmp_path / "rows.csv")) == len(rows)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_source_is_read_from_the_kernel_s_files(algorithm):
+    excerpt = lab.source(algorithm, "warp_inclusive_scan")
+    assert excerpt.startswith("template <class Op> DEVICE") and excerpt.endswith("return value;\n}")
+    assert excerpt in (KERNELS / "include" / "warp.cuh").read_text()
+    assert "&lt;class Op&gt;" in excerpt._repr_html_()
+    with pytest.raises(ValueError, match="did you mean 'warp_inclusive_scan'"):
+        lab.source(algorithm, "warp_inclusive")
+
+
+def test_profiles_and_selector_tables_display_as_tables_and_shared_memory_is_a_number():
+    assert "<td>warp_size</td><td>32</td>" in replace(MUH, name="<i>")._repr_html_().replace("&lt;i&gt;", "")
+    assert "<i>" not in replace(MUH, name="<i>")._repr_html_()
+    assert selectors.table("merge")._repr_html_().count("<tr>") == 1 + len(selectors.table("merge"))
+    policy = selectors.scan_by_key(MUH)
+    needed = muhlab.shared_bytes(policy, "bi-v100", key_size=4, value_size=4)
+    assert f"the kernel needs {needed} B" in muhlab.fit(policy, MUH, 4, 4).explain()
+
+
+@pytest.mark.gpu
+def test_a_policy_of_one_s_own_is_timed_plotted_and_compared(tmp_path):
+    how = {"sizes": 2**22, "workload": "sequence_ids", "policies": {"mine": SMALL}, "out": tmp_path / "rows.csv"}
+    rows = lab.benchmark("rle_encode", **how)
+    assert {"mine", "copy"} <= set(rows["implementation"]) and "mine" in repr(lab.plot(rows))
+    assert "measured live" in repr(lab.table(rows))
+    assert set(lab.compare(rows, lab.load(tmp_path / "rows.csv"))["ratio"]) == {1}
