@@ -401,6 +401,16 @@ def test_a_header_that_cannot_take_a_row_is_not_written(run, tmp_path, old, new,
     assert status == 1 and words.format(line=line) in errors and not headers
 
 
+def test_the_tree_s_own_illegal_rows_are_noted_and_keep_their_lines(run, tmp_path):
+    header = later_tree(tmp_path, "merge") / "tuning_merge.cuh"
+    edit(header, "? 128 : 192", "? 100 : 192")
+    status, errors, headers = run([tuning()], "--into", str(header.parent))
+    assert status == 0 and "policies of its own that are illegal on bi-v100" in errors
+    header.write_text(headers[header.name], encoding="utf-8")
+    lines = {answer.line for answer in audit("bi-v100", header.parent).answers if answer.legal is False}
+    assert lines == {line_of(header, "return {true,")}
+
+
 def test_a_result_that_fails_its_audit_is_not_written(run, tmp_path):
     header = later_tree(tmp_path, "radix_sort") / "tuning_radix_sort.cuh"
     edit(header, "{64, 8}", "{48, 8}")

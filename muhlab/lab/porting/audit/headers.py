@@ -65,12 +65,13 @@ def _survey(
     counts, added = Counter(row for reply in replies for row in reply.rows), added_lines(header.text)
     found.unreached = [row for row in found.unreached if row not in counts]
 
+    passing_on = max(added.intersection(found.rows), default=None)  # an export's return of the tree's own answer
     answers: dict[tuple, Answer] = {}
     broken: list[tuple[str, int | None]] = []
     for at, reply in enumerate(replies):
         # Helpers serve many answers, so the row is the rarest statement that returned a policy.
         ranks = {row: (row not in added, not header.outline.rows.get(row), counts[row]) for row in reply.rows}
-        line = min(ranks, key=ranks.__getitem__, default=None)
+        line = min((row for row in ranks if row != passing_on), key=ranks.__getitem__, default=None)
         inputs, fields = shown(selector.inputs, reply.inputs), shown(selector.fields, reply.fields)
         asked = f"{header.path.stem.removeprefix('tuning_')}({spelled(inputs)})"
         if reply.ending:
