@@ -56,12 +56,13 @@ class DryDevice(Device):
 
 
 @cache
-def nvrtc_cubin(source, arch=90, form="CUBIN"):
+def nvrtc_cubin(source, arch=90, form="CUBIN", optimised=True):
     """The machine code or the "PTX", and the compiler's log with each kernel's resources."""
     from cuda.bindings import nvrtc
 
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     options = [b"--std=c++14", f"-arch=sm_{arch}".encode(), b"--ptxas-options=-v"]
+    options += [] if optimised else [b"--Ofast-compile=max"]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
     log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
     nvrtc.nvrtcGetProgramLog(program, log)

@@ -61,7 +61,8 @@ def test_instrumentation_is_compiled_out_unless_asked_for():
 
 @pytest.mark.parametrize("seed", range(len(KEY_TYPES)))
 def test_any_type_and_policy_compiles_with_nvrtc(seed):
-    rng, device = np.random.default_rng(seed), DryDevice(HOPPER, nvrtc_cubin)
+    """Whether a type compiles does not depend on the optimiser, which would take most of the time."""
+    rng, device = np.random.default_rng(seed), DryDevice(HOPPER, partial(nvrtc_cubin, optimised=False))
     keys, values = np.zeros(9, KEY_TYPES[seed]), np.zeros(9, TYPES[seed % len(TYPES)])
 
     def how(name, *sizes):
