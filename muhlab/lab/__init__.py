@@ -24,13 +24,13 @@ _HOMES = {
     "load": "muhlab.lab.interface.rows",
     "plot": "muhlab.lab.showing.plots",
     "read_selftest": "muhlab.lab.interface.selftests",
-    "recorded_beams": "muhlab.lab.studies.decode.steps",
+    "recorded_beams": "muhlab.lab.interface.steps",
     "selectors_from": "muhlab.lab.porting.tree.selectors",
     "source": "muhlab.lab.interface.source",
     "speedups": "muhlab.lab.interface.experiments",
     "table": "muhlab.lab.showing.tables",
     "targets": "muhlab.lab.showing.target_plots",
-    "wall_clock": "muhlab.lab.studies.decode.steps",
+    "wall_clock": "muhlab.lab.interface.steps",
     "workload": "muhlab.lab.interface.calls",
 }
 __all__ = sorted(_HOMES)

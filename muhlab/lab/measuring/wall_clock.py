@@ -8,12 +8,16 @@ import muhlab
 from muhlab.devices.arrays import kind_of
 from muhlab.devices.cuda import CudaDevice
 from muhlab.lab.cases.checking import as_tuple
+from muhlab.lab.cases.problem import Problem
 from muhlab.lab.measuring import peers, results, timing
 
+EXPERIMENT = "decode"
 WARM_UPS = 20  # Python specialises code only after several runs
 
+Work = Callable[[], object]
 
-def series(work: Callable[[], object], device: CudaDevice) -> tuple[list[float], list[float]]:
+
+def series(work: Work, device: CudaDevice) -> tuple[list[float], list[float]]:
     """Microseconds of host and wall. Contenders do not take turns, or each would find the host's caches cold."""
     import torch
 
@@ -43,3 +47,12 @@ def rows(benchmark: timing.Benchmark) -> list[results.Row]:
         theirs = partial(problem.torch.run, problem, *tensors)
         found.append(("torch_wall", peers.torch_version(), series(theirs, device)[1]))
     return [results.row(problem, device, benchmark.nbytes, name, version, "", us) for name, version, us in found]
+
+
+def before_and_after(problem: Problem, device: CudaDevice, before: Work, after: Work) -> list[results.Row]:
+    nbytes = problem.items * sum(problem.sizes)
+    sides = ("before", peers.torch_version(), before), ("after", muhlab.__version__, after)
+    return [
+        results.row(problem, device, nbytes, name, version, "", series(work, device)[1]) | {"experiment": EXPERIMENT}
+        for name, version, work in sides
+    ]

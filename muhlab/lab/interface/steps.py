@@ -1,26 +1,20 @@
 """The input and the clock of the decode-step notebook."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-import muhlab
 from muhlab.devices.base import Device
 from muhlab.devices.cuda import CudaDevice
 from muhlab.files import user_path
-from muhlab.lab.cases.problem import Problem
 from muhlab.lab.inputs import workloads
 from muhlab.lab.interface import calls
 from muhlab.lab.interface.options import problems
-from muhlab.lab.measuring import peers, results
-from muhlab.lab.measuring.wall_clock import series
-
-EXPERIMENT = "decode"
-Work = Callable[[], object]
+from muhlab.lab.measuring import results
+from muhlab.lab.measuring.wall_clock import Work, before_and_after
 
 
 def recorded_beams() -> tuple[np.ndarray, np.ndarray, list[str]]:
@@ -55,12 +49,3 @@ def wall_clock(
     if rows and out:
         results.append(user_path(Path(out)), rows)
     return pd.DataFrame(rows, columns=results.COLUMNS).assign(origin="measured live")
-
-
-def before_and_after(problem: Problem, device: CudaDevice, before: Work, after: Work) -> list[results.Row]:
-    nbytes = problem.items * sum(problem.sizes)
-    sides = ("before", peers.torch_version(), before), ("after", muhlab.__version__, after)
-    return [
-        results.row(problem, device, nbytes, name, version, "", series(work, device)[1]) | {"experiment": EXPERIMENT}
-        for name, version, work in sides
-    ]
