@@ -1,0 +1,331 @@
+"""Writes the manual's figures from the shipped rows, tunings and notebooks: `python docs/generate.py`.
+
+A page asks for a passage with the lines `<!-- generated: NAME -->` and `<!-- end -->`. What lies between them is
+replaced by the result of the function NAME below. tests/test_manual.py fails while a passage or the picture is stale.
+"""
+
+import hashlib
+import json
+import re
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from pathlib import Path
+
+import pandas as pd
+
+from muhlab import lab
+from muhlab.algorithm import ALGORITHMS
+from muhlab.lab.cases import case_of
+from muhlab.lab.cases.problem import HOST_US
+from muhlab.lab.measuring import results
+from muhlab.lab.measuring.results import Row
+from muhlab.lab.measuring.significance import faster
+from muhlab.lab.measuring.targets import Standing, standings
+from muhlab.lab.showing import labels, target_plots
+from muhlab.lab.showing.tables import speedup, with_spread
+from muhlab.runtime import tunings
+
+ROOT = Path(__file__).parents[1]
+PAGES = (ROOT / "README.md", ROOT / "docs/results.md")
+PICTURE = ROOT / "docs/speed.png"
+PASSAGE = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+QUESTIONS = {
+    "06_delay": "Is it right to poll without sleeping while a block waits for earlier blocks (*delay v2*)?",
+    "07_bits": "Is it right that top-k looks at 8 bits of a key in each pass (*bits=8*)?",
+    "08_shared_memory": "Are the *caps* right, which shrink a block's tile of items to fit shared memory?",
+}
+CARD = "NVIDIA H100 80GB HBM3"
+SLICE = f"16-SM slice of {CARD}"
+LARGE = 2**24
+TABULATED = (2**20, 2**24, 2**28)  # and every shape of top-k
+JOBS = {
+    "topk": "top-k then top-p sampling, against a full sort",
+    "merge": "a step of beam search, against one `torch.topk`",
+    "rle_encode": "encoding a chunk of a causal mask",
+    "reduce_by_key": "positions and sums of a packed batch",
+}
+
+Contest = dict[str, Row]  # one problem's rows, by implementation
+WRITERS: dict[str, Callable[[], str]] = {}
+
+
+def passage(writer: Callable[[], str]) -> Callable[[], str]:
+    WRITERS[writer.__name__] = writer
+    return writer
+
+
+def contests(device: str = CARD, build: str = "default", experiment: str = "") -> list[Contest]:
+    """The latest row of each implementation, for each recorded problem."""
+    found: dict[tuple, Contest] = {}
+    for row in sorted(results.recorded([experiment]), key=lambda row: row["time"]):
+        if (row["device"], row["build"]) == (device, build):
+            problem = [row[name] for name in (*labels.SERIES, "k", "size", "rows")]
+            found.setdefault((list(ALGORITHMS).index(row["algorithm"]), *problem), {})[row["implementation"]] = row
+    return [found[problem] for problem in sorted(found)]
+
+
+def default(contest: Contest) -> Row:
+    return next(contest[name] for name in results.OURS if name in contest)
+
+
+def untuned(contest: Contest) -> Row:
+    return contest.get("muh") or contest["fitted"]
+
+
+def against_torch(contest: Contest) -> Row | None:
+    """Our row that is fair to set against PyTorch's: if that one waits for a count, so must ours."""
+    if "torch" not in contest:
+        return None
+    peer = case_of(contest["torch"]["algorithm"]).torch
+    return contest.get("waiting") if peer and peer.waits else default(contest)
+
+
+def large(found: list[Contest]) -> list[Contest]:
+    return [one for one in found if default(one)["size"] * default(one)["rows"] >= LARGE]
+
+
+@cache
+def targets() -> list[Standing]:
+    return list(standings([row for row in results.recorded(["", "peers"]) if row["device"] in (CARD, SLICE)]))
+
+
+def table(headings: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (headings, ["---"] * len(headings), *lines))
+
+
+def prose(text: str, bullet: bool = False) -> str:
+    first, later = ("- ", "  ") if bullet else ("", "")
+    return textwrap.fill(text, 120, initial_indent=first, subsequent_indent=later, break_on_hyphens=False)
+
+
+def span(values: Iterable[float], decimals: int = 2) -> str:
+    ordered = sorted(values)
+    return " to ".join(dict.fromkeys(f"{value:.{decimals}f}" for value in ordered[:1] + ordered[-1:]))
+
+
+def ratios(found: Iterable[Contest], ours: Callable[[Contest], Row | None], rival: str) -> list[float]:
+    return [one[rival]["median_us"] / row["median_us"] for one in found if rival in one and (row := ours(one))]
+
+
+def versus(ours: Row | None, rival: Row | None) -> str:
+    return speedup(ours, rival).removesuffix("x").replace("~", r"\~") if ours and rival else ""
+
+
+def problem(row: Row) -> list[str]:
+    return [f"`{row['algorithm']}`, {labels.series(row)}", labels.size(row)]
+
+
+def tabulated(found: list[Contest]) -> list[Contest]:
+    return [one for one in found if default(one)["k"] or default(one)["size"] in TABULATED]
+
+
+@passage
+def answers() -> str:
+    found = []
+    for name, question in QUESTIONS.items():
+        cells = json.loads((ROOT / f"notebooks/{name}.ipynb").read_bytes())["cells"]
+        notes = (output.get("metadata", {}).get("muhlab", {}) for cell in cells for output in cell.get("outputs", ()))
+        answer = next(note["answer"] for note in notes if "answer" in note)
+        found.append(prose(f"**{question}** {answer} ([Notebook](notebooks/{name}.ipynb))", bullet=True))
+    return "\n".join(found)
+
+
+@passage
+def headline() -> str:
+    lines = []
+    for name in ALGORITHMS:
+        usual, portable = (
+            [one for one in large(contests(build=build)) if default(one)["algorithm"] == name]
+            for build in ("default", "portable")
+        )
+        columns = (usual, default, "cub"), (usual, untuned, "cub"), (portable, untuned, "cub")
+        lines.append([f"`{name}`", *(span(ratios(*column)) for column in (*columns, (usual, against_torch, "torch")))])
+    headings = ["Tuned, vs CUB", "Untuned, vs CUB", "Portable and untuned, vs CUB", "Tuned, vs PyTorch"]
+    return table([f"On an {CARD}", *headings], lines)
+
+
+@passage
+def portable_summary() -> str:
+    found = large(contests(build="portable"))
+    wins, losses = (
+        sum(faster(*pair[::step]) for pair in ((untuned(one), one["cub"]) for one in found)) for step in (1, -1)
+    )
+    return prose(
+        f"On the H100, the untuned portable build is slower than CUB on {losses} of the {len(found)} recorded problems "
+        f"of {labels.items(LARGE)} items or more, and faster on {wins}. It reaches "
+        f"{span(ratios(found, untuned, 'cub'))} times CUB's speed on them."
+    )
+
+
+@passage
+def targets_summary() -> str:
+    others = [f'"{one.target.name}" ({one.outcome})' for one in targets() if one.outcome != "met"]
+    rest = f" These are not met: {'; '.join(others)}." * bool(others)
+    return prose(f"On the H100, muhlab meets {len(targets()) - len(others)} of its {len(targets())} targets.{rest}")
+
+
+@passage
+def host_time() -> str:
+    found = [one for one in contests(experiment="peers") if "host" in one]
+    ours, trivial = ([one[name]["median_us"] for one in found] for name in ("host", "torch_host"))
+    return prose(
+        f"On the H100's host, a repeated call on GPU arrays takes {span(ours, 0)} µs to return. Of the {len(ours)} "
+        f"problems timed in this way, {sum(us > HOST_US for us in ours)} take over {HOST_US} µs. One trivial PyTorch "
+        f"operation takes {span(trivial, 0)} µs there."
+    )
+
+
+@passage
+def versions() -> str:
+    rows = results.shipped()
+    drivers = " and ".join(sorted({row["driver"] for row in rows}))
+    cub, torch = (
+        " and ".join(sorted({row["version"] for row in rows if row["implementation"] == name}))
+        for name in ("cub", "torch")
+    )
+    cards = " or ".join(sorted({row["device"] for row in rows}, reverse=True))
+    return prose(f"Every time on this page is from an {cards}, with {drivers}, CUB {cub} and PyTorch {torch}.")
+
+
+@passage
+def default_build() -> str:
+    lines = [
+        [
+            *problem(ours := default(one)),
+            with_spread(ours),
+            versus(ours, one["copy"]),
+            versus(ours, one.get("cub")),
+            versus(against_torch(one), one.get("torch")),
+            versus(untuned(one), one.get("cub")),
+        ]
+        for one in tabulated(contests())
+    ]
+    return table(["Work", "Items", "H100, µs", "vs copy", "vs CUB", "vs PyTorch", "Untuned, vs CUB"], lines)
+
+
+@passage
+def portable_build() -> str:
+    lines = [
+        [
+            *problem(untuned(one)),
+            with_spread(untuned(one)),
+            versus(untuned(one), one["cub"]),
+            versus(one.get("multi_pass"), one["cub"]),
+            versus(one.get("tuned"), one["cub"]),
+        ]
+        for one in tabulated(contests(build="portable"))
+    ]
+    return table(
+        ["Work", "Items", "H100, untuned, µs", "Untuned, vs CUB", "Multi-pass, vs CUB", "Tuned, vs CUB"], lines
+    )
+
+
+@passage
+def slice_scan() -> str:
+    names = {
+        "tuned": "muhlab, tuned",
+        "muh": "muhlab, muh's policy",
+        "cub_muh": "CUB, muh's policy",
+        "cub_exported": "CUB, exported tuning",
+    }
+    lines = [
+        [*problem(one["cub"]), with_spread(one["cub"]), *(versus(one.get(name), one["cub"]) for name in names)]
+        for one in contests(SLICE)
+    ]
+    return table(["Work", "Items", "CUB's default on 16 SMs of an H100, µs", *names.values()], lines)
+
+
+@passage
+def decode_step() -> str:
+    lines = []
+    for one in contests(experiment="decode"):
+        before, after = one["before"], one["after"]
+        times = with_spread(before, 0), with_spread(after, 0), versus(after, before)
+        lines.append([JOBS[after["algorithm"]], labels.size(after), *times])
+    return table(["Job on an H100", "Items", "PyTorch alone, µs", "With muhlab, µs", "Ratio"], lines)
+
+
+@passage
+def targets_table() -> str:
+    shown = target_plots.table(targets(), CARD)
+    return table(["Work on an H100", *(name.capitalize() for name in shown.columns[1:])], shown.cells)
+
+
+@passage
+def search() -> str:
+    runs: dict[str, list[Row]] = {}
+    for row in sorted(results.recorded(["search"]), key=lambda row: row["run"]):
+        runs.setdefault(row["policy"], []).append(row)
+    # They were stored in this order, and under one name.
+    names = ("the search's winner", "the best of the sweep", "muh's policy")
+    lines = [
+        [name, "{threads_per_block} x {items_per_thread}".format(**json.loads(policy)), *map(with_spread, rows)]
+        for name, (policy, rows) in zip(names, runs.items(), strict=True)
+    ]
+    swept = len({row["policy"] for row in results.recorded(["sweep"])})
+    first = next(iter(runs.values()))[0]
+    opening = prose(f"The problem is {results.problem_of(first)}, and the sweep has {swept} policies.")
+    return f"{opening}\n\n{table(['Policy on an H100', 'Threads x items', 'Run 1, µs', 'Run 2, µs'], lines)}"
+
+
+@passage
+def shipped_tunings() -> str:
+    groups: dict[tuple[str, ...], list[tunings.Tuning]] = {}
+    for one in (one for path in tunings.files_in(tunings.SHIPPED) for one in tunings.read(path)):
+        work = f"`{one.algorithm}`, {'/'.join(one.types)}" + ", CUB's kernel" * (one.kernel == "cub")
+        groups.setdefault((work, one.card, one.build, one.baseline), []).append(one)
+    lines = []
+    for (work, card, build, baseline), alike in groups.items():
+        strategies = ", ".join(sorted({f"`{getattr(one.policy, 'strategy', '')}`" for one in alike}))
+        gains = span(gain for one in alike for gain in one.speedups)
+        lines.append([work, card.replace(CARD, "H100"), build, strategies, baseline, gains])
+    return table(["Work", "Device", "Build", "Strategies", "Baseline", "Times as fast as the baseline"], lines)
+
+
+@passage
+def tuning_losses() -> str:
+    found = [one for where in ((CARD,), (CARD, "portable"), (SLICE,)) for one in contests(*where) if "tuned" in one]
+    losses = [one for one in found if faster(untuned(one), one["tuned"])]
+    opening = prose(
+        f"In the benchmarks of this page, a tuning serves {len(found)} problems. It is really slower than the untuned "
+        f"policy on {len(losses)} of them."
+    )
+    lines = [
+        [
+            *problem(ours := one["tuned"]),
+            ours["device"].replace(CARD, "H100"),
+            ours["build"],
+            versus(ours, untuned(one)),
+        ]
+        for one in losses
+    ]
+    return opening + f"\n\n{table(['Work', 'Items', 'Device', 'Build', 'Tuned, vs untuned'], lines)}" * bool(lines)
+
+
+def refreshed(page: Path) -> str:
+    return PASSAGE.sub(lambda old: f"{old[1]}\n{WRITERS[old[2]]()}\n\n{old[3]}", page.read_text(encoding="utf-8"))
+
+
+def pictured() -> list[Row]:
+    """The default build as it runs on an H100, and the portable build as it runs on a card without tunings."""
+    rows = [row | {"origin": "recorded, with its tunings"} for one in contests() for row in one.values()]
+    portable = (row for one in contests(build="portable") for row in one.values() if row["implementation"] != "tuned")
+    return rows + [row | {"origin": "recorded, untuned"} for row in portable]
+
+
+def fingerprint() -> str:
+    """Of the picture's rows. The picture carries it, since its pixels vary with the version of matplotlib."""
+    lines = sorted(" ".join(str(row[name]) for name in (*results.CONTENDER, "median_us")) for row in pictured())
+    return hashlib.sha256("\n".join(lines).encode()).hexdigest()
+
+
+def main() -> None:
+    for page in PAGES:
+        page.write_text(refreshed(page), encoding="utf-8")
+    figure = lab.plot(pd.DataFrame(pictured()), kind="ratios")
+    figure.savefig(PICTURE, dpi=100, metadata={"Rows": fingerprint()})
+
+
+if __name__ == "__main__":
+    main()
