@@ -132,7 +132,8 @@ def test_a_page_s_command_lines_parse(page, commands):
 @each(PAGES)
 def test_commands_in_sentences_have_those_options(page, commands):
     """A sentence may leave out what the command requires, so these are not parsed whole."""
-    for name, rest in re.findall(r"`(?:\w+=\S+ )*muhlab ([a-z]+)([^`]*)`", prose_of(page)):
+    quoted = (re.fullmatch(r"(?:\w+=\S+ )*muhlab ([a-z]+)([^`]*)", code) for code in prose_of(page).split("`")[1::2])
+    for name, rest in (match.groups() for match in quoted if match):
         parser = commands[name]
         if name == "select":
             parser = parser._subparsers._group_actions[0].choices["scan_by_key"]

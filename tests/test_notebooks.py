@@ -69,10 +69,11 @@ def test_the_notebooks_take_other_parameters(tmp_path):
         "value_type=int16",
         "length=9000",
         "seed=3",
+        "algorithms=merge",
     ]
     assert main(["report", "--out", str(tmp_path), *(f"--set={setting}" for setting in settings)]) == 0
     page = (tmp_path / "01_scan_by_key.html").read_text(encoding="utf-8")
-    assert "8-byte keys and 2-byte values" in page and "Nothing is recorded" in page
+    assert "8-byte keys and 2-byte values" in page and "No times are recorded" in page
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)

@@ -6,11 +6,12 @@ import pytest
 from matplotlib.collections import PathCollection
 
 import muhlab
+from muhlab import lab
 from muhlab.lab.cases import case_of
 from muhlab.lab.inputs import workloads
 from muhlab.lab.measuring import cub, results
 from muhlab.lab.measuring import suite as run
-from muhlab.lab.measuring.targets import TARGETS, Target, standings
+from muhlab.lab.measuring.targets import TARGETS, Target, parts_of, standings
 from muhlab.lab.showing import target_plots as plots
 from muhlab.lab.studies import experiment_plots
 
@@ -18,7 +19,8 @@ ONE, TWO = (case_of("merge")(size, "float32") for size in (3000, 5000))
 
 
 def timed(problem, device="card", build="default", **times):
-    place = results.columns_of(problem) | {"device": device, "build": build}
+    place = results.columns_of(problem) | {"device": device, "build": build, "experiment": "peers"}
+    place |= {"backend": "cupy", "commit": "c0ffee"}
     return [place | {"implementation": name, "median_us": us} for name, us in ({"copy": 5} | times).items()]
 
 
@@ -58,6 +60,14 @@ def test_a_problem_that_targets_share_is_measured_once_and_stored(clock, tmp_pat
     assert [found.outcome for found in standings(rows, targets)] == ["0 of 2 measured", "met", "0 of 1 measured"]
     said = capsys.readouterr().out
     assert "CUB is left out" in said and "The slice is left out: no green contexts" in said
+
+
+def test_one_algorithm_s_part_of_a_shared_target_is_measured_but_cannot_meet_it():
+    assert {problem.algorithm for target in parts_of(["merge"]) for problem in target.problems} == {"merge"}
+    rows = lab.experiment("peers", algorithms="merge", device=muhlab.emulator())
+    outcomes = dict(lab.targets(rows)[["work", "outcome"]].values)
+    assert outcomes["merge, 2^20"] == "met" and outcomes["portable, the rest at 2^28"] == "2 of 5 measured"
+    assert not any("top-k" in work for work in outcomes)
 
 
 def test_the_hard_rows_are_what_their_names_say():

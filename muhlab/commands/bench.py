@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 import muhlab
-from muhlab.algorithm import ALGORITHMS
+from muhlab.algorithm import ALGORITHMS, named
 from muhlab.commands import add_problem_options
 from muhlab.files import MEASUREMENTS
 
@@ -16,14 +16,16 @@ def _suite(args: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     from muhlab.lab.measuring import suite, targets
     from muhlab.lab.showing.target_plots import table
 
-    plain = vars(parser.parse_args([])) | {"suite": args.suite, "out": args.out}
+    plain = vars(parser.parse_args([])) | {name: getattr(args, name) for name in ("suite", "out", "algorithms")}
     given = [name for name, value in vars(args).items() if name not in plain or value != plain[name]]
     if given:
         raise ValueError(f"--suite has problems and devices of its own; leave out {given[0].replace('_', '-')}")
+    algorithms = [named(name.replace("-", "_")).name for name in args.algorithms or ALGORITHMS]
     device = muhlab.gpu(portable=False)
     print(f"Median times on {device}:", flush=True)
-    rows = suite.run(device, args.out)
-    print(f"\n{table(list(targets.standings(rows)), device.name)}\nAdded {len(rows)} rows to {args.out}")
+    rows = suite.run(device, args.out, targets=targets.parts_of(algorithms))
+    standings = list(targets.standings(rows, targets.involving(algorithms)))
+    print(f"\n{table(standings, device.name)}\nAdded {len(rows)} rows to {args.out}")
     return 0
 
 

@@ -4,13 +4,14 @@ import inspect
 import json
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
 import pandas as pd
 
+from muhlab.algorithm import ALGORITHMS, named
 from muhlab.checks import brief, one_of
 from muhlab.devices.base import Device
 from muhlab.devices.cuda import CudaDevice
@@ -22,12 +23,17 @@ from muhlab.lab.measuring.significance import faster
 from muhlab.lab.showing import labels
 from muhlab.lab.studies import experiments, workbench
 
-TRIALS: dict[str, Callable[..., list[experiments.Trial]]] = {
+
+def _algorithms(algorithms: Sequence[str] = tuple(ALGORITHMS)) -> list[str]:
+    return [named(name).name for name in algorithms]
+
+
+TRIALS: dict[str, Callable[..., list]] = {
     "delay": experiments.delay,
     "bits": experiments.bits,
     "sort_bits": experiments.sort_bits,
     "cap": experiments.cap,
-    suite.EXPERIMENT: lambda: [],
+    suite.EXPERIMENT: _algorithms,
 }
 CASE = ["device", "build", *(name for name in results.PROBLEM if name != "seed")]
 
@@ -41,9 +47,10 @@ def experiment(
     "bits" times top-k's digit widths. Its options are `widths` and `shapes`, a list of (rows, length, k).
     "sort_bits" does so for radix sort. Its options are `widths` and `size`.
     "cap" times scan-by-key with and without muh's shared-memory cap. Its option is `sizes`.
-    These four also take a `seed`, and run twice on different inputs. "peers" times the problems of `targets` once.
+    These four also take a `seed`, and run twice on different inputs.
+    "peers" times the problems of `targets` once. Its option is `algorithms`, by default all.
 
-    The options shape a live run, and recorded rows come whole. `out` is a CSV file to append live rows to.
+    The first four come whole if they are recorded. `out` is a CSV file to append live rows to.
 
     Beside the stored columns, there is one for each field of the policy and of an instrumented build's trace. `card`
     names the card and says whether the rows are recorded, `part` is "whole card" or "16-SM slice", and `kernel` is
@@ -56,8 +63,6 @@ def experiment(
         raise TypeError(f"device must be muhlab.gpu() or muhlab.emulator(), not {brief(device)}")
     known = inspect.signature(make).parameters
     for option, value in options.items():
-        if not known:
-            raise ValueError(f"the experiment {name!r} has no options; leave out {option}")
         if isinstance(known[one_of(f"option of {name}", option, known)].default, tuple):
             options[option] = several(value)
             if not options[option]:
@@ -65,7 +70,9 @@ def experiment(
     chosen, gpu = make(**options), device if isinstance(device, CudaDevice) else None
     with tempfile.TemporaryDirectory() as scratch:
         file = user_path(Path(out)) if out else Path(scratch, "rows.csv")
-        rows, origin = workbench.trial_rows(chosen, gpu, file) if chosen else workbench.suite_rows(gpu, file)
+        if name == suite.EXPERIMENT:
+            return _widened(results.frame(*workbench.suite_rows(gpu, file, chosen)))
+        rows, origin = workbench.trial_rows(chosen, gpu, file)
     if origin == "recorded" and chosen != make():
         print(f"The recorded rows of {name!r} were taken with the default options. Other options need a live run.")
     return _widened(results.frame(rows, origin))

@@ -137,6 +137,7 @@ CHECKS: dict[str, Check] = {
     "others": _list_of(_profile, may_be_empty=True),
     "archives": _list_of(_archive, may_be_empty=True),
     "data": _list_of(_path, may_be_empty=True),
+    "algorithms": _list_of(lambda name, value: one_of(name, value, ALGORITHMS), may_be_empty=True),
     "seconds": _seconds,
     "widths": _list_of(_field("bits_per_pass")),
     "delays": _list_of(_field("delay_ns")),

@@ -76,8 +76,9 @@ def benchmark(
     rows = _joined([*frames, _one_recording_each(_matching(load(), chosen))])
     present = set(rows[IDENTITY].itertuples(index=False, name=None))
     if missing := [problem for problem in chosen if _identity(problem) not in present]:
-        print(f"No times are recorded for {len(missing)} of these {len(chosen)} problems, such as {missing[0]}.")
-        print(f"{_what_is_recorded(missing[0])}To measure the others, run this on a GPU.")
+        some = f"{len(missing)} of these {len(chosen)} problems, such as " * (len(missing) > 1)
+        print(f"No times are recorded for {some}{missing[0]}.")
+        print(f"{_what_is_recorded(missing[0])}To measure what is missing, run this on a GPU.")
     return rows
 
 

@@ -1,6 +1,6 @@
 """The cases' speed targets, and how stored rows stand against them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from statistics import geometric_mean
 from typing import NamedTuple
 
@@ -19,6 +19,15 @@ def _gathered() -> list[Target]:
 
 
 TARGETS = _gathered()
+
+
+def involving(algorithms: Collection[str]) -> list[Target]:
+    return [target for target in TARGETS if any(problem.algorithm in algorithms for problem in target.problems)]
+
+
+def parts_of(algorithms: Collection[str]) -> list[Target]:
+    """What to measure for these algorithms. A target that others share is cut down, so these are not for judging."""
+    return [t._replace(problems=[p for p in t.problems if p.algorithm in algorithms]) for t in involving(algorithms)]
 
 
 class Standing(NamedTuple):
@@ -56,4 +65,5 @@ def standings(rows: Sequence[results.Row], targets: Sequence[Target] = TARGETS) 
 
 def _with_default(times: dict[str, float]) -> dict[str, float]:
     """The suite calls our default policy "muhlab", and a plain benchmark calls it by its source."""
-    return times | {"muhlab": times[name] for name in reversed(results.OURS) if name in times}
+    ours = next((name for name in results.OURS if name in times), None)
+    return times | {"muhlab": times[ours]} if ours else times

@@ -12,7 +12,7 @@ import pandas as pd
 from muhlab.display import Table
 from muhlab.lab.cases.problem import Target
 from muhlab.lab.measuring import results, suite
-from muhlab.lab.measuring.targets import Standing, standings
+from muhlab.lab.measuring.targets import Standing, involving, standings
 from muhlab.lab.showing import labels
 from muhlab.lab.showing.plots import BLUE, GREY, ORANGE, tidy
 from muhlab.lab.showing.tables import Shown
@@ -81,6 +81,7 @@ def targets(rows: pd.DataFrame) -> pd.DataFrame:
 
     `worst` and `mean` are ratios, the rival's time over muhlab's, and `roof` is muhlab's share of a plain copy's
     speed. `outcome` is "met" only if every problem that the target names reaches it, in every recording among the rows.
+    The targets of an algorithm that has no rows are left out.
 
     >>> lab.targets(lab.experiment("peers")).query("outcome != 'met'")
     """
@@ -88,6 +89,6 @@ def targets(rows: pd.DataFrame) -> pd.DataFrame:
     rows = rows[rows["experiment"].isin(["", suite.EXPERIMENT])]  # other experiments do not run the default policy
     if len(cards := list(dict.fromkeys(labels.sources(rows)))) != 1:
         raise ValueError(f"the targets need the benchmarks of one card, and these rows have {len(cards)}; choose one")
-    found = list(standings(rows.to_dict("records")))
+    found = list(standings(rows.to_dict("records"), involving(set(rows["algorithm"]))))
     lines = [{"card": cards[0], "algorithm": "Speed targets"} | _line(standing) for standing in found]
     return Shown.of(list(map(_numbers, found)), lines, CAPTION)

@@ -1,11 +1,12 @@
 """Where a notebook's kernels run, and where its measurements come from."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import pandas as pd
 
 import muhlab
+from muhlab.algorithm import ALGORITHMS
 from muhlab.checks import one_of
 from muhlab.devices import wants_gpu
 from muhlab.devices.base import Device
@@ -14,7 +15,7 @@ from muhlab.files import MEASUREMENTS
 from muhlab.lab.cases import case_of
 from muhlab.lab.cases.problem import Problem
 from muhlab.lab.firstrun import archive
-from muhlab.lab.measuring import own_data, results, suite
+from muhlab.lab.measuring import own_data, results, suite, targets
 from muhlab.lab.measuring.bench import bench
 from muhlab.lab.studies import experiments
 
@@ -79,12 +80,14 @@ def trial_rows(chosen: Sequence[experiments.Trial], gpu: CudaDevice | None, out:
     return results.recorded({trial.experiment for trial in chosen}), "recorded"
 
 
-def suite_rows(gpu: CudaDevice | None, out: Path) -> tuple[list[results.Row], str]:
+def suite_rows(
+    gpu: CudaDevice | None, out: Path, algorithms: Collection[str] = ALGORITHMS
+) -> tuple[list[results.Row], str]:
     if gpu and gpu.profile.vendor == "nvidia":
-        return suite.run(gpu, out, lambda line: None), "measured live"
+        return suite.run(gpu, out, lambda line: None, targets.parts_of(algorithms)), "measured live"
     if gpu:
         print(f"The recorded rows stand in for {gpu.name}: CUB 3.6 does not build for it.")
-    return results.recorded([suite.EXPERIMENT]), "recorded"
+    return [row for row in results.recorded([suite.EXPERIMENT]) if row["algorithm"] in algorithms], "recorded"
 
 
 def _identity(row: results.Row) -> tuple:

@@ -11,11 +11,11 @@ from muhlab.devices.base import Device
 from muhlab.files import MEASUREMENTS
 from muhlab.lab.cases.problem import Problem
 from muhlab.lab.measuring import results
+from muhlab.lab.measuring.wall_clock import EXPERIMENT, before_and_after
 from muhlab.lab.showing import labels
 from muhlab.lab.showing.plots import ORANGE, PURPLE, tidy
 from muhlab.lab.showing.tables import Table, speedup, with_spread
 from muhlab.lab.studies.decode.plain import NumPy, PyTorch
-from muhlab.lab.measuring.wall_clock import EXPERIMENT, before_and_after
 from muhlab.lab.studies.workbench import Workbench
 
 STEPS = {"topk": "sampling", "merge": "beam search", "rle_encode": "mask chunk", "reduce_by_key": "packed batch"}
