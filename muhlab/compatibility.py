@@ -83,4 +83,4 @@ class _Finder(MetaPathFinder, Loader):
 
 
 def install() -> None:
-    sys.meta_path.append(_Finder())
+    sys.meta_path.insert(0, _Finder())  # first: an upgraded checkout keeps the old folders for their bytecode

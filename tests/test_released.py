@@ -3,6 +3,8 @@
 import ast
 import csv
 import json
+import subprocess
+import sys
 from dataclasses import asdict
 from importlib import import_module
 from operator import attrgetter
@@ -69,6 +71,12 @@ def test_every_older_path_lends_what_it_lists(path):
     public = [name for name in expected if not name.startswith("_")]
     assert [getattr(module, name) for name in public] == [expected[name] for name in public]
     assert public or any(other.startswith(f"{path}.") for other in compatibility.PATHS)
+
+
+def test_a_folder_that_an_upgrade_left_behind_hides_no_older_path(tmp_path):
+    (tmp_path / "audit" / "__pycache__").mkdir(parents=True)
+    program = "import sys, muhlab.lab; muhlab.lab.__path__.append(sys.argv[1]); from muhlab.lab.audit import audit"
+    assert subprocess.run([sys.executable, "-c", program, tmp_path]).returncode == 0
 
 
 @quick
