@@ -14,7 +14,7 @@ dependencies:
   - cuda-nvrtc
   - jupyterlab
   - matplotlib-base
-  - ml_dtypes
+  - ml_dtypes!=0.7.0
   - numpy
   - pandas
   - papermill

@@ -24,6 +24,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     os.environ["MUHLAB_TUNINGS"] = os.devnull  # the user's own tunings must not steer a test
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin at the start of every child process
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of those would compile muhlab anew
     if config.getoption("dist", None) == "load":  # under which one worker can be left with all the notebooks
         config.option.dist = "worksteal"
     if config.getoption("--no-pool") and muhlab.gpu().backend == "cupy":
