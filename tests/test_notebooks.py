@@ -5,17 +5,16 @@ import re
 import subprocess
 import sys
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from muhlab import lab
 from muhlab.algorithm import ALGORITHMS
 from muhlab.cli import main
 from muhlab.files import NOTEBOOKS
 from muhlab.lab.cases.topk import ROWS
 from muhlab.lab.measuring import results
-from muhlab.lab.showing import plots
 
 nbformat = pytest.importorskip("nbformat")
 ALL = sorted(NOTEBOOKS.glob("*.ipynb"))
@@ -46,19 +45,16 @@ def test_a_changed_derived_value_fails_nbval(tmp_path):
     assert "1 failed, 1 passed" in nbval(changed).stdout
 
 
-def test_a_plot_shows_its_rows_and_names_their_card(monkeypatch):
+def test_a_plot_shows_its_rows_and_names_their_card():
     """nbval does not look at pictures."""
-    monkeypatch.setattr(plt, "show", lambda: None)
     wanted = {"algorithm": "topk", "key_type": "float32", "build": "default"}
     rows = results.frame([row for row in results.recorded() if wanted.items() <= row.items()], "recorded")
-    plots.throughput(rows)
-    figure = plt.gcf()
+    figure = lab.plot(rows)
     assert figure.get_suptitle() == "topk on NVIDIA H100 80GB HBM3 (recorded)"
     drawn = {series.get_label(): series[0] for series in figure.axes[0].containers}
     cub = rows.query("implementation == 'cub'").sort_values("rows")
     assert list(drawn["CUB 3.6.0"].get_xdata()) == list(ROWS)
     assert list(drawn["CUB 3.6.0"].get_ydata()) == pytest.approx(list(cub["rows"] * 151936 * 4e-3 / cub["median_us"]))
-    plt.close(figure)
 
 
 def test_the_notebooks_take_other_parameters(tmp_path):
