@@ -25,7 +25,15 @@ class Algorithm(ABC, Generic[P]):
 
     @abstractmethod
     def default(self, hw: Profile, key_size: int, value_size: int) -> P:
-        """The policy for a call on plain arrays, before it is fitted to the card."""
+        """What policy="muh" stands for, and "fitted" starts from."""
+
+    def regime(self, hw: Profile, key_size: int, value_size: int, shape: Mapping[str, int]) -> str:
+        """All that `auto` needs to know of a call's shape, as one of at most four words. Every call asks for it."""
+        return "any"
+
+    def auto(self, hw: Profile, key_size: int, value_size: int, regime: str, may_wait: bool) -> P:
+        """muhlab's own policy with its reasons, before it is fitted. `may_wait` says whether look-back is trusted."""
+        return self.default(hw, key_size, value_size)
 
     @abstractmethod
     def shared_bytes(self, policy: P, hw: Profile, key_size: int, value_size: int) -> int:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import muhlab
 from muhlab.algorithm import ALGORITHMS, named
+from muhlab.checks import whole_number
 from muhlab.commands import add_problem_options
 from muhlab.files import MEASUREMENTS
 
@@ -17,14 +18,20 @@ def _suite(args: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     from muhlab.lab.showing.target_plots import table
 
     plain = vars(parser.parse_args([])) | {name: getattr(args, name) for name in ("suite", "out", "algorithms")}
+    if args.suite == suite.AUTO:
+        plain["seed"] = getattr(args, "seed", targets.DRAWN_SEED)
     given = [name for name, value in vars(args).items() if name not in plain or value != plain[name]]
     if given:
         raise ValueError(f"--suite has problems and devices of its own; leave out {given[0].replace('_', '-')}")
     algorithms = [named(name.replace("-", "_")).name for name in args.algorithms or ALGORITHMS]
+    if args.suite == suite.AUTO:
+        measured = judged = targets.drawn(algorithms, whole_number("seed", plain["seed"], least=0))
+    else:
+        measured, judged = targets.parts_of(algorithms), targets.involving(algorithms)
     device = muhlab.gpu(portable=False)
     print(f"Median times on {device}:", flush=True)
-    rows = suite.run(device, args.out, targets=targets.parts_of(algorithms))
-    standings = list(targets.standings(rows, targets.involving(algorithms)))
+    rows = suite.run(device, args.out, targets=measured)
+    standings = list(targets.standings(rows, judged))
     print(f"\n{table(standings, device.name)}\nAdded {len(rows)} rows to {args.out}")
     return 0
 
@@ -77,7 +84,12 @@ def add(commands: argparse._SubParsersAction) -> None:
         "the JSON of `muhlab select`; or an annotation. Repeat it for several",
     )
     parser.add_argument("--headers", metavar="DIR", help="also check and time the policies of this muh tree")
-    parser.add_argument("--suite", choices=["peers"], help="measure the speed targets, and print how each stands")
+    parser.add_argument(
+        "--suite",
+        choices=["auto", "peers"],
+        help='measure speed targets and print how each stands: those of policy="auto" on problems drawn with --seed, '
+        "or those of the default policy",
+    )
     parser.add_argument("--portable", action="store_true", help="use no feature that only some cards have")
     parser.add_argument("--sms", type=int, metavar="N", help="confine the kernels to a slice of this many SMs")
     parser.add_argument("--cub-include", type=Path, metavar="DIR", help="time this CUB, built by the card's compiler")

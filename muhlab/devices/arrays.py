@@ -12,6 +12,7 @@ import numpy as np
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 BYTE = np.dtype(np.uint8)
+KEPT_ITEMS = 1 << 16  # so few are not worth the launch of a copy
 
 
 class Array(NamedTuple):
@@ -101,6 +102,11 @@ class Kind:
 
     def copy(self, array: Any) -> Any:
         return array.copy(order="C")
+
+    def cut(self, array: Any, length: int) -> Any:
+        """The first items. Few of many are copied, since a slice would keep the whole allocation alive."""
+        whole = array.shape[0]
+        return self.copy(array[:length]) if whole > max(KEPT_ITEMS, 128 * length) else array[:length]
 
 
 class _CuPy(Kind):

@@ -125,10 +125,7 @@ class Call:
     def result(self, array: Array, length: int | None = None) -> Any:
         """An output as the kind that came in, cut to its first `length` items."""
         if self.in_place:
-            if length is None:
-                return array.owner
-            # A slice would keep the whole allocation alive.
-            return self.kind.copy(array.owner[:length]) if 128 * length < array.size else array.owner[:length]
+            return array.owner if length is None else self.kind.cut(array.owner, length)
         if length is not None:
             array = array._replace(shape=(length,))
         if isinstance(self.like, Array):

@@ -20,23 +20,39 @@ from muhlab.runtime.program import per_device
 
 def choose(record: Algorithm[P], wanted: Any, card: Device | Profile, types: Sequence[np.dtype], **shape: int) -> P:
     """Checked against the card. Only a real card has tunings."""
+    sizes, source = item_sizes(types), wanted if wanted is None or isinstance(wanted, str) else ""
     if isinstance(card, Profile):
-        return resolve(card, record, wanted, *item_sizes(types))
-    if card.gpu_index is not None and (wanted is None or (isinstance(wanted, str) and wanted == "tuned")):
-        wanted = tunings.policy_for(card.real, record, tuple(types), shape) or wanted
-    return _remembered(card, record, wanted, *item_sizes(types))
+        if source in (None, "auto"):
+            return automatic(card, record, record.regime(card, *sizes, shape), *sizes)
+        return resolve(card, record, wanted, *sizes)
+    tunable = card.gpu_index is not None and source in (None, "tuned")
+    if tunable and (tuned := tunings.policy_for(card.real, record, tuple(types), shape, asked=source == "tuned")):
+        return _remembered(card, record, tuned, *sizes)
+    if source in (None, "auto"):
+        return _remembered_auto(card.real, record, record.regime(card.profile, *sizes, shape), *sizes)
+    return _remembered(card, record, wanted, *sizes)
+
+
+def automatic(hw: Profile, record: Algorithm[P], regime: str, key_size: int, value_size: int, waits: bool = True) -> P:
+    return fit(record.auto(hw, key_size, value_size, regime, waits), hw, key_size, value_size)
+
+
+@per_device
+def _remembered_auto(device: Device, record: Algorithm[P], regime: str, key_size: int, value_size: int) -> P:
+    policy = record.auto(device.profile, key_size, value_size, regime, device.trusts_lookback)
+    return fit(policy, device, key_size, value_size)
 
 
 def resolve(card: Device | Profile, record: Algorithm[P], wanted: Any, key_size: int, value_size: int) -> P:
     hw, name = card.profile if isinstance(card, Device) else card, record.name
     if isinstance(wanted, str) and annotation.is_annotation(wanted):
         wanted = annotation.read(wanted, record.policy, key_size)
-    if wanted is None or isinstance(wanted, str):
-        source = one_of("policy", "fitted" if wanted is None else wanted, ("muh", "fitted", "tuned"))
+    if isinstance(wanted, str):
+        source = one_of("policy", wanted, ("auto", "muh", "fitted", "tuned"))
         if source == "tuned":
             raise ValueError(
                 f"no tuning covers {name} of these types and this size on {hw.name} with this version "
-                'of its kernel; run `muhlab tune`, or use policy="fitted"'
+                'of its kernel; run `muhlab tune`, or use policy="auto"'
             )
         policy, fix = record.default(profile("bi-v100"), key_size, value_size), 'use policy="fitted"'
         if source == "fitted":
@@ -47,7 +63,7 @@ def resolve(card: Device | Profile, record: Algorithm[P], wanted: Any, key_size:
         policy, fix = wanted, 'change it, pass it through muhlab.fit, or use policy="fitted"'
     else:
         kinds = record.policy.__name__, type(wanted).__name__
-        raise TypeError(f'policy must be a {kinds[0]}, "muh", "fitted" or "tuned", not {kinds[1]}')
+        raise TypeError(f'policy must be a {kinds[0]}, "auto", "muh", "fitted" or "tuned", not {kinds[1]}')
     if found := obstacles(policy, hw, key_size, value_size):
         raise ValueError(f"{hw.name} cannot run this {name} policy: {'; '.join(found)}. To run, {fix}")
     if idle := idle_fields(policy, hw):

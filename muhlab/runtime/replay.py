@@ -1,5 +1,6 @@
 """Warm calls on GPU arrays. What a call allocates and launches depends only on its options and on its arrays' layout,
-so it is recorded once, and later calls put in their own addresses."""
+so it is recorded once, and later calls put in their own addresses. Recording costs as much as a call, and a server's
+shapes may never come again, so it waits for the second call."""
 
 import ctypes
 import inspect
@@ -24,6 +25,8 @@ from muhlab.runtime import tunings
 MOST_PLANS = 4096
 OPTION_TYPES = (int, float, str, type(None), np.number, np.bool_, Policy, Device)  # none can change once made
 OPTION = Kind()  # in place of an array's kind
+UNSEEN: Any = False  # these two stand in for a plan, as None does for a call that cannot have one
+SEEN_ONCE: Any = ()
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -43,6 +46,7 @@ class Plan(Rehearsal):
         self.arguments: dict[bytes, ctypes.Array] = {}
         self.patches: list[tuple[Any, int, int]] = []  # some words, which of them is an address, and of which array
         self.steps: list[Callable[[int], None]] = []  # each takes the stream
+        self.count: Array | None = None  # that the call waits for, and cuts its results to
 
     def marked(self, array: Array) -> Array:
         mark = secrets.randbits(63)
@@ -65,11 +69,16 @@ class Plan(Rehearsal):
             self.arguments[launch.arguments] = words
         self.steps.append(self.card.launcher(launch._replace(inputs=(), outputs=()), words))
 
+    def download(self, array: Array, stream: int | None = None) -> np.ndarray:
+        self.count = array
+        return super().download(array)
+
     def close(self, returned: Sequence[Array], like: Any) -> None:
         self.results = itemgetter(*(self.slots[array.address] for array in returned))
         self.caller_stream = self.kind.stream_getter(like)
+        marks = {array.address for array in returned}
         for array in self.made:
-            maker = self.kind.maker if array in returned else self.kind.scratch_maker
+            maker = self.kind.maker if array.address in marks else self.kind.scratch_maker
             self.makers.append(maker(array.shape, array.dtype, like))
 
     def run(self, arrays: list[Any]) -> Any:
@@ -82,11 +91,14 @@ class Plan(Rehearsal):
             words[at] = addresses[slot]
         for step in self.steps:
             step(stream)
-        return self.results(arrays)
+        if (count := self.count) is None:
+            return self.results(arrays)
+        length = self.card.download(count._replace(address=addresses[self.slots[count.address]]), stream).item()
+        return tuple(self.kind.cut(array, length) for array in self.results(arrays))
 
 
 def replayed(*array_names: str) -> Callable[[F], F]:
-    """For a call that never waits for the device. `array_names` are its parameters that take arrays."""
+    """For a call that waits for nothing, or for its results' length. `array_names` are the arrays that it takes."""
 
     def decorate(function: F) -> F:
         @wraps(function)
@@ -106,13 +118,15 @@ def replayed(*array_names: str) -> Callable[[F], F]:
                     arrays.append(value)
             if options.get("device") is None:
                 key += os.environ.get("MUHLAB_DEVICE"), os.environ.get("MUHLAB_PORTABLE")
-            plan = tunings.plans.get(found := tuple(key))
+            plan = tunings.plans.get(found := tuple(key), UNSEEN)
             if plan and plan.card.is_current():
                 return plan.run(arrays)
             result = function(*args, **options)  # which checks the arguments
-            if found not in tunings.plans:
+            if plan is UNSEEN:
                 if len(tunings.plans) >= MOST_PLANS:
                     tunings.plans.clear()
+                tunings.plans[found] = SEEN_ONCE
+            elif plan is SEEN_ONCE:
                 tunings.plans[found] = _record(function, array_names, args, options)
             return result
 

@@ -59,6 +59,7 @@ class Tuning:
     policy: Policy
     measured: list[dict[str, Any]]
     calls_only_in: list[Ranges] | None = None  # where it is given, the rest of `holds` is for the export alone
+    beats_auto: bool = True  # if not, it serves only policy="tuned" and the export
     file: Path = field(default=Path(), compare=False)  # that it was read from
 
     @property
@@ -152,6 +153,7 @@ def _tuning(table: dict[str, Any], path: Path) -> Tuning:
     one_of("build", tuning.build, ("default", "portable"))
     one_of("kernel", tuning.kernel, KERNELS)
     flag("exportable_only", tuning.exportable_only)
+    flag("beats_auto", tuning.beats_auto)
     for name in ("card", "kernel_version", "baseline", "time", "driver", "commit"):
         if not isinstance(table[name], str):
             raise ValueError(f"{name} must be text in quotes")
@@ -200,5 +202,7 @@ def _usable(device: Device, record: Algorithm, types: tuple) -> list[tuple[Tunin
     return found
 
 
-def policy_for(device: Device, record: Algorithm, types: tuple, shape: Mapping[str, int]) -> Policy | None:
-    return next((policy for tuning, policy in _usable(device, record, types) if tuning.serves(shape)), None)
+def policy_for(device: Device, record: Algorithm, types: tuple, shape: Mapping[str, int], asked: bool) -> Policy | None:
+    """`asked` says that the call has policy="tuned"."""
+    found = _usable(device, record, types)
+    return next((policy for tuning, policy in found if (asked or tuning.beats_auto) and tuning.serves(shape)), None)

@@ -1,12 +1,15 @@
+from collections.abc import Mapping
 from typing import Any
 
 from muhlab import annotation, selectors
 from muhlab.algorithm import Algorithm, register
 from muhlab.hardware import Profile
+from muhlab.kernels import rules
 from muhlab.kernels.blocks import exchanged_items, storage
-from muhlab.policy import MergePolicy
+from muhlab.policy import MergePolicy, derived
 
 LARGEST_EXPONENT = 10  # of the threads in an annotation. A larger number can only be the count itself
+FEW_ITEMS_PER_SM, MANY_ITEMS_PER_SM = 16_000, 300_000
 
 
 class Merge(Algorithm[MergePolicy]):
@@ -18,6 +21,26 @@ class Merge(Algorithm[MergePolicy]):
 
     def default(self, hw: Profile, key_size: int, value_size: int) -> MergePolicy:
         return selectors.merge(hw, key_size, value_size, can_bulk_copy=True)
+
+    def regime(self, hw: Profile, key_size: int, value_size: int, shape: Mapping[str, int]) -> str:
+        each = shape["size"] // hw.sm_count
+        return "small" if each < FEW_ITEMS_PER_SM else "medium" if each < MANY_ITEMS_PER_SM else "large"
+
+    def auto(self, hw: Profile, key_size: int, value_size: int, regime: str, may_wait: bool) -> MergePolicy:
+        bulk, pair = hw.has_bulk_copy, key_size + value_size
+        if regime == "large":
+            threads, most, strategy = 256, 23 if bulk or pair <= 4 else 15, "partitioned"
+            why = "Each SM has many tiles, so one launch finds all their ranges, and tiles are large."
+        elif regime == "medium":
+            threads, most, strategy = 128, 23 if bulk else 11, "fused"
+            why = "A second launch would cost more than each block's search for its own ranges."
+        else:
+            threads, most, strategy = 128, 11 if bulk else 7, "fused"
+            why = "There are few items for each SM, so one launch of small tiles fills the card."
+        loads = "Bulk copies load a tile." if bulk else "Loads pass through registers, so a thread takes fewer items."
+        fields: dict = {"load_modifier": "default", "store_algorithm": "warp_transpose", "strategy": strategy}
+        policy = MergePolicy(threads, rules.odd_items(most, 192, pair), use_bulk_copy=bulk, **fields)
+        return derived(policy, [why, loads])
 
     def shared_bytes(self, policy: MergePolicy, hw: Profile, key_size: int, value_size: int) -> int:
         store = exchanged_items(policy, hw, policy.store_algorithm)

@@ -1,10 +1,16 @@
+from collections.abc import Mapping
 from typing import Any
 
 from muhlab import selectors
 from muhlab.algorithm import Algorithm, register
 from muhlab.hardware import Profile
+from muhlab.kernels import rules
 from muhlab.kernels.blocks import scan_bytes, storage
-from muhlab.policy import RadixSortPolicy
+from muhlab.policy import RadixSortPolicy, derived
+
+# From this size on, the 2 KiB of look-back words that a tile has must stay under 15% of its bytes.
+THRIFTY_FROM, THRIFTY_TILE_BYTES = 1 << 17, 15 << 10
+FEW_ITEMS_PER_SM = 16_000
 
 
 def sort_passes(policy: RadixSortPolicy, key_size: int) -> int:
@@ -26,6 +32,31 @@ class RadixSort(Algorithm[RadixSortPolicy]):
 
     def default(self, hw: Profile, key_size: int, value_size: int) -> RadixSortPolicy:
         return selectors.radix_sort(hw, key_size, value_size)
+
+    def regime(self, hw: Profile, key_size: int, value_size: int, shape: Mapping[str, int]) -> str:
+        if shape["size"] < min(THRIFTY_FROM, 1024 * hw.sm_count):
+            return "tiny"
+        return "small" if shape["size"] < FEW_ITEMS_PER_SM * hw.sm_count else "large"
+
+    def auto(self, hw: Profile, key_size: int, value_size: int, regime: str, may_wait: bool) -> RadixSortPolicy:
+        pair = key_size + value_size
+        threads, items = 256, rules.odd_items(23, 192, pair)
+        why = "A larger tile writes longer runs of each digit, so a thread takes what its registers hold."
+        if regime == "tiny":
+            items, why = 4, "There are very few items, so tiles are small enough to use many SMs."
+        elif pair < 4:
+            threads, why = 384, "The items are narrow, so a tile takes more of them to write long runs of each digit."
+        elif regime == "small":
+            items = -(-THRIFTY_TILE_BYTES // (threads * min(pair, 8)))
+            why = "There are few items for each SM, so tiles are only as large as the limit on scratch memory needs."
+        elif (key_size, value_size) == (4, 4) and rules.has_long_lookback(hw):
+            threads, items = 512, 23 if hw.has_indivisible_64bit else 17
+            why = "With this many SMs a look-back takes several steps, so tiles are large and few."
+        digits = "Digits have 8 bits, so that the counters of all warps fit beside the tile."
+        fields: dict = {"scan_algorithm": "warp_scans", "strategy": "lookback" if may_wait else "multi_pass"}
+        passes = ["No block may wait for another until `muhlab selftest` has passed, so each digit is counted first."]
+        policy = RadixSortPolicy(threads, items, bits_per_pass=8, **fields)
+        return derived(policy, [why, digits, *passes * (not may_wait)])
 
     def shared_bytes(self, policy: RadixSortPolicy, hw: Profile, key_size: int, value_size: int) -> int:
         tiles = sum(storage(policy.tile_items * size) for size in (key_size, value_size))

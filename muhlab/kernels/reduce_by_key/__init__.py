@@ -17,11 +17,13 @@ from muhlab.runtime.call import Call, input_words
 from muhlab.runtime.choosing import choose
 from muhlab.runtime.elements import equality_type, number_type, require_operator
 from muhlab.runtime.program import Program, build, per_device
+from muhlab.runtime.replay import replayed
 
 SOURCE = Path(__file__).with_name("kernel.cu")
 AHEAD_BYTES_PER_SM = 60 << 10  # the best distance in a sweep on an H100
 
 
+@replayed("keys", "values")
 def reduce_by_key(
     keys: Any,
     values: Any,

@@ -14,10 +14,12 @@ from muhlab.runtime.call import Call
 from muhlab.runtime.choosing import choose
 from muhlab.runtime.elements import equality_type
 from muhlab.runtime.program import Program, build, per_device
+from muhlab.runtime.replay import replayed
 
 SOURCE = Path(__file__).with_name("kernel.cu")
 
 
+@replayed("keys")
 def rle_encode(
     keys: Any, *, policy: RleEncodePolicy | str | None = None, device: Device | None = None
 ) -> tuple[Any, Any]:

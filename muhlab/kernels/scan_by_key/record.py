@@ -1,10 +1,14 @@
+from collections.abc import Mapping
 from typing import Any
 
 from muhlab import annotation, selectors
 from muhlab.algorithm import Algorithm, register
 from muhlab.hardware import Profile
+from muhlab.kernels import rules
 from muhlab.kernels.blocks import CHAIN_BYTES, exchanged_items, needs_neighbours, scan_bytes, storage
-from muhlab.policy import ScanByKeyPolicy
+from muhlab.policy import ScanByKeyPolicy, derived
+
+FEW_ITEMS_PER_SM = 4096  # below this, full tiles leave SMs idle
 
 
 class ScanByKey(Algorithm[ScanByKeyPolicy]):
@@ -16,6 +20,22 @@ class ScanByKey(Algorithm[ScanByKeyPolicy]):
 
     def default(self, hw: Profile, key_size: int, value_size: int) -> ScanByKeyPolicy:
         return selectors.scan_by_key(hw, key_size, value_size)
+
+    def regime(self, hw: Profile, key_size: int, value_size: int, shape: Mapping[str, int]) -> str:
+        return "small" if shape["size"] < FEW_ITEMS_PER_SM * hw.sm_count else "large"
+
+    def auto(self, hw: Profile, key_size: int, value_size: int, regime: str, may_wait: bool) -> ScanByKeyPolicy:
+        widest = max(key_size, value_size)
+        threads, items = 128, rules.odd_items(21, 176, widest)
+        if regime == "small":
+            items, why = min(items, 11), "There are few items for each SM, so tiles are small enough to fill the card."
+        elif widest <= 4 and rules.has_long_lookback(hw) and not hw.has_indivisible_64bit:
+            threads, why = 384, "A look-back takes several steps here, each with a fence, so tiles are large and few."
+        else:
+            why = "Threads keep many items in flight, and blocks are small, so several hide each other's look-back."
+        fields = rules.chain(hw, may_wait) | dict.fromkeys(("load_algorithm", "store_algorithm"), "warp_transpose")
+        passes = ["No block may wait for another until `muhlab selftest` has passed, so there are several passes."]
+        return derived(ScanByKeyPolicy(threads, items, **fields), [why, *passes * (not may_wait)])
 
     def shared_bytes(self, policy: ScanByKeyPolicy, hw: Profile, key_size: int, value_size: int) -> int:
         load = exchanged_items(policy, hw, policy.load_algorithm) * max(key_size, value_size)

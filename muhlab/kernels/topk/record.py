@@ -1,12 +1,17 @@
+from collections.abc import Mapping
 from typing import Any
 
 from muhlab import annotation, selectors
 from muhlab.algorithm import Algorithm, register
 from muhlab.hardware import Profile
+from muhlab.kernels import rules
 from muhlab.kernels.topk.batch import FEWEST_RANKS, most_rows, rank_bytes
 from muhlab.kernels.topk.radix import select_bytes
 from muhlab.kernels.topk.sampled import sampled_bytes
-from muhlab.policy import BatchedTopkPolicy, TopkPolicy
+from muhlab.policy import BatchedTopkPolicy, TopkPolicy, derived
+
+MOST_ITEMS = 32  # a thread
+LONG_ROW, LARGE_K = 16384, 512
 
 
 class Topk(Algorithm[TopkPolicy]):
@@ -19,6 +24,28 @@ class Topk(Algorithm[TopkPolicy]):
 
     def default(self, hw: Profile, key_size: int, value_size: int) -> TopkPolicy:
         return selectors.batched_topk(hw, key_size)
+
+    def regime(self, hw: Profile, key_size: int, value_size: int, shape: Mapping[str, int]) -> str:
+        length, k = shape["size"], shape["k"]
+        if length >= LONG_ROW or k > LARGE_K:
+            return "long"
+        fits_a_warp = length <= MOST_ITEMS * hw.warp_size and k <= hw.warp_size
+        return "short" if fits_a_warp or (shape["rows"] >= 8 * hw.sm_count and length <= 4096) else "medium"
+
+    def auto(self, hw: Profile, key_size: int, value_size: int, regime: str, may_wait: bool) -> TopkPolicy:
+        load, why_load = rules.load(hw, "direct" if regime == "short" else "striped")
+        if regime == "short":
+            threads, items = 128, MOST_ITEMS
+            why = "Rows are short, so a warp or a small block holds a whole one, and many rows share an SM."
+            why_load = "Each thread loads its own stretch of a row."
+        elif regime == "medium":
+            threads, items, why = 256, 16, "A row takes only a few tiles, so blocks are small and several share an SM."
+        else:
+            threads, items = 512, min(MOST_ITEMS, 64 // key_size)
+            why = "Rows are long or k is large, so a block is large, and each thread keeps up to 64 bytes in flight."
+        fields: dict = {"load_algorithm": load, "scan_algorithm": "warp_scans", "strategy": "sampled"}
+        policy = BatchedTopkPolicy(threads, items, bits_per_pass=12, max_batches_per_block=16, **fields)
+        return derived(policy, ["A bound from a sample lets the kernel read each row only once.", why, why_load])
 
     def shared_bytes(self, policy: TopkPolicy, hw: Profile, key_size: int, value_size: int) -> int:
         if policy.strategy == "sampled":  # which falls back on radix select for a large k

@@ -11,7 +11,7 @@ from muhlab.hardware import Profile
 from muhlab.kernels.merge.record import RECORD
 from muhlab.lab.cases.checking import comparable, stable_order
 from muhlab.lab.cases.counterparts import Cub, Muh, braces, cub_words
-from muhlab.lab.cases.problem import HOST_TIME, LARGE, PORTABLE_REST, SIZES, Layout, Problem, Target
+from muhlab.lab.cases.problem import HOST_TIME, LARGE, PORTABLE_REST, SIZES, Drawn, Layout, Problem, Target
 from muhlab.lab.inputs import workloads
 
 
@@ -67,6 +67,7 @@ class Merge(Problem):
 
     record, call, reference = RECORD, muhlab.merge, reference
     workloads = ("beam_candidates",)
+    drawn = Drawn((("float32",), ("float32", "int32"), ("int64",), ("float64", "int64")), 1.2)
     muh, cub, torch = InMuh(), InCub(), None
 
     value_type: str | None = None

@@ -1,5 +1,6 @@
 """The record that tells the lab about an algorithm: a subclass of `Problem`. An instance is one thing to measure."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
@@ -18,7 +19,7 @@ from muhlab.lab.cases.checking import Bounds, as_tuple
 from muhlab.lab.cases.counterparts import Cub, Muh, Torch
 from muhlab.lab.inputs.array_files import Stored
 from muhlab.policy import Policy
-from muhlab.runtime.choosing import choose
+from muhlab.runtime.choosing import automatic, choose
 from muhlab.runtime.elements import element_type, item_sizes
 
 SIZES = (2**16, 2**20, 2**22, 2**24, 2**26, 2**28)
@@ -59,6 +60,19 @@ class Target(NamedTuple):
         return RIVALS.get(self.rival, f"{HOST_US} µs")
 
 
+class Drawn(NamedTuple):
+    """What `muhlab bench --suite auto` draws its problems from, and the mean speeds over CUB's to reach on them."""
+
+    types: Sequence[tuple[str, ...]]
+    mean: float  # on large problems
+    portable_mean: float = 1
+    small_mean: float = 1
+
+
+def log_uniform(rng: np.random.Generator, least: int, most: int) -> int:
+    return min(most, int(np.exp(rng.uniform(np.log(least), np.log(most + 1)))))
+
+
 # Several algorithms have a part in these.
 PORTABLE_REST = Target("portable, the rest at 2^28", (), 0.8, portable=True)
 HOST_TIME = Target("a call's host time", (), 1, rival="", ours="host")
@@ -72,6 +86,8 @@ class Problem(ABC):
     call: ClassVar[Callable[..., Any]]
     reference: ClassVar[Callable[..., Any]]  # in NumPy, with the call's arguments
     workloads: ClassVar[Sequence[str]]  # the first is the default
+    more_workloads: ClassVar[str | None] = None  # a pattern for names that hold a number
+    drawn: ClassVar[Drawn | None] = None
     # Each is None where that library has no counterpart.
     muh: ClassVar[Muh | None]
     cub: ClassVar[Cub | None]
@@ -92,7 +108,7 @@ class Problem(ABC):
             require_attributes(cls, Problem)
 
     def __post_init__(self) -> None:
-        if not self.is_own:
+        if not (self.is_own or (self.more_workloads and re.fullmatch(self.more_workloads, str(self.workload)))):
             object.__setattr__(self, "workload", one_of("workload", self.workload or self.workloads[0], self.workloads))
         whole_number("size", self.size)
         whole_number("seed", self.seed, least=0)
@@ -112,6 +128,12 @@ class Problem(ABC):
     @abstractmethod
     def generate(self) -> tuple[np.ndarray, ...]:
         """The call's arrays, for this workload and seed."""
+
+    @classmethod
+    def draw(cls, rng: np.random.Generator, types: tuple[str, ...]) -> "Problem":
+        """A problem of these types, at a size that no rule was made for."""
+        size = log_uniform(rng, SIZES[0], LARGE - 1)
+        return cls(size + (size & (size - 1) == 0), *types)
 
     @classmethod
     def self_test(cls) -> Sequence["Problem"]:
@@ -219,6 +241,10 @@ class Problem(ABC):
     def policy(self, source: str | None, card: Profile | Device) -> Any:
         """What a call with this `policy=` would run."""
         return choose(self.record, source, card, self.dtypes, **self.shape)
+
+    def auto(self, hw: Profile, waits: bool) -> Any:
+        """What policy="auto" gives on a card that does, or does not, trust look-back."""
+        return automatic(hw, self.record, self.record.regime(hw, *self.sizes, self.shape), *self.sizes, waits)
 
     def build(self, device: Device, policy: Policy) -> None:
         """Compile the kernels that `run` will need. Several threads may do so at once."""

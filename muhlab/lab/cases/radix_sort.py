@@ -8,7 +8,7 @@ import muhlab
 from muhlab.kernels.radix_sort.record import RECORD
 from muhlab.lab.cases.checking import stable_order
 from muhlab.lab.cases.counterparts import Cub, Form, Muh, Torch, braces, cub_words
-from muhlab.lab.cases.problem import LARGE, SIZES, Problem, Target
+from muhlab.lab.cases.problem import LARGE, SIZES, Drawn, Problem, Target
 from muhlab.lab.inputs import workloads
 
 
@@ -67,6 +67,7 @@ class InCub(Cub):
 class RadixSort(Problem):
     record, call, reference = RECORD, muhlab.radix_sort, reference
     workloads = ("random_bits", "logits")
+    drawn = Drawn((("uint32",), ("uint32", "uint32"), ("uint64",), ("float16", "int64")), 1.1)
     muh, cub, torch = InMuh(), InCub(), Torch(_torch_sort)
     near_the_roof = False
 

@@ -10,8 +10,8 @@ from muhlab.kernels.reduce_by_key import RECORD, enqueue
 from muhlab.lab.cases import scan_by_key
 from muhlab.lab.cases.checking import UFUNCS, Bounds, assert_within, comparable, is_float, rounded, run_starts
 from muhlab.lab.cases.counterparts import AMPLE, Cub, Muh, braces, cub_words
-from muhlab.lab.cases.problem import LARGE, SIZES, Target
-from muhlab.lab.cases.runs import CountedProblem
+from muhlab.lab.cases.problem import LARGE, SIZES, Drawn, Target
+from muhlab.lab.cases.runs import DRAWN_PAIRS, CountedProblem
 
 
 def reference(keys: np.ndarray, values: np.ndarray, *, op: str = "sum") -> tuple[np.ndarray, np.ndarray]:
@@ -61,6 +61,7 @@ class InCub(Cub):
 class ReduceByKey(CountedProblem):
     record, call, enqueue, reference = RECORD, muhlab.reduce_by_key, enqueue, reference
     workloads = ("packed_batch", "random_runs_4", "random_runs_256")
+    drawn = Drawn(DRAWN_PAIRS, 1.05)
     muh, cub, torch = InMuh(), InCub(), None
 
     value_type: str = "float32"

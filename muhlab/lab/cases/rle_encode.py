@@ -10,7 +10,7 @@ from muhlab.hardware import Profile
 from muhlab.kernels.rle_encode import RECORD, enqueue
 from muhlab.lab.cases.checking import run_starts
 from muhlab.lab.cases.counterparts import AMPLE, Cub, Muh, Torch, braces, cub_words, shadowed_rows
-from muhlab.lab.cases.problem import LARGE, PORTABLE_REST, SIZES, Target
+from muhlab.lab.cases.problem import LARGE, PORTABLE_REST, SIZES, Drawn, Target
 from muhlab.lab.cases.runs import CountedProblem
 
 
@@ -48,6 +48,7 @@ class InCub(Cub):
 class RleEncode(CountedProblem):
     record, call, enqueue, reference = RECORD, muhlab.rle_encode, enqueue, reference
     workloads = ("causal_mask", "sequence_ids", "random_runs_4", "random_runs_256")
+    drawn = Drawn((("uint8",), ("int16",), ("int32",), ("int64",)), 1.5, portable_mean=1.25)
     muh, cub = InMuh(), InCub()
     torch = Torch(
         lambda _, keys: keys.unique_consecutive(return_counts=True), lambda got, *_: (got[0], got[1].int()), waits=True

@@ -1,7 +1,7 @@
 """What the cases whose keys form runs share."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,16 +10,24 @@ from muhlab.devices.arrays import Array
 from muhlab.devices.base import Device
 from muhlab.kernels.runs import COUNT
 from muhlab.lab.cases.checking import Bounds
-from muhlab.lab.cases.problem import Layout, Problem
+from muhlab.lab.cases.problem import Layout, Problem, log_uniform
 from muhlab.lab.inputs import workloads
 from muhlab.lab.inputs.array_files import Stored
 from muhlab.policy import Policy
 from muhlab.runtime.call import Call
 
+DRAWN_PAIRS = (("int32", "float32"), ("int64", "float32"), ("int16", "int32"), ("int64", "float64"))
+
 
 @dataclass(frozen=True)
 class RunProblem(Problem):
     """Any values are summed."""
+
+    more_workloads = r"random_runs_[1-9][0-9]{0,8}"
+
+    @classmethod
+    def draw(cls, rng: np.random.Generator, types: tuple[str, ...]) -> Problem:
+        return replace(super().draw(rng, types), workload=f"random_runs_{log_uniform(rng, 2, 3000)}")
 
     def generate(self) -> tuple[np.ndarray, ...]:
         size, seed, (key_type, *value_types) = self.size, self.seed, self.types

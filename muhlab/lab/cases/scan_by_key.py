@@ -10,9 +10,11 @@ from muhlab.hardware import Profile
 from muhlab.kernels.scan_by_key.record import RECORD
 from muhlab.lab.cases.checking import UFUNCS, Bounds, assert_between, comparable, is_float, rounded, run_starts, worst
 from muhlab.lab.cases.counterparts import Cub, Muh, braces, cub_words, shadowed_rows
-from muhlab.lab.cases.problem import HOST_TIME, LARGE, PORTABLE_REST, SIZES, Layout, Target
-from muhlab.lab.cases.runs import RunProblem
+from muhlab.lab.cases.problem import HOST_TIME, LARGE, PORTABLE_REST, SIZES, Drawn, Layout, Target
+from muhlab.lab.cases.runs import DRAWN_PAIRS, RunProblem
 from muhlab.policy import Policy, ScanByKeyPolicy
+
+RUNS_AT_ONCE, SHORT_RUN = 2**16, 200
 
 
 def reference(
@@ -25,9 +27,22 @@ def reference(
             out[1:] = out[:-1].copy()
             identity = 0 if op == "sum" else worst(values.dtype, largest=op == "max")
             out[starts] = np.array(identity if init is None else init, values.dtype)
-        for start, end in zip(starts.tolist(), [*starts[1:].tolist(), len(out)], strict=False):
-            UFUNCS[op].accumulate(out[start:end], out=out[start:end], dtype=out.dtype)
+        for first in range(0, len(starts), RUNS_AT_ONCE):
+            edges = np.append(starts[first : first + RUNS_AT_ONCE + 1], len(out))[: RUNS_AT_ONCE + 1]
+            _accumulate(UFUNCS[op], out, edges[:-1], edges[1:])
     return out if op == "sum" and is_float(values) else out.astype(values.dtype)
+
+
+def _accumulate(combine: np.ufunc, out: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> None:
+    """Short runs advance together, an item at a time, since a loop over millions of them would take minutes."""
+    long = ends - starts > SHORT_RUN
+    for start, end in zip(starts[long].tolist(), ends[long].tolist(), strict=True):
+        combine.accumulate(out[start:end], out=out[start:end], dtype=out.dtype)
+    at, ends = starts[~long] + 1, ends[~long]
+    while (going := at < ends).any():
+        at, ends = at[going], ends[going]
+        out[at] = combine(out[at - 1], out[at])
+        at += 1
 
 
 def scan_bounds(keys: np.ndarray, values: np.ndarray, **options: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -86,6 +101,7 @@ class InCub(Cub):
 class ScanByKey(RunProblem):
     record, call, reference = RECORD, muhlab.scan_by_key, reference
     workloads = ("packed_batch",)
+    drawn = Drawn(DRAWN_PAIRS, 1.1)
     muh, cub, torch = InMuh(), InCub(), None
 
     value_type: str = "float32"

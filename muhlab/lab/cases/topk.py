@@ -13,7 +13,7 @@ from muhlab.kernels.topk.record import RECORD
 from muhlab.kernels.topk.rows import INDEX
 from muhlab.lab.cases.checking import Bounds, comparable, stable_order, worst
 from muhlab.lab.cases.counterparts import Cub, Muh, Torch
-from muhlab.lab.cases.problem import HOST_TIME, LARGE, Axis, Layout, Problem, Target
+from muhlab.lab.cases.problem import HOST_TIME, LARGE, Axis, Drawn, Layout, Problem, Target, log_uniform
 from muhlab.lab.inputs import workloads
 from muhlab.lab.inputs.array_files import Stored
 
@@ -86,6 +86,7 @@ class Topk(Problem):
 
     record, call, reference = RECORD, muhlab.topk, reference
     workloads = ("logits", *workloads.SYNTHETIC)
+    drawn = Drawn((("float32",), ("bfloat16",), ("float16",), ("float64",)), 2, portable_mean=2, small_mean=1.5)
     muh, cub, torch = InMuh(), InCub(), Torch(lambda problem, x: x.topk(problem.k), _torch_values)
     axis = Axis("rows", "rows", tuned=(64,), short=(1, 64, 1024))
 
@@ -134,6 +135,13 @@ class Topk(Problem):
             Target("top-k, wall clock", grid, 1, rival="torch_wall", ours="wall"),
             HOST_TIME._replace(problems=grid),
         ]
+
+    @classmethod
+    def draw(cls, rng: np.random.Generator, types: tuple[str, ...]) -> "Topk":
+        rows = length = LARGE
+        while rows * length > LARGE:
+            rows, length = log_uniform(rng, 1, 4096), log_uniform(rng, 256, 10**6)
+        return cls(length, types[0], rows, log_uniform(rng, 1, min(2048, length // 2)))
 
     @classmethod
     def self_test(cls) -> list["Topk"]:

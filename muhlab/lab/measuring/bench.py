@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import cache, partial
 from itertools import product
 from pathlib import Path
@@ -88,16 +87,17 @@ def _measure(
     own: Mapping[str, Policy],
     say: Callable[[str], object],
 ) -> list[results.Row]:
-    """The tuned policy if there is one, then muh's (or fitted, where the card needs that), multi-pass and peers."""
+    """The tuned policy if there is one, "auto", muh's (or fitted, where the card needs that), multi-pass and peers."""
     device = stopwatch.device
     benchmark, fitted = Benchmark(problem, device), problem.policy("fitted", device)
-    if (default := problem.policy(None, device)) != fitted:
+    default, auto = problem.policy(None, device), problem.policy("auto", device)
+    if default != auto:
         benchmark.ours("tuned", default)
+    benchmark.ours("auto", auto)
     as_muh = problem.record.selectors and fitted == problem.policy("muh", muhlab.profile("bi-v100"))
     benchmark.ours("muh" if as_muh else "fitted", fitted)
-    if looks_back(fitted):
-        changes: dict = {"strategy": "multi_pass"}
-        benchmark.ours("multi_pass", replace(fitted, **changes))
+    if looks_back(auto):
+        benchmark.ours("multi_pass", problem.auto(device.profile, waits=False))
     for name, policy in own.items():
         benchmark.ours(name, policy)
     if cub:

@@ -45,6 +45,7 @@ CONTENDER = [*CARD, *PROBLEM, "implementation", "version", "policy", "experiment
 OURS = {
     "tuned": "muhlab, tuned",
     "muhlab": "muhlab",
+    "auto": "muhlab, auto",
     "muh": "muhlab, muh's policy",
     "fitted": "muhlab, fitted policy",
     "multi_pass": "muhlab, multi-pass",

@@ -12,8 +12,10 @@ from muhlab.lab.cases.problem import Problem, Target
 from muhlab.lab.measuring import cub, results, wall_clock
 from muhlab.lab.measuring.targets import TARGETS
 from muhlab.lab.measuring.timing import HOST_BYTES, Benchmark, Prepared, Stopwatch
+from muhlab.policy import Policy
+from muhlab.runtime.fitting import looks_back
 
-EXPERIMENT = "peers"
+EXPERIMENT, AUTO = "peers", "auto"
 SLICE_SMS = muhlab.profile("bi-v100").sm_count
 # How many input items the host holds at once. With its reference, an item takes up to 32 bytes.
 BATCH_ITEMS = min(2**31, HOST_BYTES // 32)
@@ -45,7 +47,7 @@ def run(
                 for place, names in wanted[case.problem].items():
                     found = _measure(Benchmark(case, place), stopwatch(place), names, say_once)
                     progress(_line(case.problem, place, found))
-                    measured += [row | {"experiment": EXPERIMENT} for row in found]
+                    measured += [row | {"experiment": AUTO if AUTO in names else EXPERIMENT} for row in found]
             results.append(out, measured)
             rows += measured
     return rows
@@ -66,10 +68,21 @@ def _batches(problems: Sequence[Problem]) -> Iterator[list[Problem]]:
     yield batch
 
 
+def _policies(problem: Problem, device: CudaDevice, names: set[str]) -> dict[str, Policy]:
+    """Beside "auto" go muh's policy, and in the portable build what a card runs until it trusts look-back."""
+    if AUTO not in names:
+        return {"muhlab": problem.policy(None, device)}
+    found = {name: problem.policy(name, device) for name in (AUTO, "fitted")}
+    if device.portable and looks_back(found[AUTO]):
+        found["multi_pass"] = problem.auto(device.profile, waits=False)
+    return found
+
+
 def _prepared(problem: Problem, places: Mapping[CudaDevice, set[str]]) -> Prepared:
     for place, names in places.items():
         with place.current():
-            problem.build(place, problem.policy(None, place))
+            for policy in _policies(problem, place, names).values():
+                problem.build(place, policy)
         with suppress(muhlab.DeviceError):  # the measurement will say why CUB is left out
             cub.build_from_wheel(problem, place.profile.arch_version, (), None, "cub_unordered" in names)
     return Prepared.of(problem)
@@ -79,7 +92,8 @@ def _measure(
     benchmark: Benchmark, stopwatch: Stopwatch, names: set[str], say: Callable[[str], object]
 ) -> list[results.Row]:
     problem, device = benchmark.problem, benchmark.device
-    benchmark.ours("muhlab", problem.policy(None, device))
+    for name, policy in _policies(problem, device, names).items():
+        benchmark.ours(name, policy)
     if names != {"muhlab", "cub_unordered"}:
         benchmark.peers("CUB", partial(cub.default, problem, device, benchmark.inputs, None), say)
     if "cub_unordered" in names:
@@ -95,6 +109,7 @@ def _measure(
 
 def _line(problem: Problem, device: CudaDevice, rows: Sequence[results.Row]) -> str:
     us = {row["implementation"]: row["median_us"] for row in rows}
-    against = f"{us['cub'] / us['muhlab']:.2f}x CUB, " if "cub" in us else ""
+    ours = rows[0]["median_us"]
+    against = f"{us['cub'] / ours:.2f}x CUB, " if "cub" in us else ""
     place = ", portable" * device.portable + f", {device.sms} SMs" * bool(device.sms)
-    return f"{problem}{place}: {us['muhlab']:.1f} us, {against}{us['copy'] / us['muhlab']:.0%} of the roof"
+    return f"{problem}{place}: {ours:.1f} us, {against}{us['copy'] / ours:.0%} of the roof"

@@ -1,13 +1,19 @@
 """The cases' speed targets, and how stored rows stand against them."""
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import product
 from statistics import geometric_mean
 from typing import NamedTuple
+
+import numpy as np
 
 from muhlab.algorithm import ALGORITHMS
 from muhlab.lab.cases import case_of
 from muhlab.lab.cases.problem import HOST_US, Problem, Target
 from muhlab.lab.measuring import results
+
+DRAWN_PROBLEMS, DRAWN_SEED, LARGE_FROM = 24, 0, 2**22
+FLOORS = {False: 0.95, True: 0.8}  # for every drawn problem, by whether the build is portable
 
 
 def _gathered() -> list[Target]:
@@ -19,6 +25,22 @@ def _gathered() -> list[Target]:
 
 
 TARGETS = _gathered()
+
+
+def drawn(algorithms: Collection[str] = ALGORITHMS, seed: int = DRAWN_SEED) -> list[Target]:
+    """The targets of policy="auto". Small problems count apart, so that cheap launches cannot carry a mean."""
+    found = []
+    for case in map(case_of, algorithms):
+        if not (goal := case.drawn):
+            continue
+        rng = np.random.default_rng([seed, *case.record.name.encode()])
+        problems = [case.draw(rng, goal.types[at % len(goal.types)]) for at in range(DRAWN_PROBLEMS)]
+        for portable, sliced, large in product((False, True), (False, True), (True, False)):
+            words = (case.record.name, "large" if large else "small", *["portable"] * portable, *["16 SMs"] * sliced)
+            mean = goal.small_mean if not large else goal.portable_mean if portable else goal.mean
+            if some := [problem for problem in problems if (problem.items >= LARGE_FROM) == large]:
+                found.append(Target(", ".join(words), some, FLOORS[portable], mean, "cub", "auto", portable, sliced))
+    return found
 
 
 def involving(algorithms: Collection[str]) -> list[Target]:
@@ -59,7 +81,7 @@ def standings(rows: Sequence[results.Row], targets: Sequence[Target] = TARGETS) 
             if both := [us for us in found if {target.ours, target.rival} <= us.keys()]:
                 worst = min(both, key=lambda us: us[target.rival] / us[target.ours])
                 ratios[problem] = worst[target.rival] / worst[target.ours]
-                shares += [worst["copy"] / worst["muhlab"]] if target.ours == "muhlab" else []
+                shares += [worst["copy"] / worst[target.ours]] if target.ours in results.OURS else []
         yield Standing(target, ratios, shares)
 
 

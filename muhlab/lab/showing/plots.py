@@ -33,6 +33,7 @@ PEERS = {"cub": "CUB", "torch": "PyTorch"}
 STYLES: dict[str, dict] = {
     "tuned": {"color": PURPLE, "marker": "D", "linewidth": 2.2, "zorder": 4},
     "muhlab": {"color": "#3f007d", "marker": "o", "linewidth": 2.2, "zorder": 3},
+    "auto": {"color": "#c51b7d", "marker": "P", "linewidth": 2.2, "zorder": 3},
     "muh": {"color": BLUE, "marker": "o", "linewidth": 2.2, "zorder": 3},
     "fitted": {"color": "#2b8cbe", "marker": "o", "linewidth": 2.2, "zorder": 3},
     "waiting": {"color": "#c2a5cf", "marker": "^"},

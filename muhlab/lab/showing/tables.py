@@ -12,8 +12,9 @@ from muhlab.lab.showing import labels
 
 MOST_LINES = 80
 HEADINGS = {
-    "muh": "untuned",
-    "fitted": "untuned",
+    "auto": "auto",
+    "muh": "muh's policy",
+    "fitted": "muh's policy",
     "copy": "copy",
     "cub": "CUB",
     "cub_unordered": "unordered CUB",

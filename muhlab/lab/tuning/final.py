@@ -17,6 +17,7 @@ MOST_LOSS = 1.02  # on any one problem
 class Final(NamedTuple):
     best: Policy
     won: bool
+    beats_auto: bool
     challenger: Samples
     incumbent: Samples
     baseline: Samples
@@ -37,11 +38,12 @@ def beats(challenger: Samples, incumbent: Samples) -> bool:
     return not loses and faster(_quartiles(overall(challenger)), _quartiles(overall(incumbent)))
 
 
-def decide(finalists: Sequence[Policy], incumbent: Entry, baseline: Entry, pool: Pool) -> Final:
+def decide(finalists: Sequence[Policy], incumbent: Entry, baseline: Entry, auto: Entry, pool: Pool) -> Final:
     """One round picks the challenger. It must win a second too, since the best of several is lucky as well as good."""
     entries = [[policy] * len(incumbent) for policy in finalists]
     held, *tried = pool.samples([incumbent, *entries], FRESH, SAMPLES)
     best = min(range(len(tried)), key=lambda i: (not beats(tried[i], held), np.median(overall(tried[i]))))
-    again = pool.samples([entries[best], incumbent, baseline], FRESH, SAMPLES)
+    again = pool.samples([entries[best], incumbent, baseline, *filter(None, [auto])], FRESH, SAMPLES)
     wins = entries[best] != list(incumbent) and beats(tried[best], held) and beats(again[0], again[1])
-    return Final(finalists[best], wins, *again)
+    ahead = not auto or list(auto) == list(incumbent) or (entries[best] != list(auto) and beats(again[0], again[3]))
+    return Final(finalists[best], wins, ahead, *again[:3])

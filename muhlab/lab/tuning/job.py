@@ -66,6 +66,12 @@ class Job:
     def baseline(self, card: Card) -> Entry:
         return [card.muh_policy(self.problems[0]) if self.kernel == "muhlab" else None] * len(self.problems)
 
+    def auto(self, card: Card) -> Entry:
+        """Empty for CUB's kernel, and for a recorded sweep, which did not time it."""
+        if self.kernel == "cub" or self.replay:
+            return []
+        return [problem.auto(card.profile, card.trusts_lookback) for problem in self.problems]
+
     def build(self, device: CudaDevice, entry: Entry) -> None:
         for problem, policy in zip(self.problems, entry, strict=True):
             if policy and self.kernel == "muhlab":

@@ -77,29 +77,35 @@ def tune(
 
     with pools.cluster(job, scheduler) if scheduler else pools.local(job) as pool:
         card = pool.card
-        start, baseline = card.muh_policy(problems[0]), job.baseline(card)
+        start, baseline, auto = card.muh_policy(problems[0]), job.baseline(card), job.auto(card)
+        # A header cannot hold what "auto" gives, so a search for one only has to beat muh.
+        untuned = baseline if exportable else auto or baseline
         held = [_tuned(job, card, one, exportable) for one in problems]
         only = list(map(recording.policy_of, recording.sweep())) if replay else []
-        space = Space([start, *filter(None, held)], card, problems[0].sizes, fields or {}, exportable, only)
+        starts = list(dict.fromkeys(filter(None, [*untuned, start, *held])))
+        space = Space(starts, card, problems[0].sizes, fields or {}, exportable, only)
         with _store(store, job, card, save) as kept:
             progress(f"Tuning {target}'s {'; '.join(map(str, problems))} on {card.name}")
             space.starts[:0] = [space.point(policy) for policy in kept.unconfirmed if policy in space]
             proposer = Proposer(space, {p: trial.microseconds for p, trial in kept.trials.items()}, problems[0].seed)
             search(proposer, kept, pool, len(problems), seconds, most_trials, progress)
             finalists = _finalists(proposer, kept, pool, len(problems), progress)
+            in_use = [a or b for a, b in zip(held, untuned, strict=True)]
             try:
-                outcome = final.decide(finalists, [a or b for a, b in zip(held, baseline, strict=True)], baseline, pool)
+                outcome = final.decide(finalists, in_use, baseline, auto, pool)
             except pool.failures as error:
                 raise RuntimeError(f"the final failed, and the store keeps every trial: {error}") from None
 
     ours, theirs = (np.median(final.overall(samples)) for samples in (outcome.challenger, outcome.incumbent))
-    incumbent = "the stored tuning" if any(held) else _baseline_name(job)
+    incumbent = "the stored tuning" if any(held) else 'policy="auto"' if untuned is auto else _baseline_name(job)
     final_on = "Timed afresh" if problems[0].is_own else "On fresh inputs"
     progress(f"{final_on}: the best took {ours:.1f} us and {incumbent} {theirs:.1f} us, {theirs / ours:.3f}x.")
     best = derived(outcome.best, [f"Searched on {card.name}: {theirs / ours:.2f} times as fast as {incumbent}."])
     file = _write(job, card, exportable, outcome) if outcome.won and save else None
     if outcome.won:
         progress(f"{best}\n" + (f"Wrote {file}" if file else "No tuning is written."))
+        if file and not outcome.beats_auto:
+            progress('It does not beat policy="auto", so it serves only policy="tuned" and the export.')
     else:
         progress(f"No gain beyond noise, so {incumbent} stays.")
     return Result(card.name, best, float(theirs / ours), outcome.won, file, list(kept.trials.values()))
@@ -146,7 +152,8 @@ def _tuned(job: Job, card: Card, problem: Problem, exportable: bool) -> Policy |
     for tuning in tunings.within(_scope(job, card)):
         policy = tuning.policy
         usable = card.trusts(policy) and fit(policy, card.profile, *problem.sizes) == policy
-        if usable and tuning.covers(problem.shape) and not (exportable and counterparts.unexportable(policy)):
+        rivals = not counterparts.unexportable(policy) if exportable else tuning.beats_auto
+        if usable and rivals and tuning.covers(problem.shape):
             return policy
     return None
 
@@ -192,7 +199,7 @@ def _write(job: Job, card: Card, exportable: bool, outcome: final.Final) -> Path
         for problem, theirs, ours in zip(problems, outcome.baseline, outcome.challenger, strict=True)
     ]
     origin = (_baseline_name(job), results.now(), card.driver, results.commit())
-    tuning = tunings.Tuning(*scope, exportable, *origin, holds, outcome.best, measured)
+    tuning = tunings.Tuning(*scope, exportable, *origin, holds, outcome.best, measured, beats_auto=outcome.beats_auto)
     ranges = (f"{name}-{least}-{most}" for name, (least, most) in holds.items())
     # A repeated search has the same words, and so replaces its earlier tuning. Format 1 had them as the file's name.
     words = _slug(*scope[:-1], *scope.types, *ranges, exportable and "exportable")
