@@ -27,7 +27,7 @@ def test_muh_s_policies_run_unchanged_on_the_card_that_muh_assumes(record):
             assert (
                 exact
                 == resolve(MUH, record, "fitted", key_size, value_size)
-                == resolve(HOPPER, record, None, key_size, value_size)
+                == resolve(HOPPER, record, "fitted", key_size, value_size)
             )
 
 

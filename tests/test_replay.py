@@ -77,6 +77,8 @@ def calls(library, keys, values, lengths, **how):
         *library.merge(keys[1:], keys[::2], values[1:], values[::2], **how),
         library.merge(keys, keys, **how),
         *library.radix_sort(values[:900], keys[:900], descending=True, **how),
+        *library.rle_encode(keys, **how),
+        *library.reduce_by_key(keys, values, **how),
         *library.topk(values, 5, **how),
         *library.topk(rows, 5, **how),
         *library.topk(rows[:, ::2], 5, **how),
@@ -86,22 +88,25 @@ def calls(library, keys, values, lengths, **how):
 
 def test_warm_calls_use_their_own_arrays(card, monkeypatch):
     earlier = []
-    for seed in range(3):
+    for seed in range(4):
         rng = np.random.default_rng(seed)
         host = np.cumsum(rng.random(18_000) < 0.01), rng.integers(-999, 999, 18_000, np.int32), rng.integers(0, 12, 3)
         earlier.append((calls(muhlab, *map(there, host), device=card), calls(references, *host)))
-        monkeypatch.setattr(replay, "_record", None)  # so every later call must be a warm one
-    assert len(tunings.plans) == 9 and all(tunings.plans.values())
+        assert any(tunings.plans.values()) == (seed > 0)  # a shape may never come again, so it is recorded when it does
+        if seed:
+            monkeypatch.setattr(replay, "_record", None)  # so every later call must be a warm one
+    assert len(tunings.plans) == 11 and all(tunings.plans.values())
     for got, expected in earlier:
         assert_same(back(got), expected)
 
 
 def test_options_that_compare_equal_are_told_apart(card):
     keys, values = there(np.zeros(2, np.int32)), there(np.ones(2, np.float32))
-    for init in (0.0, -0.0, 0.0):
+    for init in (0.0, 0.0, -0.0, -0.0, 0.0):
         first = muhlab.scan_by_key(keys, values, op="max", exclusive=True, init=init, device=card)[0]
         assert np.signbit(first) == np.signbit(init)
-    muhlab.topk(values, 1, device=card)
+    for _ in range(2):
+        muhlab.topk(values, 1, device=card)
     for k in (True, 1.0):
         with pytest.raises(TypeError, match="k must be an integer"):
             muhlab.topk(values, k, device=card)
@@ -117,14 +122,15 @@ def test_what_may_change_between_calls_is_not_recorded(card):
 
 def test_a_plan_keeps_no_array_alive(card):
     x = there(np.arange(9))
-    seen = [weakref.ref(array) for _ in range(2) for array in (x, *muhlab.topk(x, 2, device=card))]
+    seen = [weakref.ref(array) for _ in range(3) for array in (x, *muhlab.topk(x, 2, device=card))]
     del x
     gc.collect()
     assert not any(alive() is not None for alive in seen)
 
 
 def test_a_warm_call_raises_an_earlier_fault(card):
-    muhlab.topk(x := there(np.arange(9)), 2, device=card)
+    for _ in range(2):
+        muhlab.topk(x := there(np.arange(9)), 2, device=card)
     card._fault.value = 1
     with pytest.raises(muhlab.DeviceError, match="reached its bound"):
         muhlab.topk(x, 2, device=card)
@@ -132,11 +138,11 @@ def test_a_warm_call_raises_an_earlier_fault(card):
 
 def test_another_policy_or_a_new_tuning_takes_effect(card, folders):  # noqa: F811
     def threads(**how):
-        for _ in range(2):
+        for _ in range(3):
             muhlab.topk(there(np.zeros(150, np.int32)), 3, device=card, **how)
         return card.threads
 
     assert [threads(policy=replace(selectors.topk(MUH), threads_per_block=n)) for n in (64, 128)] == [64, 128]
-    assert threads() == 512
+    assert threads() == 128
     put(folders[0], 96, "topk")
     assert threads() == 96

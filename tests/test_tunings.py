@@ -55,13 +55,20 @@ def threads(algorithm="rle_encode", size=150, card=None, **how):
 
 
 @pytest.mark.parametrize("algorithm", CALLS)
-def test_the_default_is_tuned_within_the_range_and_fitted_outside(folders, algorithm):
+def test_the_default_is_tuned_within_the_range_and_auto_outside(folders, algorithm):
     put(folders[0], 96, algorithm)
-    fitted = threads(algorithm, policy="fitted")
-    assert [threads(algorithm, size) for size in (99, 100, 200, 201)] == [fitted, 96, 96, fitted]
-    assert threads(algorithm, policy="tuned") == 96 != fitted
+    auto = threads(algorithm, policy="auto")
+    assert [threads(algorithm, size) for size in (99, 100, 200, 201)] == [auto, 96, 96, auto]
+    assert threads(algorithm, policy="tuned") == 96 != auto
     with pytest.raises(ValueError, match="no tuning covers"):
         threads(algorithm, 201, policy="tuned")
+
+
+def test_a_tuning_that_does_not_beat_auto_serves_only_when_asked_for(folders):
+    put(folders[0], 96, beats_auto=False)
+    assert (threads(), threads(policy="tuned")) == (threads(policy="auto"), 96)
+    put(folders[1], 64)
+    assert (threads(), threads(policy="tuned")) == (64, 96)
 
 
 def test_a_tuning_of_16_byte_keys_applies(folders):

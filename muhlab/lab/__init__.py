@@ -23,6 +23,7 @@ _HOMES = {
     "experiment": "muhlab.lab.interface.experiments",
     "load": "muhlab.lab.interface.rows",
     "plot": "muhlab.lab.showing.plots",
+    "policy": "muhlab.lab.interface.calls",
     "read_selftest": "muhlab.lab.interface.selftests",
     "recorded_beams": "muhlab.lab.interface.steps",
     "selectors_from": "muhlab.lab.porting.tree.selectors",

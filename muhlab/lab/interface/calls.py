@@ -13,6 +13,7 @@ from muhlab.devices.base import Device
 from muhlab.hardware import Profile
 from muhlab.lab.cases import case_of
 from muhlab.lab.cases.checking import as_tuple, assert_within
+from muhlab.lab.cases.problem import Problem
 from muhlab.lab.interface.options import problems, several
 from muhlab.policy import Policy
 
@@ -42,11 +43,27 @@ def workload(algorithm: str, **options: Any) -> tuple[np.ndarray, ...]:
     >>> (logits,) = lab.workload("topk", rows=4, length=50257)
     >>> keys, values = lab.workload("scan_by_key", size=10_000, value_type="int32")
     """
+    return _one_problem(algorithm, options).inputs()
+
+
+def policy(
+    algorithm: str, card: Device | Profile | str | os.PathLike[str], source: str | None = "auto", **options: Any
+) -> Policy:
+    """The policy that a call with `policy=source` runs on a device, or on the card of a profile.
+
+    The options are those of `workload`. Only a real device has tunings. A profile is taken to trust look-back.
+
+    >>> print(lab.policy("merge", "bi-v100-reported", size=2**24).explain())
+    """
+    return _one_problem(algorithm, options).policy(source, card if isinstance(card, Device) else muhlab.profile(card))
+
+
+def _one_problem(algorithm: str, options: dict[str, Any]) -> Problem:
     if many := [name for name, value in options.items() if name != "data" and len(several(value)) > 1]:
-        raise ValueError(f"{many[0]} has several values, and a workload is one problem; name one")
+        raise ValueError(f"{many[0]} has several values, and this is about one problem; name one")
     found = problems(algorithm, options)
     # A benchmark of pairs starts with keys alone.
-    return next(problem for problem in found if problem.types == found[-1].types).inputs()
+    return next(problem for problem in found if problem.types == found[-1].types)
 
 
 def check(

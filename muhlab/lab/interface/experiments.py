@@ -34,6 +34,7 @@ TRIALS: dict[str, Callable[..., list]] = {
     "sort_bits": experiments.sort_bits,
     "cap": experiments.cap,
     suite.EXPERIMENT: _algorithms,
+    suite.AUTO: _algorithms,
 }
 CASE = ["device", "build", *(name for name in results.PROBLEM if name != "seed")]
 
@@ -49,6 +50,7 @@ def experiment(
     "cap" times scan-by-key with and without muh's shared-memory cap. Its option is `sizes`.
     These four also take a `seed`, and run twice on different inputs.
     "peers" times the problems of `targets` once. Its option is `algorithms`, by default all.
+    "auto" times policy="auto" once on problems drawn at random, and takes the same option.
 
     The first four come whole if they are recorded. `out` is a CSV file to append live rows to.
 
@@ -70,8 +72,8 @@ def experiment(
     chosen, gpu = make(**options), device if isinstance(device, CudaDevice) else None
     with tempfile.TemporaryDirectory() as scratch:
         file = user_path(Path(out)) if out else Path(scratch, "rows.csv")
-        if name == suite.EXPERIMENT:
-            return _widened(results.frame(*workbench.suite_rows(gpu, file, chosen)))
+        if name in (suite.EXPERIMENT, suite.AUTO):
+            return _widened(results.frame(*workbench.suite_rows(gpu, file, chosen, name)))
         rows, origin = workbench.trial_rows(chosen, gpu, file)
     if origin == "recorded" and chosen != make():
         print(f"The recorded rows of {name!r} were taken with the default options. Other options need a live run.")

@@ -17,7 +17,7 @@ from muhlab.runtime.fitting import looks_back
 
 EXPERIMENT, AUTO = "peers", "auto"
 SLICE_SMS = muhlab.profile("bi-v100").sm_count
-# How many input items the host holds at once. With its reference, an item takes up to 32 bytes.
+# How many input items the host holds at once. With its reference, an item of 8 bytes takes up to 32.
 BATCH_ITEMS = min(2**31, HOST_BYTES // 32)
 
 
@@ -43,10 +43,10 @@ def run(
                 cases = list(pool.map(lambda problem: _prepared(problem, wanted[problem]), batch))
             measured = []
             while cases:
-                case = cases.pop(0)
-                for place, names in wanted[case.problem].items():
-                    found = _measure(Benchmark(case, place), stopwatch(place), names, say_once)
-                    progress(_line(case.problem, place, found))
+                benchmark = Benchmark(cases.pop(0), device)
+                for place, names in wanted[benchmark.problem].items():
+                    found = _measure(benchmark := benchmark.on(place), stopwatch(place), names, say_once)
+                    progress(_line(benchmark.problem, place, found))
                     measured += [row | {"experiment": AUTO if AUTO in names else EXPERIMENT} for row in found]
             results.append(out, measured)
             rows += measured
@@ -61,7 +61,7 @@ def variant(device: CudaDevice, portable: bool, sliced: bool) -> CudaDevice:
 def _batches(problems: Sequence[Problem]) -> Iterator[list[Problem]]:
     batch: list[Problem] = []
     for problem in problems:
-        if sum(one.items for one in (*batch, problem)) > BATCH_ITEMS:
+        if sum(one.items * max(1, sum(one.sizes) / 8) for one in (*batch, problem)) > BATCH_ITEMS:
             yield batch
             batch = []
         batch.append(problem)
@@ -69,10 +69,12 @@ def _batches(problems: Sequence[Problem]) -> Iterator[list[Problem]]:
 
 
 def _policies(problem: Problem, device: CudaDevice, names: set[str]) -> dict[str, Policy]:
-    """Beside "auto" go muh's policy, and in the portable build what a card runs until it trusts look-back."""
+    """Beside "auto" go muh's policy, any tuning, and in the portable build what runs until look-back is trusted."""
     if AUTO not in names:
         return {"muhlab": problem.policy(None, device)}
     found = {name: problem.policy(name, device) for name in (AUTO, "fitted")}
+    if (default := problem.policy(None, device)) != found[AUTO]:
+        found["tuned"] = default
     if device.portable and looks_back(found[AUTO]):
         found["multi_pass"] = problem.auto(device.profile, waits=False)
     return found

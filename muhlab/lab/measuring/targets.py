@@ -1,7 +1,8 @@
 """The cases' speed targets, and how stored rows stand against them."""
 
 from collections.abc import Collection, Iterator, Sequence
-from itertools import product
+from dataclasses import replace
+from itertools import cycle, islice, product
 from statistics import geometric_mean
 from typing import NamedTuple
 
@@ -34,7 +35,7 @@ def drawn(algorithms: Collection[str] = ALGORITHMS, seed: int = DRAWN_SEED) -> l
         if not (goal := case.drawn):
             continue
         rng = np.random.default_rng([seed, *case.record.name.encode()])
-        problems = [case.draw(rng, goal.types[at % len(goal.types)]) for at in range(DRAWN_PROBLEMS)]
+        problems = [replace(case.draw(rng, types), seed=seed) for types in islice(cycle(goal.types), DRAWN_PROBLEMS)]
         for portable, sliced, large in product((False, True), (False, True), (True, False)):
             words = (case.record.name, "large" if large else "small", *["portable"] * portable, *["16 SMs"] * sliced)
             mean = goal.small_mean if not large else goal.portable_mean if portable else goal.mean

@@ -1,5 +1,6 @@
 """Check, then time: our kernels, the peers and a plain copy, on one input in one run."""
 
+import copy
 import json
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -77,6 +78,12 @@ class Benchmark:
         self.nbytes = self.problem.bytes_moved(self.host, [least for least, _ in self.bounds])
         self._judged = False
 
+    def on(self, device: CudaDevice) -> "Benchmark":
+        """With no contenders yet, on another build or slice of the same card. It shares what has been uploaded."""
+        twin = copy.copy(self)
+        twin.device, twin.contenders = device, []
+        return twin
+
     def check(self, results: tuple[np.ndarray, ...]) -> None:
         checking.assert_within(results, self.bounds)
 
@@ -146,8 +153,8 @@ class Benchmark:
             return device.download(array._replace(address=array.address + array.nbytes - kept, shape=(kept,)))
 
         for shape in COPY_SHAPES:
-            copy = partial(stream, device, "copy_words", source, to, *shape)
+            work = partial(stream, device, "copy_words", source, to, *shape)
             self.poison([to])
-            copy()
+            work()
             checking.assert_same(end_of(to), end_of(source))
-            yield copy
+            yield work

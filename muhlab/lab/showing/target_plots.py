@@ -9,10 +9,11 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
+from muhlab.algorithm import ALGORITHMS
 from muhlab.display import Table
 from muhlab.lab.cases.problem import Target
 from muhlab.lab.measuring import results, suite
-from muhlab.lab.measuring.targets import Standing, involving, standings
+from muhlab.lab.measuring.targets import Standing, drawn, involving, standings
 from muhlab.lab.showing import labels
 from muhlab.lab.showing.plots import BLUE, GREY, ORANGE, tidy
 from muhlab.lab.showing.tables import Shown
@@ -81,14 +82,20 @@ def targets(rows: pd.DataFrame) -> pd.DataFrame:
 
     `worst` and `mean` are ratios, the rival's time over muhlab's, and `roof` is muhlab's share of a plain copy's
     speed. `outcome` is "met" only if every problem that the target names reaches it, in every recording among the rows.
-    The targets of an algorithm that has no rows are left out.
+    The targets of an algorithm that has no rows are left out. Rows of the experiment "auto" have targets of their own.
 
     >>> lab.targets(lab.experiment("peers")).query("outcome != 'met'")
     """
     rows = results.frame(rows)
-    rows = rows[rows["experiment"].isin(["", suite.EXPERIMENT])]  # other experiments do not run the default policy
+    rows = rows[
+        rows["experiment"].isin(["", suite.EXPERIMENT, suite.AUTO])
+    ]  # other experiments do not run the default policy
     if len(cards := list(dict.fromkeys(labels.sources(rows)))) != 1:
         raise ValueError(f"the targets need the benchmarks of one card, and these rows have {len(cards)}; choose one")
-    found = list(standings(rows.to_dict("records"), involving(set(rows["algorithm"]))))
+    auto, rest = (rows[(rows["experiment"] == suite.AUTO) == wanted] for wanted in (True, False))
+    found = list(standings(rest.to_dict("records"), involving(set(rest["algorithm"]))))
+    for seed in sorted(set(auto["seed"])):
+        names = [name for name in ALGORITHMS if name in set(auto["algorithm"])]
+        found += standings(auto.to_dict("records"), drawn(names, seed))
     lines = [{"card": cards[0], "algorithm": "Speed targets"} | _line(standing) for standing in found]
     return Shown.of(list(map(_numbers, found)), lines, CAPTION)

@@ -81,13 +81,14 @@ def trial_rows(chosen: Sequence[experiments.Trial], gpu: CudaDevice | None, out:
 
 
 def suite_rows(
-    gpu: CudaDevice | None, out: Path, algorithms: Collection[str] = ALGORITHMS
+    gpu: CudaDevice | None, out: Path, algorithms: Collection[str] = ALGORITHMS, name: str = suite.EXPERIMENT
 ) -> tuple[list[results.Row], str]:
     if gpu and gpu.profile.vendor == "nvidia":
-        return suite.run(gpu, out, lambda line: None, targets.parts_of(algorithms)), "measured live"
+        wanted = targets.drawn(algorithms) if name == suite.AUTO else targets.parts_of(algorithms)
+        return suite.run(gpu, out, lambda line: None, wanted), "measured live"
     if gpu:
         print(f"The recorded rows stand in for {gpu.name}: CUB 3.6 does not build for it.")
-    return [row for row in results.recorded([suite.EXPERIMENT]) if row["algorithm"] in algorithms], "recorded"
+    return [row for row in results.recorded([name]) if row["algorithm"] in algorithms], "recorded"
 
 
 def _identity(row: results.Row) -> tuple:

@@ -1,0 +1,131 @@
+"""policy="auto", and the problems on which it is judged."""
+
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pytest
+from compiling import HOPPER, REPORTED, DryDevice
+from inputs import MUH, small_problems
+
+import muhlab
+from muhlab.algorithm import ALGORITHMS
+from muhlab.devices.arrays import dense
+from muhlab.devices.cuda import OPTIONAL_FEATURES
+from muhlab.lab.cases import case_of
+from muhlab.lab.cases.checking import assert_within
+from muhlab.lab.measuring import results, suite, targets
+from muhlab.runtime.fitting import idle_fields, looks_back, obstacles
+
+SLICE = replace(HOPPER, sm_count=16)
+PORTABLE = replace(HOPPER, **dict.fromkeys(OPTIONAL_FEATURES, False))
+CARDS = HOPPER, SLICE, PORTABLE, MUH, REPORTED, replace(MUH, smem_per_block=32768)
+each_algorithm = pytest.mark.parametrize("name", ALGORITHMS)
+
+
+def shapes(name, types=None):
+    """Problems from tiny to huge."""
+    problem = small_problems(name)[0]
+    problem = problem.with_types(*types) if types else problem
+    axis = problem.axis.field
+    if axis == "size":
+        return [replace(problem, size=2**power + 1) for power in range(6, 31)]
+    return [replace(problem, size=size, **{axis: rows}) for size, rows in product((700, 3000, 10**4, 10**5), (1, 9000))]
+
+
+def one_for_each_policy(name, hw, types=None, waits=True):
+    return {problem.auto(hw, waits): problem for problem in reversed(shapes(name, types))}
+
+
+@pytest.mark.quick
+@each_algorithm
+def test_a_few_legal_policies_serve_every_shape_whatever_the_card_is_called(name):
+    for hw, types, waits in product(CARDS, (None, ("int8",) * 2, ("int16", "int64"), ("int64",) * 2), (True, False)):
+        if types and not case_of(name).drawn:
+            continue
+        found = one_for_each_policy(name, hw, types, waits)
+        assert 1 <= len(found) <= 4
+        for policy, problem in found.items():
+            assert not obstacles(policy, hw, *problem.sizes) and not idle_fields(policy, hw)
+            assert waits or not looks_back(policy)
+            assert problem.auto(replace(hw, name="another"), waits) == policy
+            assert "Set by hand" not in policy.explain() and len(policy.explain().splitlines()) >= 2
+
+
+@each_algorithm
+def test_every_rule_s_policy_is_right(name, device):
+    """The policies of large problems, on a few tiles."""
+    found = one_for_each_policy(name, device.profile, waits=False) | one_for_each_policy(name, device.profile)
+    for policy, problem in found.items():
+        small = replace(problem, **{problem.axis.field: 2} | {"size": min(problem.size, 2 * policy.tile_items + 3)})
+        host = small.inputs()
+        assert_within(
+            small.download(device, small.run(device, tuple(map(device.upload, host)), policy)), small.bounds(host)
+        )
+
+
+def test_a_call_runs_it_by_default_and_never_waits_on_a_card_that_is_not_trusted():
+    class Untrusted(DryDevice):
+        trusts_lookback = False
+
+    for problem in (problem for name in ALGORITHMS for problem in shapes(name)[::7]):
+        assert problem.policy(None, DryDevice(REPORTED)) == problem.policy("auto", REPORTED)
+        assert problem.policy(None, Untrusted(REPORTED)) == problem.auto(REPORTED, waits=False)
+
+
+def test_loads_follow_the_probe():
+    def loads(hw, wide=None):
+        probed = {"read_gb_s_4_byte_loads": 676, "read_gb_s_16_byte_loads": wide} if wide else {}
+        problems = (shapes(name)[-1] for name in ("topk", "reduce_by_key"))
+        return [problem.policy("auto", replace(hw, probed=probed)).load_algorithm for problem in problems]
+
+    assert loads(HOPPER) == loads(REPORTED, 670) == ["vectorize", "vectorize"]
+    assert loads(REPORTED) == loads(HOPPER, 373) == ["striped", "warp_transpose"]
+
+
+def test_several_passes_replace_a_fenced_look_back_unless_the_input_is_small():
+    for name in ("rle_encode", "reduce_by_key"):
+        small, large = shapes(name)[0], shapes(name)[-1]
+        waits = [looks_back(problem.policy("auto", hw)) for hw in (HOPPER, PORTABLE) for problem in (small, large)]
+        assert waits == [True, True, True, False]
+
+
+def test_the_sort_s_scratch_is_one_copy_and_15_percent():
+    for hw, key, value, power in product(CARDS, (1, 2, 4, 8), (0, 1, 2, 4, 8), (17, 20, 28)):
+        arrays = [dense(0, (2**power,), np.dtype(f"u{width}"), None) for width in (key, value) if width]
+        muhlab.radix_sort(*arrays, device=(device := DryDevice(hw)))
+        assert sum(array.nbytes for array in device.allocated[len(arrays) :]) <= 1.15 * 2**power * (key + value)
+
+
+@pytest.mark.quick
+def test_the_drawn_problems_are_seeded_and_span_their_ranges():
+    def problems(name, seed):
+        return list(dict.fromkeys(problem for target in targets.drawn([name], seed) for problem in target.problems))
+
+    for name in (name for name in ALGORITHMS if case_of(name).drawn):
+        found = problems(name, 1)
+        assert found == problems(name, 1) != problems(name, 2) and len(found) == 24
+        assert len({problem.types for problem in found}) >= 4 and any(8 in problem.sizes for problem in found)
+        assert all(results.problem_of(results.columns_of(problem)) == problem for problem in found)
+        many = [problem for seed in range(9) for problem in problems(name, seed)]
+        assert 2**27 < max(problem.items for problem in many) <= 2**28 and min(p.items for p in many) < 2**17
+        if name == "topk":
+            assert all(p.rows <= 4096 and 256 <= p.size <= 10**6 and p.k <= min(2048, p.size // 2) for p in many)
+        else:
+            assert all(problem.size > 2**16 and problem.size.bit_count() > 1 for problem in many)
+    runs = [int(p.workload.rpartition("_")[2]) for seed in range(9) for p in problems("rle_encode", seed)]
+    assert min(runs) == 2 and 2000 < max(runs) <= 3000
+
+
+def test_the_suite_times_it_beside_muh_s_policy(clock, tmp_path, monkeypatch):
+    monkeypatch.setattr(suite, "variant", lambda device, portable, sliced: device)
+    monkeypatch.setattr(suite.cub, "build_from_wheel", lambda *_: None)
+    monkeypatch.setattr(clock, "portable", True)
+    problem = case_of("scan_by_key")(3000, "int32", workload="random_runs_7")
+    target = targets.drawn(["scan_by_key"])[0]._replace(
+        problems=[problem], portable=True, rival="fitted", least=0, mean=0
+    )
+    rows = suite.run(clock, tmp_path / "rows.csv", targets=[target])
+    assert [row["implementation"] for row in rows] == ["auto", "fitted", "multi_pass", "copy"]
+    assert {row["experiment"] for row in rows} == {"auto"}
+    assert [standing.outcome for standing in targets.standings(rows, [target])] == ["met"]
