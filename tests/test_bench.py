@@ -37,10 +37,11 @@ def test_every_algorithm_is_checked_timed_in_turns_and_stored(clock, tmp_path, c
         row | {name: str(row[name]) for name in row.keys() - results.NUMBERS.keys()} for row in rows
     ]
     assert {row["algorithm"] for row in rows} == set(ALGORITHMS)
-    assert [(row["implementation"], row["samples_us"], row["bytes"]) for row in rows[:3]] == [
-        ("muh", "13.00 20.00 27.00", 36000),
-        ("multi_pass", "14.00 21.00 28.00", 36000),
-        ("copy", "15.00 22.00 29.00", 36000),
+    assert [(row["implementation"], row["samples_us"], row["bytes"]) for row in rows[:4]] == [
+        ("auto", "14.00 22.00 30.00", 36000),
+        ("muh", "15.00 23.00 31.00", 36000),
+        ("multi_pass", "16.00 24.00 32.00", 36000),
+        ("copy", "17.00 25.00 33.00", 36000),
     ]
     assert json.loads(rows[0]["policy"]) == muhlab.selectors.scan_by_key(MUH).as_dict()
     assert capsys.readouterr().out.count("CUB is left out: no card") == 1
@@ -134,7 +135,7 @@ def test_every_default_problem_is_recorded_beside_cub_on_a_named_card(capsys):
     workbench = Workbench("recorded", MUH, 0)
     for problem in chosen_problems([], {}):
         rows = workbench.measurements([problem]).query("build == 'default'")
-        wanted = {"muh" if problem.muh else "fitted", "copy", *["cub"] * bool(problem.cub)}
+        wanted = {"auto", "muh" if problem.muh else "fitted", "copy", *["cub"] * bool(problem.cub)}
         assert wanted <= set(rows["implementation"])
         assert set(rows["device"]) == {"NVIDIA H100 80GB HBM3"}
     assert workbench.measurements(case_of("topk").listed([3])).empty
@@ -193,5 +194,5 @@ def test_a_benchmark_that_is_stopped_keeps_whole_problems(clock, stored, monkeyp
     with pytest.raises(KeyboardInterrupt):
         bench(SMALL, clock, stored)
     rows = results.read(stored)
-    assert rows[:4] == before and [row["implementation"] for row in rows[4:]] == ["muh", "multi_pass", "copy"]
+    assert rows[:4] == before and [row["implementation"] for row in rows[4:]] == ["auto", "muh", "multi_pass", "copy"]
     assert list(stored.parent.iterdir()) == [stored]

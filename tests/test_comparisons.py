@@ -112,7 +112,7 @@ def test_a_new_column_of_the_problem_counts_at_once(monkeypatch):
 def test_our_default_leads_in_any_order():
     rows = [row("cub", 40), row("multi_pass", 30), row("muh", 20), row("tuned", 10)]
     for order in (rows, rows[::-1]):
-        assert list(map(ratios, lines(frame(*order)))) == [{"vs CUB": "4.00x", "vs untuned": "2.00x"}]
+        assert list(map(ratios, lines(frame(*order)))) == [{"vs CUB": "4.00x", "vs muh's policy": "2.00x"}]
 
 
 def test_policies_and_versions_under_one_name_are_told_apart():

@@ -59,7 +59,7 @@ def test_the_first_run_from_the_card_to_a_report_elsewhere(corex, capsys):
     )
     assert hw.probed["publication"] and {"launch_us", "read_gb_s_16_byte_loads"} <= set(hw.probed)
     assert sum(entry["result"].startswith("passed") for entry in card.log) == len(selftest.FORMS) >= 12
-    assert {row["implementation"] for row in card.rows} == {"fitted", "multi_pass", "copy"}
+    assert {row["implementation"] for row in card.rows} == {"auto", "fitted", "multi_pass", "copy"}
     with zipfile.ZipFile("selftest.zip") as zipped:
         text = "".join(zipped.read(name).decode() for name in zipped.namelist())
     assert "__nanosleep" in text and str(Path.cwd().parent) not in text
@@ -79,7 +79,7 @@ def test_a_card_whose_look_back_fails_keeps_multi_pass(corex, capsys):
     assert main(["selftest", *SMALL]) == 1
     assert "FAILED at rle_encode" in capsys.readouterr().out
     assert default_strategy() == "multi_pass"
-    assert {row["implementation"] for row in archive.read("selftest.zip").rows} == {"fitted", "copy"}
+    assert {row["implementation"] for row in archive.read("selftest.zip").rows} == {"auto", "fitted", "copy"}
 
 
 def test_after_a_hang_nothing_more_is_tried(corex, capsys):

@@ -65,20 +65,23 @@ def test_hard_cases(device):
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_nan_of_either_sign_ranks_top_in_half_types(device, dtype):
-    assert muhlab.topk(np.array([1, -NAN, INF, NAN], dtype), 3, device=device)[1].tolist() == [1, 3, 2]
+    x = np.array([1, -NAN, INF, NAN], dtype)
+    for policy in ("auto", "fitted"):
+        assert muhlab.topk(x, 3, policy=policy, device=device)[1].tolist() == [1, 3, 2]
 
 
 def test_more_rows_than_a_grid_s_y_holds(device):
     rows = 700 if device.gpu_index is None else 70_000
     hot = np.arange(rows) % 16
-    assert_same(muhlab.topk(np.eye(16, dtype=np.float32)[hot], 1, device=device)[1][:, 0], hot)
+    for policy in ("auto", "fitted"):
+        assert_same(muhlab.topk(np.eye(16, dtype=np.float32)[hot], 1, policy=policy, device=device)[1][:, 0], hot)
 
 
 def test_packed_rows_that_overflow_their_buffers(device):
     rows = 8 * device.profile.sm_count + 3
     x = np.sort(np.random.default_rng(0).normal(size=(rows, 1000)).astype(np.float32))
     x[::3] = 0
-    assert_same(muhlab.topk(x, 40, device=device), reference(x, 40))
+    assert_same(muhlab.topk(x, 40, policy="fitted", device=device), reference(x, 40))
 
 
 def test_real_logits(device):

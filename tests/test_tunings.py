@@ -80,7 +80,7 @@ def test_a_tuning_of_16_byte_keys_applies(folders):
 def test_top_k_s_ranges_include_rows_and_k(folders):
     put(folders[0], 96, "topk", holds={"size": [100, 200], "rows": [1, 2], "k": [1, 3]})
     put(folders[0], 64, "topk", holds={"size": [100, 200], "rows": [3, 9], "k": [4, 9]})
-    assert [threads("topk", (rows, 150)) for rows in (2, 3)] == [96, 512]
+    assert [threads("topk", (rows, 150)) for rows in (2, 3)] == [96, 128]
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ class ReduceByKey(RunAlgorithm[ReduceByKeyPolicy]):
             threads, steps = 384, ["With this many SMs a look-back takes several steps, so tiles are large and few."]
         else:
             threads, steps = 128, ["With few SMs or few items a look-back is short, so many small tiles share an SM."]
-        fields = rules.chain(hw, waits=not passes) | {"load_algorithm": load}
+        fields: dict = rules.chain(hw, waits=not passes) | {"load_algorithm": load}
         return derived(ReduceByKeyPolicy(threads, items, **fields), [*steps, why_load])
 
     def shared_bytes(self, policy: ReduceByKeyPolicy, hw: Profile, key_size: int, value_size: int) -> int:

@@ -33,7 +33,7 @@ class RleEncode(RunAlgorithm[RleEncodePolicy]):
             steps = ["With few SMs or few items a look-back is short, so tiles are small enough to share an SM."]
         if not passes and key_size > 2:
             load, why_load = "warp_transpose", "A thread has so many bytes that they pass through shared memory."
-        fields = rules.chain(hw, waits=not passes) | {"load_algorithm": load}
+        fields: dict = rules.chain(hw, waits=not passes) | {"load_algorithm": load}
         return derived(RleEncodePolicy(threads, items, **fields), [*steps, why_load])
 
     def shared_bytes(self, policy: RleEncodePolicy, hw: Profile, key_size: int, value_size: int) -> int:

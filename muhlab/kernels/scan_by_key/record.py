@@ -33,7 +33,9 @@ class ScanByKey(Algorithm[ScanByKeyPolicy]):
             threads, why = 384, "A look-back takes several steps here, each with a fence, so tiles are large and few."
         else:
             why = "Threads keep many items in flight, and blocks are small, so several hide each other's look-back."
-        fields = rules.chain(hw, may_wait) | dict.fromkeys(("load_algorithm", "store_algorithm"), "warp_transpose")
+        fields: dict = rules.chain(hw, may_wait) | dict.fromkeys(
+            ("load_algorithm", "store_algorithm"), "warp_transpose"
+        )
         passes = ["No block may wait for another until `muhlab selftest` has passed, so there are several passes."]
         return derived(ScanByKeyPolicy(threads, items, **fields), [why, *passes * (not may_wait)])
 

@@ -41,7 +41,7 @@ NUMBERS: dict[str, type] = dict.fromkeys(("format", "size", "seed", "rows", "k",
 DURATIONS = ("median_us", "low_us", "high_us")
 NUMBERS |= dict.fromkeys(DURATIONS, float)
 CONTENDER = [*CARD, *PROBLEM, "implementation", "version", "policy", "experiment", "run"]
-# The first of these that was measured is what a call runs by default.
+# The first of these that was measured stands for muhlab.
 OURS = {
     "tuned": "muhlab, tuned",
     "muhlab": "muhlab",

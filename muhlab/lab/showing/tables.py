@@ -82,8 +82,9 @@ def opening(row: Any, *notes: str) -> dict[str, str]:
 def table(rows: pd.DataFrame) -> pd.DataFrame:
     """Times and ratios, with one line for each card and problem.
 
-    The result is a DataFrame. `muhlab_us` is the median time of muhlab's default policy. Each other contender has its
-    time in `NAME_us`, and in `vs_NAME` that time over muhlab's, so that above 1 muhlab's default is faster.
+    The result is a DataFrame. `muhlab_us` is the median time of the first of these that was timed: a tuned policy,
+    "auto", and muh's. Each other contender has its time in `NAME_us`, and in `vs_NAME` that time over muhlab's, so
+    that above 1 muhlab is faster.
 
     >>> lab.table(lab.benchmark("topk", rows=64, k=[20, 512]))
     """
