@@ -39,9 +39,11 @@ def run_kernel(algorithm: str, strategy: str, most_items: int) -> Iterator[dict]
         policy = muhlab.fit(
             replace(problem.policy("fitted", device.profile), **changes), device.profile, *problem.sizes
         )
-        benchmark = Benchmark(problem, device)
+        benchmark, auto = Benchmark(problem, device), problem.auto(device.profile, waits=strategy == "lookback")
         for _ in range(REPEATS):
             benchmark.ours("fitted", policy)
+            if getattr(auto, "strategy", "") == strategy:
+                benchmark.ours("auto", auto)
 
 
 def run_bench(out: str, most_items: int) -> Iterator[dict]:
