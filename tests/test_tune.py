@@ -79,8 +79,8 @@ def test_a_small_space_is_searched_whole_and_no_further(measured):
     assert len(measured) == len(set(measured)) == 2 * 3 * 2 * 3
 
 
-def final_among(times, seed):
-    """`times` has each policy's true time on two problems; the first is the incumbent."""
+def final_among(times, seed, auto=None):
+    """`times` has each policy's true time on two problems; the first is the incumbent. `auto` is an index."""
     rng, policies = np.random.default_rng(seed), [replace(START, items_per_thread=n + 1) for n in range(len(times))]
 
     class Noisy:
@@ -88,8 +88,10 @@ def final_among(times, seed):
             assert draw != 0
             return [[t * rng.lognormal(0, 0.05, count) for t in times[policies.index(e[0])]] for e in entries]
 
-    outcome = final.decide(policies[1:], policies[:1] * 2, policies[:1] * 2, Noisy())
-    return policies.index(outcome.best) if outcome.won else None
+    rival = [] if auto is None else [policies.pop(auto)] * 2
+    finalists, policies = policies[1:], policies + rival[:1]
+    outcome = final.decide(finalists, policies[:1] * 2, policies[:1] * 2, rival, Noisy())
+    return (policies.index(outcome.best) if outcome.won else None) if auto is None else outcome
 
 
 @pytest.mark.parametrize(
@@ -103,6 +105,12 @@ def final_among(times, seed):
 )
 def test_noise_never_wins_the_final_and_a_real_gain_does(times, winner):
     assert {final_among(times, seed) for seed in range(100)} == {winner}
+
+
+@pytest.mark.parametrize(("auto_us", "ahead"), [(95, True), (70, False), (50, False)])
+def test_a_winner_that_does_not_beat_auto_is_marked(auto_us, ahead):
+    outcomes = [final_among([(100, 100), (70, 70), (auto_us, auto_us)], seed, auto=-1) for seed in range(20)]
+    assert {(outcome.won, outcome.beats_auto) for outcome in outcomes} == {(True, ahead)}
 
 
 def test_a_finalist_that_is_wrong_on_fresh_inputs_is_struck_out(monkeypatch):
@@ -248,10 +256,10 @@ def test_a_repeated_search_replaces_its_own_tuning_of_either_format(tmp_path, mo
     job = pool.Job(tuple(case_of("merge")(size, "float32") for size in (2**22, 2**27)), "muhlab", 1)
     card = Card(old.card, old.build, old.kernel_version, old.driver, MUH, True)
     for us in (2.0, 3.0):
-        path = tune._write(job, card, False, final.Final(old.policy, True, *[[[us]] * 2] * 3))
+        path = tune._write(job, card, False, final.Final(old.policy, True, True, *[[[us]] * 2] * 3))
         assert tunings.files_in(tunings.folder()) == [path, *others] and len(path.name) < 40
         assert [tuning.measured[0]["tuned_us"] for tuning in tunings.read(path)] == [us]
-    assert tune._write(job, card, True, final.Final(old.policy, True, *[[[us]] * 2] * 3)) != path
+    assert tune._write(job, card, True, final.Final(old.policy, True, True, *[[[us]] * 2] * 3)) != path
 
 
 def test_the_time_budget_counts_earlier_attempts(tmp_path, measured):
