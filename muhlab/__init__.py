@@ -9,6 +9,7 @@ from muhlab.devices import emulator, gpu
 from muhlab.devices.base import DeviceError
 from muhlab.hardware import Profile, profile
 from muhlab.runtime.fitting import fit, shared_bytes
+from muhlab.runtime.raw_kernel import RawKernel
 
 # The list of algorithms. Importing one registers its record, and everything else goes through them in this order.
 # isort: off
@@ -21,7 +22,7 @@ from muhlab.kernels.radix_sort import radix_sort as radix_sort
 # isort: on
 
 __all__ = ["DeviceError", "Profile", "__version__", "annotation", "emulator", "fit", "gpu", "policy", "profile"]
-__all__ += ["selectors", "shared_bytes", "tune", *ALGORITHMS]
+__all__ += ["RawKernel", "selectors", "shared_bytes", "tune", *ALGORITHMS]
 
 compatibility.install()
 

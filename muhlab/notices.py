@@ -6,8 +6,8 @@ import warnings
 from muhlab.files import PACKAGE
 
 
-def warn(message: str) -> None:
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_code.co_filename.startswith(f"{PACKAGE}/"):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)

@@ -68,6 +68,9 @@ class Kind:
         """The same items, in memory that holds them as they read."""
         return array
 
+    def is_contiguous(self, array: Any) -> bool:
+        return array.flags.c_contiguous
+
     def move_axis(self, array: Any, source: int, to: int) -> Any:
         return np.moveaxis(array, source, to)
 
@@ -187,6 +190,9 @@ class _Torch(Kind):
         if array.layout is not self.strided or array.is_nested or array.is_meta:
             raise TypeError("a sparse, nested or meta tensor has no dense items; pass a dense one")
         return array.resolve_neg()  # PyTorch may only have noted a negation
+
+    def is_contiguous(self, array: Any) -> bool:
+        return array.is_contiguous()
 
     def move_axis(self, array: Any, source: int, to: int) -> Any:
         return array.movedim(source, to)

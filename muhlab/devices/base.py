@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from muhlab.devices.arrays import Array
+from muhlab.devices.raw import RawModule, RawSource
 from muhlab.hardware import Profile
 
 # A compiled PyTorch graph can hold a number, but no device.
@@ -74,6 +75,10 @@ class Device(ABC):
     @abstractmethod
     def compile(self, source: str) -> Any:
         """Build the source, or fetch it from the disk cache, and load it."""
+
+    def compile_raw(self, source: RawSource) -> RawModule:
+        """The same for a user's kernel, which has parameters of its own."""
+        raise NotImplementedError
 
     @abstractmethod
     def launch(self, launch: Launch) -> None: ...

@@ -20,7 +20,7 @@ from muhlab.devices.green import slice_stream
 from muhlab.devices.query import query_profile
 from muhlab.notices import warn
 
-TO_DEVICE, TO_HOST = 1, 2
+TO_DEVICE, TO_HOST, WITHIN_DEVICE = 1, 2, 3
 PORTABLE_AND_MAPPED = 3
 DEFAULT_SHARED_LIMIT = 49152  # NVIDIA's cards give a kernel more only when asked
 OPTIONAL_FEATURES = ("has_subnormals", "has_sleep", "has_cache_hints", "has_bulk_copy", "has_indivisible_64bit")

@@ -9,12 +9,16 @@ from typing import Any
 import cupy
 from cupy.cuda import compiler, driver, nvrtc, runtime
 
+from muhlab.devices.arrays import BYTE, dense
 from muhlab.devices.base import DeviceError, Launch
 from muhlab.devices.build import cached
 from muhlab.devices.cuda import DEFAULT_SHARED_LIMIT, CudaDevice
+from muhlab.devices.raw import SIGNATURE_BYTES, STANDARD, RawLaunch, RawModule, RawSource, first_errors, parameters_in
+from muhlab.devices.raw.nvrtc import for_nvrtc
 
 OPTIONS = ("--std=c++14",)
 FIX = "To build with the SDK's own compiler instead, set MUHLAB_DEVICE=toolchain."
+RAW_LAUNCH_FIX = "Check the block's size and its shared memory, or run the kernel on the emulator."
 MAX_DYNAMIC_SHARED = 8  # the driver's number for this function attribute
 
 
@@ -56,6 +60,27 @@ class CupyDevice(CudaDevice):
             raise DeviceError(f"{error}\n{nvrtc.getProgramLog(program)}") from None
         finally:
             nvrtc.destroyProgram(program)
+
+    def compile_raw(self, source: RawSource) -> RawModule:
+        # Built by CuPy itself, so that it finds CUDA's headers and computes what cupy.RawKernel would.
+        try:
+            module = cupy.RawModule(code=for_nvrtc(source), options=(f"-{STANDARD}",), name_expressions=[source.name])
+            function = module.get_function(source.name).kernel
+        except (compiler.CompileException, RuntimeError) as error:
+            errors = first_errors(str(error), source)
+            raise DeviceError(f"{source.name} does not build with NVRTC:\n{errors}\n{FIX}") from None
+        signature = self.download(dense(module.get_global("muhlab_signature").ptr, (SIGNATURE_BYTES,), BYTE, module))
+
+        def launch(launch: RawLaunch) -> None:
+            shape, values = (*launch.grid, *launch.block, launch.shared_bytes), launch.addresses()
+            try:
+                if launch.shared_bytes and self.profile.vendor == "nvidia":
+                    driver.funcSetAttribute(function.ptr, MAX_DYNAMIC_SHARED, launch.shared_bytes)
+                driver.launchKernel(function.ptr, *shape, launch.stream, ctypes.addressof(values), 0)
+            except RuntimeError as error:
+                raise DeviceError(f"launching {source.name} failed: {error}. {RAW_LAUNCH_FIX}") from None
+
+        return RawModule(parameters_in(signature.tobytes()), launch)
 
     def launch(self, launch: Launch) -> None:
         self.launcher(launch, ctypes.create_string_buffer(launch.arguments))(launch.stream)

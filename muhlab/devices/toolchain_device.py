@@ -5,9 +5,10 @@ import threading
 import weakref
 from typing import Any
 
-from muhlab.devices.base import Launch
+from muhlab.devices.base import DeviceError, Launch
 from muhlab.devices.cuda import DEFAULT_SHARED_LIMIT, CudaDevice
 from muhlab.devices.cudart import OUT_OF_MEMORY, CudaError, Cudart
+from muhlab.devices.raw import STANDARD, RawLaunch, RawModule, RawSource, first_errors, header, parameters_in
 from muhlab.devices.toolchain import Toolchain
 
 MOST_IDLE_BYTES = 4 << 30
@@ -25,6 +26,10 @@ OPT_IN = (
     f"if (shared > {DEFAULT_SHARED_LIMIT}) "
     "cudaFuncSetAttribute((const void*)name, cudaFuncAttributeMaxDynamicSharedMemorySize, shared);"
 )
+RAW_ENTRY = """extern "C"
+int muhlab_launch(const unsigned* muhlab_shape, cudaStream_t muhlab_stream, void** muhlab_values) {
+  return muhlab_raw::launch(MUHLAB_KERNEL, muhlab_shape, muhlab_stream, muhlab_values);
+}"""
 
 
 class _Lease:
@@ -51,6 +56,21 @@ class ToolchainDevice(CudaDevice):
         launcher = LAUNCHER.format(opt_in=OPT_IN * (self.profile.vendor == "nvidia"))
         text = f"#include <cuda_runtime.h>\n{launcher}{settings}\n\nnamespace muhlab {{\n{body}}}\n"
         return ctypes.CDLL(str(self.toolchain.library(text, self.profile.arch_version, ["-std=c++14", "-w"])))
+
+    def compile_raw(self, source: RawSource) -> RawModule:
+        launcher = f"#define MUHLAB_OPTS_IN {int(self.profile.vendor == 'nvidia')}\n{header('launcher.cuh')}"
+        try:
+            path = self.toolchain.library(source.text(launcher, RAW_ENTRY), self.profile.arch_version, [STANDARD, "-w"])
+        except DeviceError as error:
+            raise DeviceError(f"{source.name} does not build:\n{first_errors(str(error), source)}") from None
+        library = ctypes.CDLL(str(path))
+
+        def launch(launch: RawLaunch) -> None:
+            shape = (ctypes.c_uint * 7)(*launch.grid, *launch.block, launch.shared_bytes)
+            status = library.muhlab_launch(shape, ctypes.c_void_p(launch.stream), launch.addresses())
+            self.runtime.check(status, f"launching {source.name}")
+
+        return RawModule(parameters_in(path.read_bytes()), launch)
 
     def launch(self, launch: Launch) -> None:
         start = getattr(launch.module, f"launch_{launch.name}")

@@ -17,6 +17,7 @@ _HOMES = {
     "benchmark": "muhlab.lab.interface.rows",
     "check": "muhlab.lab.interface.calls",
     "check_parameters": "muhlab.lab.interface.parameters",
+    "check_port": "muhlab.lab.interface.port_check",
     "compare": "muhlab.lab.showing.changes",
     "device": "muhlab.lab.interface.calls",
     "diagram": "muhlab.lab.studies.diagrams",

@@ -3,10 +3,8 @@
 import ctypes
 import os
 import random
-import shlex
-import tempfile
 import threading
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +12,15 @@ import numpy as np
 from muhlab.checks import whole_number
 from muhlab.devices.arrays import BYTE, Array, dense, from_byte_strides
 from muhlab.devices.base import Device, DeviceError, Launch
-from muhlab.devices.build import cached, run_compiler
+from muhlab.devices.emulation.compiling import RUNTIME_FLAGS, built, with_headers
+from muhlab.devices.emulation.raw import EmulatedKernel
+from muhlab.devices.raw import RawModule, RawSource, parameters_in
 from muhlab.hardware import Profile
 
 HERE = Path(__file__).parent
-FIX = "The emulator needs g++ or clang++: install one, or name yours in CXX."
-COMMON_FLAGS = ("-std=c++14", "-shared", "-fPIC", "-U_FORTIFY_SOURCE", "-fno-exceptions", "-fno-strict-aliasing")
+LIBRARY_FLAGS = ("-std=c++14", "-shared")
 KERNEL_FLAGS = (
+    *LIBRARY_FLAGS,
     *("-Og", "-fno-asynchronous-unwind-tables"),  # builds sooner than -O1, and runs as fast: the time is in the checks
     *("-fsanitize=thread", "-nostdlib", "-lgcc"),  # the sanitizer's hooks without its library
     *("-fvisibility=hidden", "-fno-plt", "-ffp-contract=off", "-w"),
@@ -44,26 +44,8 @@ class _Request(ctypes.Structure):
 
 
 @cache
-def _compiler(command: str) -> tuple[list[str], str]:
-    words = shlex.split(command)
-    return words, run_compiler([*words, "--version"], FIX)
-
-
-def _shared_library(source: str, flags: tuple[str, ...]) -> str:
-    compiler, version = _compiler(os.environ.get("CXX") or "c++")
-
-    def build(target: Path) -> None:
-        with tempfile.TemporaryDirectory() as folder:
-            (text := Path(folder, "kernel.cpp")).write_text(source, encoding="utf-8")
-            run_compiler([*compiler, *COMMON_FLAGS, text, *flags, "-o", target], FIX)
-
-    return str(cached("emulator", ".so", (source, compiler, version, COMMON_FLAGS, flags), build))
-
-
-@cache
 def _runtime() -> ctypes.CDLL:
-    source = (HERE / "runtime.cpp").read_text(encoding="utf-8")
-    return ctypes.CDLL(_shared_library(source, ("-O2", "-fcf-protection=none")), ctypes.RTLD_GLOBAL)
+    return ctypes.CDLL(built(with_headers(HERE / "runtime.cpp"), (*LIBRARY_FLAGS, *RUNTIME_FLAGS)), ctypes.RTLD_GLOBAL)
 
 
 def _span(array: Array) -> tuple[int, int]:
@@ -92,7 +74,11 @@ class Emulator(Device):
         # The prelude goes after the source's opening block of settings, which say what it may offer.
         settings, _, body = source.partition("\n\n")
         prelude = (HERE / "prelude.h").read_text(encoding="utf-8")
-        return ctypes.CDLL(_shared_library(f"{settings}\n{prelude}\n{body}", KERNEL_FLAGS))
+        return ctypes.CDLL(built(f"{settings}\n{prelude}\n{body}", KERNEL_FLAGS))
+
+    def compile_raw(self, source: RawSource) -> RawModule:
+        kernel = EmulatedKernel(source, self.profile, self.blocks_in_flight, partial(self._seeds.getrandbits, 64))
+        return RawModule(parameters_in(Path(kernel.library.path).read_bytes()), kernel)
 
     def launch(self, launch: Launch) -> None:
         hw = self.profile

@@ -18,14 +18,17 @@ from muhlab.lab.interface import calls
 from muhlab.lab.interface.options import problems, several
 from muhlab.lab.measuring import own_data, own_policies, results
 from muhlab.lab.measuring.bench import bench
+from muhlab.lab.measuring.own_kernel import OwnLaunch
+from muhlab.runtime.raw_kernel import RawKernel
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 MOST_EMULATED = 100_000  # items on which a policy is checked in place of a larger problem
+MOST_EMULATED_OWN = 2**20  # threads and items on which a user's kernel is run in place of being timed
 IDENTITY = [name for name in results.PROBLEM if name != "seed"]  # a recording stands for every seed
 
 
 def load(*files: Paths) -> pd.DataFrame:
-    """The rows of CSV files and self-test archives, or with no file every row that muhlab ships.
+    """The rows of CSV files and self-test archives, or with no file every row that muhlab ships for its algorithms.
 
     Beside the stored columns, `origin` says where each row is from, for the titles of plots.
 
@@ -41,8 +44,8 @@ def load(*files: Paths) -> pd.DataFrame:
 
 
 def benchmark(
-    algorithm: str,
-    *,
+    algorithm: str | RawKernel,
+    *launch: Any,
     policies: Any = None,
     device: Device | None = None,
     out: str | os.PathLike[str] | None = None,
@@ -60,11 +63,22 @@ def benchmark(
     Without a GPU, or with the emulator as `device`, the rows are those that muhlab ships for these problems. Your
     policies are then checked on the emulator, and not timed.
 
+    `benchmark(kernel, grid, block, args)` times a `muhlab.RawKernel` beside a copy. Its options are `shared_mem`,
+    `name` for its row, and `expected`, which maps positions in `args` to what those arrays must hold afterwards.
+
     >>> lab.benchmark("merge", sizes=[2**20, 2**24], policies={"mine": "threads_per_block=128,items_per_thread=9"})
     """
-    chosen, device = problems(algorithm, options), calls.device() if device is None else device
+    if device is None:
+        device = (algorithm.device if isinstance(algorithm, RawKernel) else None) or calls.device()
     if not isinstance(device, Device):
         raise TypeError(f"device must be muhlab.gpu() or muhlab.emulator(), not {brief(device)}")
+    if isinstance(algorithm, RawKernel):
+        if policies is not None or archives:
+            raise TypeError("a RawKernel has no policies or archives; vary its defines, and join the rows")
+        return _own_kernel(OwnLaunch.of(algorithm, *launch, **options), device, Path(out) if out else None)
+    if launch:
+        raise TypeError(f"the options of {brief(algorithm)} must be named, as in sizes=[2**20]")
+    chosen = problems(algorithm, options)
     if not isinstance(policies, Mapping):
         given = [] if policies is None else several(policies)
         policies = {"mine" if len(given) == 1 else f"mine {at}": policy for at, policy in enumerate(given, 1)}
@@ -80,6 +94,17 @@ def benchmark(
         print(f"No times are recorded for {some}{missing[0]}.")
         print(f"{_what_is_recorded(missing[0])}To measure what is missing, run this on a GPU.")
     return rows
+
+
+def _own_kernel(launch: OwnLaunch, device: Device, out: Path | None) -> pd.DataFrame:
+    if isinstance(device, CudaDevice):
+        return _frame(launch.measured(device, out), "measured live")
+    if not (found := launch.recorded()):
+        if max(launch.threads, launch.size) <= MOST_EMULATED_OWN:
+            launch.checked(device)
+            print(f"{launch.name} {'is right' if launch.expected else 'ran'} on the {device.name}.", end=" ")
+        print(f"No time is recorded for {launch.name} on {launch.size} items. To measure it, run this on a GPU.")
+    return _frame(found, "recorded")
 
 
 def _frame(rows: list[results.Row], origin: str) -> pd.DataFrame:

@@ -26,6 +26,7 @@ from muhlab.lab.measuring import csv_files
 from muhlab.notices import warn
 
 FORMAT = 1
+OWN_KERNEL = "RawKernel"  # stands for the algorithm in the rows of a user's kernel
 RECORDED = DATA / "measurements"
 # Every file has these columns of a problem. A row whose algorithm lacks one holds the value given here.
 FIXED = {"algorithm": "", "size": 0, "key_type": "", "value_type": "", "workload": "", "seed": 0, "rows": 1, "k": 0}

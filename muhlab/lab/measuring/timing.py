@@ -22,6 +22,7 @@ from muhlab.lab.measuring.stream import stream
 from muhlab.policy import Policy
 
 WARM_UPS, SAMPLES = 3, 15
+POISON = 0xA5
 HOST_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 FLUSH_US = 300  # long enough for the host to queue the timed work behind it, so that Python is not timed
 COPY_SHAPES = ((16, 1), (16, 2), (16, 4), (4, 4), (4, 8))  # bytes a load, and loads a thread
@@ -42,15 +43,25 @@ class Stopwatch:
         stream(self.device, "fill_words", array, array)
         return array
 
-    def samples(self, works: Sequence[Callable[[], object]], count: int | None = None) -> list[list[float]]:
-        """Microseconds for each work. They take turns, so that a drifting clock treats all alike."""
-        rounds = [[self._cold(work) for work in works] for _ in range(WARM_UPS + (count or SAMPLES))]
+    def samples(
+        self,
+        works: Sequence[Callable[[], object]],
+        count: int | None = None,
+        before: Callable[[], object] | None = None,
+    ) -> list[list[float]]:
+        """Microseconds for each work. They take turns, so that a drifting clock treats all alike.
+
+        `before` runs ahead of each flush, untimed.
+        """
+        rounds = [[self._cold(work, before) for work in works] for _ in range(WARM_UPS + (count or SAMPLES))]
         return [list(times) for times in zip(*rounds[WARM_UPS:], strict=True)]
 
     def _sweep(self) -> None:
         stream(self.device, "read_words", self._junk, self._junk)
 
-    def _cold(self, work: Callable[[], object]) -> float:
+    def _cold(self, work: Callable[[], object], before: Callable[[], object] | None = None) -> float:
+        if before:
+            before()
         self._sweep()
         return self.device.time(work)
 
@@ -132,29 +143,30 @@ class Benchmark:
     def poison(self, outputs: Sequence[Array]) -> None:
         """The next run reuses this memory, where a right result would hide items that it fails to write."""
         for array in outputs:
-            self.device.fill(array, 0xA5, self.device.stream())
+            self.device.fill(array, POISON, self.device.stream())
 
     def rows(self, stopwatch: Stopwatch, roof: bool) -> list[results.Row]:
         """Time every contender, and with `roof` the fastest of several copies of as many bytes."""
         nbytes, count = self.nbytes, len(self.contenders)
-        copies = list(self._copies(stopwatch, nbytes // 2)) if roof else []
+        copies = list(plain_copies(stopwatch, nbytes // 2)) if roof else []
         times = stopwatch.samples([contender.run for contender in self.contenders] + copies)
         timed = [(c.name, c.version, c.policy, t) for c, t in zip(self.contenders, times[:count], strict=True)]
         if roof:
             timed.append(("copy", muhlab.__version__, "", min(times[count:], key=np.median)))
         return [results.row(self.problem, self.device, nbytes, *entry) for entry in timed]
 
-    def _copies(self, stopwatch: Stopwatch, nbytes: int) -> Iterator[Callable[[], None]]:
-        device, source = self.device, stopwatch.filled(nbytes)
-        to = device.empty(source.shape, BYTE)
 
-        def end_of(array: Array) -> np.ndarray:
-            kept = min(array.nbytes, 1 << 16)
-            return device.download(array._replace(address=array.address + array.nbytes - kept, shape=(kept,)))
+def plain_copies(stopwatch: Stopwatch, nbytes: int) -> Iterator[Callable[[], None]]:
+    device, source = stopwatch.device, stopwatch.filled(nbytes)
+    to = device.empty(source.shape, BYTE)
 
-        for shape in COPY_SHAPES:
-            work = partial(stream, device, "copy_words", source, to, *shape)
-            self.poison([to])
-            work()
-            checking.assert_same(end_of(to), end_of(source))
-            yield work
+    def end_of(array: Array) -> np.ndarray:
+        kept = min(array.nbytes, 1 << 16)
+        return device.download(array._replace(address=array.address + array.nbytes - kept, shape=(kept,)))
+
+    for shape in COPY_SHAPES:
+        work = partial(stream, device, "copy_words", source, to, *shape)
+        device.fill(to, POISON, device.stream())
+        work()
+        checking.assert_same(end_of(to), end_of(source))
+        yield work

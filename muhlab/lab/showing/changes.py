@@ -53,6 +53,9 @@ def _contenders(rows: pd.DataFrame) -> pd.DataFrame:
         raise ValueError("one side has no rows; choose some that were measured")
     rows = pd.concat([on_card.assign(card=card) for card, on_card in labels.cards(rows).items()])
     ranks = rows["implementation"].map({name: rank for rank, name in enumerate(results.OURS)})
+    # Of a user's kernels, one that has only the copy beside it is the default.
+    is_own = (rows["algorithm"] == results.OWN_KERNEL) & (rows["implementation"] != "copy")
+    ranks[is_own & (is_own.groupby([rows[name] for name in ("card", *labels.setting())]).transform("sum") == 1)] = 0
     rows = rows.assign(contender=rows["implementation"], is_default=False)
     if rows["implementation"].nunique() == 1:
         return rows.assign(contender="default") if ranks.notna().all() else rows

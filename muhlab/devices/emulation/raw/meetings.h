@@ -1,0 +1,152 @@
+// Where a user's threads wait for each other: the block's barrier, and the shuffles and votes of a warp.
+#include "memory.h"
+
+namespace {
+
+enum Operation { SYNC, SHUFFLE, MATCH, ADD, MIN, MAX, AND, OR, XOR };  // include/warp.h has the same list
+
+int my_lane() { return current->thread & (warpSize - 1); }
+int first_of_my_warp() { return current->thread - my_lane(); }
+Warp& my_warp() { return my_block().warps[current->thread >> __builtin_ctz(warpSize)]; }
+Thread& in_lane(int lane) { return my_block().threads[first_of_my_warp() + lane]; }
+
+#define EACH_LANE(lane, lanes) for (u64 left = lanes, lane; left && (lane = __builtin_ctzll(left), true); left &= left - 1)
+
+void wake(u64 lanes) {
+  Warp& warp = my_warp();
+  warp.waiting &= ~lanes, warp.meeting &= ~lanes, warp.converging &= ~lanes;
+  EACH_LANE(lane, lanes) my_block().ready.push_back(&my_block().fibers[first_of_my_warp() + lane]);
+}
+
+int64_t folded(int operation, int64_t a, int64_t b) {
+  switch (operation) {
+    case ADD: return a + b;
+    case MIN: return std::min(a, b);
+    case MAX: return std::max(a, b);
+    case AND: return a & b;
+    case OR: return a | b;
+    default: return a ^ b;
+  }
+}
+
+// Ends the meeting that `one` waits for, if all are there. As on a card, lanes that have returned do not count.
+void try_to_meet(const Thread& one) {
+  const u64 lanes = one.mask & my_warp().alive;
+  if (lanes & ~my_warp().meeting) return;
+  const int operation = one.operation, first = __builtin_ctzll(lanes);
+  u64 values[64], total = in_lane(first).value;
+  EACH_LANE(lane, lanes) {
+    const Thread& other = in_lane(lane);
+    if (other.operation != operation || (other.mask & my_warp().alive) != lanes) return;
+    values[lane] = other.value;
+    if (operation >= ADD && int(lane) != first) total = folded(operation, total, other.value);
+  }
+  if (operation == SYNC) ++sync_clock;
+  EACH_LANE(lane, lanes) {
+    Thread& thread = in_lane(lane);
+    thread.value = operation >= ADD ? total : 0;
+    if (operation == SYNC) thread.warp_synced = sync_clock;
+    // CUDA leaves undefined what an absent lane gives. NVIDIA's own samples count on 0.
+    if (operation == SHUFFLE && lanes >> thread.source_lane & 1) thread.value = values[thread.source_lane];
+    if (operation == MATCH) EACH_LANE(other, lanes) thread.value |= u64(values[other] == values[lane]) << other;
+  }
+  wake(lanes);
+}
+
+// The active lanes are those that stand at one place once no lane of the warp can move.
+void try_to_converge() {
+  Warp& warp = my_warp();
+  if (!warp.converging || warp.alive & ~warp.waiting) return;
+  // Those that are furthest behind in the code go first, and may catch up with the others.
+  unsigned earliest = -1;
+  u64 active = 0;
+  EACH_LANE(lane, warp.converging) earliest = std::min(earliest, in_lane(lane).place);
+  EACH_LANE(lane, warp.converging) active |= u64(in_lane(lane).place == earliest) << lane;
+  EACH_LANE(lane, active) in_lane(lane).value = active;
+  wake(active);
+}
+
+void begin_to_wait() {
+  judge_rewrite();
+  steps += 16;
+  me().place = place;
+  my_warp().waiting |= u64(1) << my_lane();
+}
+
+u64 meet_in_warp(u64 mask, int operation, u64 value, int source_lane) {
+  if (warpSize == 64 && mask == 0xffffffff) mask = ~u64(0);  // as reported of the card
+  if (!(mask >> my_lane() & 1)) {
+    fail(text("the mask 0x%lx leaves out lane %d, which uses it%s", mask, my_lane(),
+              my_lane() < 32 ? "" : ". A warp has 64 lanes here, so keep masks and ballots in 64 bits"));
+  }
+  begin_to_wait();
+  Thread& thread = me();
+  thread.mask = mask, thread.operation = operation, thread.value = value, thread.source_lane = source_lane;
+  my_warp().meeting |= u64(1) << my_lane();
+  try_to_meet(thread);
+  try_to_converge();
+  suspend();
+  return thread.value;
+}
+
+u64 active_lanes() {
+  begin_to_wait();
+  my_warp().converging |= u64(1) << my_lane();
+  try_to_converge();
+  suspend();
+  return me().value;
+}
+
+// Returns the number of votes.
+int meet_in_block(bool vote, int at_line) {
+  Slot& block = my_block();
+  if (!block.at_barrier.empty() && block.barrier_line != at_line) {
+    fail(text("a barrier that only some threads reach: %s waits at another, on line %d",
+              thread_name(block.at_barrier[0]->thread).c_str(), block.barrier_line));
+  }
+  begin_to_wait();
+  block.barrier_line = at_line, block.votes += vote;
+  block.at_barrier.push_back(current);
+  if (block.at_barrier.size() == threads_per_block) {
+    block.ready.swap(block.at_barrier);
+    block.counted_votes = block.votes, block.votes = 0, block.synced = ++sync_clock;
+    for (Warp& warp : block.warps) warp.waiting = 0;
+  }
+  try_to_converge();
+  suspend();
+  return block.counted_votes;
+}
+
+void leave_warp() {
+  Warp& warp = my_warp();
+  warp.alive &= ~(u64(1) << my_lane());
+  EACH_LANE(lane, warp.meeting) {
+    if (warp.meeting >> lane & 1) try_to_meet(in_lane(lane));
+  }
+  try_to_converge();
+}
+
+// Speaks for a thread that waits, and names one that it waits for.
+[[noreturn]] void fail_with_deadlock(Slot& block) {
+  for (Fiber& fiber : block.fibers) {
+    current = &fiber, place = me().place;
+    const Warp& warp = my_warp();
+    if (!(warp.meeting >> my_lane() & 1)) continue;
+    EACH_LANE(lane, me().mask & warp.alive) {
+      const Thread& other = in_lane(lane);
+      const bool meets = warp.meeting >> lane & 1;
+      if (meets && other.operation == me().operation && !((other.mask ^ me().mask) & warp.alive)) continue;
+      fail(text("deadlock: this thread waits for the lanes of its mask, but %s waits at %s%s%s",
+                thread_name(first_of_my_warp() + lane).c_str(), line(other.place).c_str(),
+                meets ? " with another mask or operation" : "",
+                lane >= 32 ? ". A warp has 64 lanes here, and the mask 0xffffffff covers them all" : ""));
+    }
+  }
+  int gone = 0;
+  while (block.warps[gone / warpSize].alive >> gone % warpSize & 1) ++gone;
+  current = block.at_barrier[0], place = me().place;
+  fail(text("deadlock at a barrier that only some threads reach: %s has returned. Keep every thread until the last barrier",
+            thread_name(gone).c_str()));
+}
+
+}  // namespace
