@@ -17,6 +17,8 @@ MOST_POLICIES = 4  # under one name, before only the fastest is shown
 LONGEST_VARIANT = 50
 KERNELS = {"muhlab": "ours", "cub": "CUB"}
 
+Benchmark = list[results.Row]  # not a DataFrame, since there may be a thousand of these
+
 
 def differences(records: Sequence[Mapping[str, Any]]) -> list[str]:
     """For each record, the fields in which they are not all alike, such as "seed=1, run=2"."""
@@ -40,11 +42,14 @@ def cards(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return found
 
 
+def source(device: str, origin: str) -> str:
+    """The whole card and how a row came about, such as "NVIDIA H100 80GB HBM3 (recorded)"."""
+    return f"{device.rpartition('slice of ')[2]} ({origin})"
+
+
 def sources(rows: pd.DataFrame) -> list[str]:
-    """For each row, its whole card and how it came about, such as "NVIDIA H100 80GB HBM3 (recorded)"."""
     origins = rows["origin"] if "origin" in rows else ["recorded"] * len(rows)
-    pairs = zip(rows["device"], origins, strict=True)
-    return [f"{device.rpartition('slice of ')[2]} ({origin})" for device, origin in pairs]
+    return list(map(source, rows["device"], origins))
 
 
 def setting(but: Sequence[str] = ()) -> list[str]:
@@ -52,8 +57,8 @@ def setting(but: Sequence[str] = ()) -> list[str]:
     return [name for name in (*results.PROBLEM, "experiment", "run") if name not in but]
 
 
-def benchmarks(rows: pd.DataFrame) -> list[pd.DataFrame]:
-    """A frame for each card and setting, with the latest row of each contender and our default first.
+def benchmarks(rows: pd.DataFrame) -> list[Benchmark]:
+    """The rows for each card and setting, with the latest row of each contender and our default first.
 
     Wall-clock times are left out, unless there are no others. The new columns are `card`, `label`, `variant`, and
     `note`, which holds what `series` and `size` do not say, where it tells benchmarks apart.
@@ -68,9 +73,10 @@ def benchmarks(rows: pd.DataFrame) -> list[pd.DataFrame]:
     rows["rank"] = rows["implementation"].map(ranks).fillna(len(OURS) - 0.5)  # the user's policies follow ours
     records = rows.sort_values(["rank", "implementation", "version", "policy"]).reset_index().to_dict("records")
     groups = _grouped(records, ["card", *setting()])
-    groups.sort(key=lambda group: (_place(group[0], list(rows["card"].unique())), min(row["index"] for row in group)))
+    card_order = list(rows["card"].unique())
+    groups.sort(key=lambda group: (_place(group[0], card_order), min(row["index"] for row in group)))
     _add_notes([group[0] for group in groups])
-    return [pd.DataFrame(_labelled(group)).assign(note=group[0]["note"]) for group in groups]
+    return [[row | {"note": group[0]["note"]} for row in _labelled(group)] for group in groups]
 
 
 def _grouped(records: Sequence[dict], names: Sequence[str]) -> list[list[dict]]:
@@ -108,18 +114,19 @@ def _labelled(group: Sequence[dict]) -> list[dict]:
     return found
 
 
-def default(benchmark: pd.DataFrame) -> pd.DataFrame:
+def default(benchmark: Benchmark) -> Benchmark:
     """The rows of what a call runs by default, or else of the user's first policy; none if there are only peers."""
-    names = benchmark["implementation"]
-    return benchmark[(benchmark["rank"] < len(OURS)) & (names == names.iloc[0])]
+    first = benchmark[0]["implementation"]
+    return [row for row in benchmark if row["rank"] < len(OURS) and row["implementation"] == first]
 
 
-def against(benchmark: pd.DataFrame, ours: pd.Series, other: pd.Series) -> pd.Series | None:
+def against(benchmark: Benchmark, ours: results.Row, other: results.Row) -> results.Row | None:
     """Our row that is fair to set against `other`: if that one waits for a count, so must ours."""
     if not _waits(other):
         return ours
-    waiting = benchmark[(benchmark["implementation"] == "waiting") & (benchmark["policy"] == ours["policy"])]
-    return waiting.iloc[0] if len(waiting) else None
+    return next(
+        (row for row in benchmark if (row["implementation"], row["policy"]) == ("waiting", ours["policy"])), None
+    )
 
 
 def case(row: Any) -> Any:

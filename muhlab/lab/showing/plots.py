@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from itertools import product
+from itertools import chain, product
 from statistics import geometric_mean
 from textwrap import fill
 from typing import Any, cast
@@ -84,12 +84,12 @@ def plot(rows: pd.DataFrame, kind: str = "auto") -> Figure:
     """
     one_of("kind", kind, ("auto", "speed", "ratios"))
     found = labels.benchmarks(rows)
-    panels = _panels(found)
+    panels = _panels(found) if kind != "ratios" else []
     if kind == "speed" and len(panels) > 4 * MOST_PANELS:
         raise ValueError(f"these rows need {len(panels)} panels, and the limit is {4 * MOST_PANELS}; choose fewer")
     figure = cast(Described, plt.figure(FigureClass=Described, layout="constrained"))
     plt.close(figure)  # or Jupyter would show it twice
-    figure.cards = sorted({labels.sources(one)[0] for one in found})
+    figure.cards = sorted({labels.source(one[0]["device"], one[0]["origin"]) for one in found})
     if not found:
         figure.set_size_inches(6, 0.6)
         figure.description = figure.suptitle("There are no measurements to plot.").get_text()
@@ -100,10 +100,10 @@ def plot(rows: pd.DataFrame, kind: str = "auto") -> Figure:
     return figure
 
 
-def _panels(found: list[pd.DataFrame]) -> list[tuple[pd.DataFrame, str]]:
+def _panels(found: list[labels.Benchmark]) -> list[tuple[pd.DataFrame, str]]:
     """Rows that differ only in their contender and in one column, with the name of that column."""
     panels = []
-    for _, points in pd.concat(found).groupby(["card", "algorithm"], sort=False) if found else ():
+    for _, points in pd.DataFrame(chain(*found)).groupby(["card", "algorithm"], sort=False) if found else ():
         along = "rows" if points["rows"].nunique() > 1 else "size"
         apart = labels.setting(but=[along] * (not _is_wall_clock(points)))
         panels += [(panel, along) for _, panel in points.groupby(apart, sort=False)]
@@ -182,22 +182,22 @@ def _name_axes(axes: Axes, panel: pd.DataFrame, along: str, curves: bool) -> Non
     tidy(axes)
 
 
-def _ratios(found: list[pd.DataFrame]) -> pd.DataFrame:
+def _ratios(found: list[labels.Benchmark]) -> pd.DataFrame:
     points = []
     for benchmark in found:
-        peers = benchmark[benchmark["implementation"].isin(PEERS) & (benchmark["policy"] == "")]
-        for (_, ours), (_, other) in product(labels.default(benchmark).iterrows(), peers.iterrows()):
+        peers = [row for row in benchmark if row["implementation"] in PEERS and not row["policy"]]
+        for ours, other in product(labels.default(benchmark), peers):
             if (fair := labels.against(benchmark, ours, other)) is not None:
                 ratio = other["median_us"] / fair["median_us"]
                 points.append((ours["card"], ours["algorithm"], PEERS[other["implementation"]], ratio))
     return pd.DataFrame(points, columns=["card", "algorithm", "label", "value"])
 
 
-def _draw_ratios(figure: Described, found: list[pd.DataFrame]) -> None:
+def _draw_ratios(figure: Described, found: list[labels.Benchmark]) -> None:
     """A line for each algorithm and peer. Where there are no peers, it shows each contender's time."""
     points, unit, mark = _ratios(found), "the peer's time over muhlab's: right of 1x, muhlab is faster", "x"
     if points.empty:
-        points, mark = pd.concat(found).rename(columns={"median_us": "value"}), " µs"
+        points, mark = pd.DataFrame(chain(*found)).rename(columns={"median_us": "value"}), " µs"
         unit = "wall clock" if _is_wall_clock(points) else "device time"
     cards = dict(list(points.groupby("card", sort=False)))
     counts = [len(on_card.drop_duplicates(["algorithm", "label"])) for on_card in cards.values()]

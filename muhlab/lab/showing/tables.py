@@ -67,7 +67,7 @@ def with_spread(row: Any, decimals: int = 1) -> str:
     return f"{row['median_us']:.{decimals}f} ± {(row['high_us'] - row['low_us']) / 2:.{decimals}f}"
 
 
-def speedup(ours: pd.Series, other: pd.Series) -> str:
+def speedup(ours: results.Row, other: results.Row) -> str:
     """The other's median time over ours, marked ~ unless one of them is really faster."""
     level = not (faster(ours, other) or faster(other, ours))
     return f"{'~' * level}{other['median_us'] / ours['median_us']:.2f}x"
@@ -91,29 +91,29 @@ def table(rows: pd.DataFrame) -> pd.DataFrame:
     numbers, lines, found = [], [], labels.benchmarks(rows)
     for benchmark in found:
         for figures, cells in _lines(benchmark):
-            numbers.append({name: benchmark[name].iloc[0] for name in (*results.CARD, *labels.setting())} | figures)
+            numbers.append({name: benchmark[0][name] for name in (*results.CARD, *labels.setting())} | figures)
             lines.append(cells)
-    wall_clock = any(one["implementation"].isin(results.WALL_CLOCK).any() for one in found)
+    wall_clock = any(row["implementation"] in results.WALL_CLOCK for one in found for row in one)
     caption = "Wall-clock times, ± half the interquartile range." if wall_clock else EXPLANATION
     shown = Shown.of(numbers, lines, caption if lines else "There are no measurements.", results.PROBLEM)
-    shown.for_report = {"cards": sorted({labels.sources(one)[0] for one in found}), "lines": lines[:MOST_LINES]}
+    cards = sorted({labels.source(one[0]["device"], one[0]["origin"]) for one in found})
+    shown.for_report = {"cards": cards, "lines": lines[:MOST_LINES]}
     return shown
 
 
-def _lines(benchmark: pd.DataFrame) -> Iterator[tuple[dict, dict]]:
-    contenders, defaults = [row for _, row in benchmark.iterrows()], labels.default(benchmark)
-    if defaults.empty:
+def _lines(contenders: labels.Benchmark) -> Iterator[tuple[dict, dict]]:
+    if not (defaults := labels.default(contenders)):
         times = {f"{row['label']}, µs": with_spread(row) for row in contenders}
         figures = {f"{_column(row)}_us": row["median_us"] for row in contenders}
         yield figures, opening(contenders[0], contenders[0]["note"]) | times
-    for _, ours in defaults.iterrows():
+    for ours in defaults:
         name = "muhlab" if ours["implementation"] in results.OURS else ours["implementation"]
         figures = {f"{name}_us": ours["median_us"], "gb_s": ours["gb_s"]}
         cells = opening(ours, ours["note"], ours["variant"])
         cells |= {f"{name}, µs": with_spread(ours), "GB/s": f"{ours['gb_s']:.0f}"}
         for other in contenders[len(defaults) :]:
             figures[f"{_column(other)}_us"] = other["median_us"]
-            if (fair := labels.against(benchmark, ours, other)) is None or other["implementation"] == "waiting":
+            if (fair := labels.against(contenders, ours, other)) is None or other["implementation"] == "waiting":
                 continue
             figures[f"vs_{_column(other)}"] = other["median_us"] / fair["median_us"]
             if other["implementation"] not in results.IMPLEMENTATIONS:
@@ -123,11 +123,11 @@ def _lines(benchmark: pd.DataFrame) -> Iterator[tuple[dict, dict]]:
         yield figures, cells
 
 
-def _column(row: pd.Series) -> str:
+def _column(row: results.Row) -> str:
     return labels.joined(row["implementation"], row["variant"])
 
 
-def _heading(ours: pd.Series, other: pd.Series) -> str:
+def _heading(ours: results.Row, other: results.Row) -> str:
     """Empty for a contender that only the DataFrame has."""
     name = other["implementation"]
     if name not in results.IMPLEMENTATIONS:

@@ -87,9 +87,7 @@ def targets(rows: pd.DataFrame) -> pd.DataFrame:
     >>> lab.targets(lab.experiment("peers")).query("outcome != 'met'")
     """
     rows = results.frame(rows)
-    rows = rows[
-        rows["experiment"].isin(["", suite.EXPERIMENT, suite.AUTO])
-    ]  # other experiments do not run the default policy
+    rows = rows[rows["experiment"].isin(["", suite.EXPERIMENT, suite.AUTO])]  # the others vary the policy
     if len(cards := list(dict.fromkeys(labels.sources(rows)))) != 1:
         raise ValueError(f"the targets need the benchmarks of one card, and these rows have {len(cards)}; choose one")
     auto, rest = (rows[(rows["experiment"] == suite.AUTO) == wanted] for wanted in (True, False))
