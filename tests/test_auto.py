@@ -88,6 +88,7 @@ def test_several_passes_replace_a_fenced_look_back_unless_the_input_is_small():
         small, large = shapes(name)[0], shapes(name)[-1]
         waits = [looks_back(problem.policy("auto", hw)) for hw in (HOPPER, PORTABLE) for problem in (small, large)]
         assert waits == [True, True, True, False]
+        assert looks_back(large.policy("auto", REPORTED)) == (name == "reduce_by_key")
 
 
 def test_the_sort_s_scratch_is_one_copy_and_15_percent():

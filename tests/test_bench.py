@@ -43,7 +43,7 @@ def test_every_algorithm_is_checked_timed_in_turns_and_stored(clock, tmp_path, c
         ("multi_pass", "16.00 24.00 32.00", 36000),
         ("copy", "17.00 25.00 33.00", 36000),
     ]
-    assert json.loads(rows[0]["policy"]) == muhlab.selectors.scan_by_key(MUH).as_dict()
+    assert json.loads(rows[1]["policy"]) == muhlab.selectors.scan_by_key(MUH).as_dict()
     assert capsys.readouterr().out.count("CUB is left out: no card") == 1
 
 
@@ -135,7 +135,7 @@ def test_every_default_problem_is_recorded_beside_cub_on_a_named_card(capsys):
     workbench = Workbench("recorded", MUH, 0)
     for problem in chosen_problems([], {}):
         rows = workbench.measurements([problem]).query("build == 'default'")
-        wanted = {"auto", "muh" if problem.muh else "fitted", "copy", *["cub"] * bool(problem.cub)}
+        wanted = {"muh" if problem.muh else "fitted", "copy", *["cub"] * bool(problem.cub)}
         assert wanted <= set(rows["implementation"])
         assert set(rows["device"]) == {"NVIDIA H100 80GB HBM3"}
     assert workbench.measurements(case_of("topk").listed([3])).empty

@@ -40,7 +40,8 @@ def vendor(monkeypatch, tmp_path):
 
 def test_an_iluvatar_card_gets_no_nvidia_option(vendor):
     cuda, device = vendor
-    muhlab.topk(np.zeros(9000), 5, device=device)  # 64 KiB of shared memory, which NVIDIA's cards must be asked for
+    # It takes 64 KiB of shared memory, which NVIDIA's cards must be asked for.
+    muhlab.topk(np.zeros(9000), 5, policy="fitted", device=device)
     assert {call.args[1] for call in cuda.nvrtc.compileProgram.call_args_list} == {("--std=c++14",)}
     assert cuda.driver.launchKernel.call_args.args[7] > 49152
     assert not cuda.driver.funcSetAttribute.called and not cuda.compiler.compile_using_nvrtc.called

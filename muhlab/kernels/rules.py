@@ -6,6 +6,7 @@ from muhlab.hardware import Profile
 
 SETTLING_NS = 800  # before a look-back's first poll, so that its neighbours' totals have reached L2
 WIDE_LOAD_SHARE = 0.9  # of the best read speed, below which 16-byte loads do not pay
+UNTRUSTED = "No block may wait for another until `muhlab selftest` has passed, so there are several passes."
 
 
 def has_long_lookback(hw: Profile) -> bool:

@@ -1,7 +1,7 @@
 """The host's side of include/runs.cuh, which run-length encode and reduce-by-key share."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from muhlab import annotation
 from muhlab.algorithm import Algorithm
 from muhlab.devices.arrays import Array
 from muhlab.hardware import Profile
+from muhlab.kernels import rules
 from muhlab.kernels.blocks import launch_chain, needs_neighbours
 from muhlab.policy import RunPolicy
 from muhlab.runtime.call import Call, input_words
@@ -19,27 +20,28 @@ COUNT = np.dtype(np.int32)
 RESIDENT_THREADS = 1536  # on an SM
 NOTED_SHARE = 0.03  # of the input's bytes; all scratch must stay under 5%
 MOST_TOGETHER, LAST_BLOCKS_PER_SM = 8, 8  # in the last pass: tiles a block, as long as this many blocks remain
-FEW_ITEMS_PER_SM = 8192  # below this, large tiles leave SMs idle and further launches cost more than a wait
 
 R = TypeVar("R", bound=RunPolicy)
 
 
 class RunAlgorithm(Algorithm[R]):
     wide_keys = True
+    few_items_per_sm: ClassVar[int]  # below this, large tiles leave SMs idle
 
     def regime(self, hw: Profile, key_size: int, value_size: int, shape: Mapping[str, int]) -> str:
-        if shape["size"] < FEW_ITEMS_PER_SM * hw.sm_count:
+        if shape["size"] < self.few_items_per_sm * hw.sm_count:
             return "small"
-        return "large" if 2 * shape["size"] * (key_size + value_size) > hw.l2_bytes else "medium"
+        caches = shape["size"] * (key_size + value_size) / hw.l2_bytes
+        return "huge" if caches > 1 else "large" if caches > 0.5 else "medium"
 
     def second_pass(self, hw: Profile, regime: str, may_wait: bool) -> str:
         """Why several passes beat a look-back here, or nothing if they do not."""
         if not may_wait:
-            return "No block may wait for another until `muhlab selftest` has passed, so there are several passes."
-        if regime != "small" and not hw.has_indivisible_64bit:
+            return rules.UNTRUSTED
+        if regime in ("large", "huge") and not hw.has_indivisible_64bit:
             return (
-                "Here each step of a look-back needs a memory fence, so several passes are faster. "
-                "The last one reads only the tiles that have many runs again."
+                "Here each step of a look-back needs a memory fence, so for this much input several passes are faster. "
+                "The last one reads again only the tiles that have many runs."
             )
         return ""
 

@@ -9,7 +9,8 @@ from muhlab.kernels.blocks import exchanged_items, storage
 from muhlab.policy import MergePolicy, derived
 
 LARGEST_EXPONENT = 10  # of the threads in an annotation. A larger number can only be the count itself
-FEW_ITEMS_PER_SM, MANY_ITEMS_PER_SM = 16_000, 300_000
+FEW_ITEMS_PER_SM = 16_000
+MANY_ITEMS_PER_SM = {True: 300_000, False: 64_000}  # by whether bulk copies hide a block's search for its ranges
 
 
 class Merge(Algorithm[MergePolicy]):
@@ -24,13 +25,18 @@ class Merge(Algorithm[MergePolicy]):
 
     def regime(self, hw: Profile, key_size: int, value_size: int, shape: Mapping[str, int]) -> str:
         each = shape["size"] // hw.sm_count
-        return "small" if each < FEW_ITEMS_PER_SM else "medium" if each < MANY_ITEMS_PER_SM else "large"
+        return (
+            "small" if each < FEW_ITEMS_PER_SM else "medium" if each < MANY_ITEMS_PER_SM[hw.has_bulk_copy] else "large"
+        )
 
     def auto(self, hw: Profile, key_size: int, value_size: int, regime: str, may_wait: bool) -> MergePolicy:
         bulk, pair = hw.has_bulk_copy, key_size + value_size
         if regime == "large":
             threads, most, strategy = 256, 23 if bulk or pair <= 4 else 15, "partitioned"
             why = "Each SM has many tiles, so one launch finds all their ranges, and tiles are large."
+            if bulk and key_size <= 4 and hw.sm_count <= hw.warp_size:
+                threads = 160 if value_size else 192
+                why += " So few SMs cannot keep memory busy, so blocks are narrower and more of them share an SM."
         elif regime == "medium":
             threads, most, strategy = 128, 23 if bulk else 11, "fused"
             why = "A second launch would cost more than each block's search for its own ranges."

@@ -9,7 +9,7 @@ from muhlab.kernels.blocks import scan_bytes, storage
 from muhlab.policy import RadixSortPolicy, derived
 
 # From this size on, the 2 KiB of look-back words that a tile has must stay under 15% of its bytes.
-THRIFTY_FROM, THRIFTY_TILE_BYTES = 1 << 17, 15 << 10
+THRIFTY_FROM, THRIFTY_ITEMS = 1 << 17, 15
 FEW_ITEMS_PER_SM = 16_000
 
 
@@ -47,16 +47,15 @@ class RadixSort(Algorithm[RadixSortPolicy]):
         elif pair < 4:
             threads, why = 384, "The items are narrow, so a tile takes more of them to write long runs of each digit."
         elif regime == "small":
-            items = -(-THRIFTY_TILE_BYTES // (threads * min(pair, 8)))
-            why = "There are few items for each SM, so tiles are only as large as the limit on scratch memory needs."
+            items = min(items, THRIFTY_ITEMS)
+            why = "There are few items for each SM, so tiles are smaller."
         elif (key_size, value_size) == (4, 4) and rules.has_long_lookback(hw):
             threads, items = 512, 23 if hw.has_indivisible_64bit else 17
             why = "With this many SMs a look-back takes several steps, so tiles are large and few."
         digits = "Digits have 8 bits, so that the counters of all warps fit beside the tile."
         fields: dict = {"scan_algorithm": "warp_scans", "strategy": "lookback" if may_wait else "multi_pass"}
-        passes = ["No block may wait for another until `muhlab selftest` has passed, so each digit is counted first."]
         policy = RadixSortPolicy(threads, items, bits_per_pass=8, **fields)
-        return derived(policy, [why, digits, *passes * (not may_wait)])
+        return derived(policy, [why, digits, *[rules.UNTRUSTED] * (not may_wait)])
 
     def shared_bytes(self, policy: RadixSortPolicy, hw: Profile, key_size: int, value_size: int) -> int:
         tiles = sum(storage(policy.tile_items * size) for size in (key_size, value_size))

@@ -12,24 +12,34 @@ class ReduceByKey(RunAlgorithm[ReduceByKeyPolicy]):
     policy = ReduceByKeyPolicy
     selectors = (selectors.reduce_by_key,)
     arrays = {"keys": "key_type", "values": "value_type"}
+    few_items_per_sm = 2048
 
     def default(self, hw: Profile, key_size: int, value_size: int) -> ReduceByKeyPolicy:
         return selectors.reduce_by_key(hw, key_size, value_size)
 
     def auto(self, hw: Profile, key_size: int, value_size: int, regime: str, may_wait: bool) -> ReduceByKeyPolicy:
-        passes, (load, why_load) = self.second_pass(hw, regime, may_wait), rules.load(hw, "warp_transpose")
-        narrow, items = max(key_size, value_size) <= 4, 12
+        crowded = regime != "small" and rules.has_long_lookback(hw)
+        # Where runs are short, a second pass reads everything again. That costs more than a short look-back's fences.
+        passes = self.second_pass(hw, regime, may_wait) if crowded or not may_wait else ""
+        widest, (load, why_load) = max(key_size, value_size), rules.load(hw, "warp_transpose")
         if passes:
-            threads = 512 if narrow and regime != "small" else 256
+            threads, items = 512 if widest <= 4 and regime != "small" else 256, 12
             steps = [passes, "Each thread keeps 12 keys and 12 values in flight."]
-        elif not narrow:
-            threads, items, load = 128, rules.odd_items(15, 128, max(key_size, value_size)), "warp_transpose"
-            steps = ["Wide items take many registers, so blocks are small, and several hide each other's look-back."]
-            why_load = "A thread has so many bytes that they pass through shared memory."
-        elif regime != "small" and rules.has_long_lookback(hw):
-            threads, steps = 384, ["With this many SMs a look-back takes several steps, so tiles are large and few."]
+        elif crowded and regime == "medium":
+            threads, items = 512 if widest <= 4 else 256, 16
+            steps = ["Most tiles run at once here, and a look-back passes them all, so tiles are large and few."]
+        elif crowded and widest <= 4:
+            threads, items = 384, 12
+            steps = ["With this many SMs a look-back takes several steps, so tiles are large and few."]
+        elif regime != "small" and not hw.has_indivisible_64bit:
+            threads, items = 256, 16
+            steps = ["Each look-back needs memory fences, so tiles are larger and fewer."]
         else:
-            threads, steps = 128, ["With few SMs or few items a look-back is short, so many small tiles share an SM."]
+            threads, items = 128, 12 if widest <= 4 else 16
+            steps = ["Blocks are small, so that several share an SM and hide each other's look-back."]
+        if widest > 4 and not passes:
+            items, load = rules.odd_items(items, 128, widest), "warp_transpose"
+            why_load = "A thread has so many bytes that they pass through shared memory."
         fields: dict = rules.chain(hw, waits=not passes) | {"load_algorithm": load}
         return derived(ReduceByKeyPolicy(threads, items, **fields), [*steps, why_load])
 

@@ -13,6 +13,7 @@ class RleEncode(RunAlgorithm[RleEncodePolicy]):
     selectors = (selectors.rle_encode,)
     arrays = {"keys": "key_type"}
     choices = {"items_per_thread": (*range(1, 25), 28, 32, 40, 48, 64)}
+    few_items_per_sm = 8192
 
     def default(self, hw: Profile, key_size: int, value_size: int) -> RleEncodePolicy:
         return selectors.rle_encode(hw, key_size)
@@ -20,7 +21,7 @@ class RleEncode(RunAlgorithm[RleEncodePolicy]):
     def auto(self, hw: Profile, key_size: int, value_size: int, regime: str, may_wait: bool) -> RleEncodePolicy:
         passes, (load, why_load) = self.second_pass(hw, regime, may_wait), rules.load(hw, "warp_transpose")
         crowded = regime != "small" and rules.has_long_lookback(hw)
-        if not passes and key_size == 1 and regime == "large" and crowded:
+        if not passes and key_size == 1 and regime == "huge" and crowded:
             passes = "One-byte keys are read faster than a look-back can pass totals on, so there are several passes."
         if passes:
             threads, items = 256 if regime == "small" else 512, 48 // key_size

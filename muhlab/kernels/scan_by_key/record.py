@@ -36,8 +36,7 @@ class ScanByKey(Algorithm[ScanByKeyPolicy]):
         fields: dict = rules.chain(hw, may_wait) | dict.fromkeys(
             ("load_algorithm", "store_algorithm"), "warp_transpose"
         )
-        passes = ["No block may wait for another until `muhlab selftest` has passed, so there are several passes."]
-        return derived(ScanByKeyPolicy(threads, items, **fields), [why, *passes * (not may_wait)])
+        return derived(ScanByKeyPolicy(threads, items, **fields), [why, *[rules.UNTRUSTED] * (not may_wait)])
 
     def shared_bytes(self, policy: ScanByKeyPolicy, hw: Profile, key_size: int, value_size: int) -> int:
         load = exchanged_items(policy, hw, policy.load_algorithm) * max(key_size, value_size)

@@ -13,7 +13,8 @@ from muhlab.lab.cases import case_of
 from muhlab.lab.cases.problem import HOST_US, Problem, Target
 from muhlab.lab.measuring import results
 
-DRAWN_PROBLEMS, DRAWN_SEED, LARGE_FROM = 24, 0, 2**22
+DRAWN_PROBLEMS, LARGE_FROM = 24, 2**22
+DRAWN_SEED = 1  # the rules were adjusted on seed 0, so that one would flatter them
 FLOORS = {False: 0.95, True: 0.8}  # for every drawn problem, by whether the build is portable
 
 
