@@ -15,9 +15,9 @@ MOST_IDLE_BYTES = 4 << 30
 
 # Gives every kernel a C function that launches it. <<<>>> is the one way that all these compilers share.
 LAUNCHER = """#define LAUNCHER(name, Arguments) \\
-  extern "C" int launch_##name(unsigned blocks, unsigned shared, cudaStream_t stream, Arguments* args) {{ \\
+  extern "C" int launch_##name(int blocks, int threads, int shared, cudaStream_t stream, Arguments* args) {{ \\
     {opt_in} \\
-    name<<<blocks, THREADS_PER_BLOCK, shared, stream>>>(*args); \\
+    name<<<blocks, threads, shared, stream>>>(*args); \\
     return cudaGetLastError(); \\
   }}
 """
@@ -74,7 +74,8 @@ class ToolchainDevice(CudaDevice):
 
     def launch(self, launch: Launch) -> None:
         start = getattr(launch.module, f"launch_{launch.name}")
-        status = start(launch.blocks, launch.shared_bytes, ctypes.c_void_p(launch.stream), launch.arguments)
+        shape = launch.blocks, launch.threads, launch.shared_bytes
+        status = start(*shape, ctypes.c_void_p(launch.stream), launch.arguments)
         self.runtime.check(status, f"launching {launch.name}")
 
     def allocate(self, nbytes: int) -> tuple[int, Any]:

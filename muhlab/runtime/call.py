@@ -116,10 +116,10 @@ class Call:
     def scratch(self, nbytes: int) -> Array:
         return self.output((nbytes,), BYTE)
 
-    def launch(self, program: Program, name: str, blocks: int, *words: int) -> None:
-        """`words` are the 8-byte fields of the kernel's Arguments struct, in order."""
+    def launch(self, program: Program, name: str, blocks: int, *words: int, threads: int = 0) -> None:
+        """`words` are the 8-byte fields of the kernel's Arguments struct, in order. `threads` narrows the block."""
         arguments = struct.pack(f"{len(words)}q", *words)
-        shape = (blocks, program.policy.threads_per_block, program.shared_bytes)
+        shape = (blocks, threads or program.policy.threads_per_block, program.shared_bytes)
         self.device.launch(Launch(program.module, name, *shape, arguments, self.stream, self.inputs, self.outputs))
 
     def result(self, array: Array, length: int | None = None) -> Any:
