@@ -1,5 +1,6 @@
 // Top-k orders items by rank: the key first, then the lower index. No two items of a row tie.
 #pragma once
+#include "include/rows.cuh"
 #include "include/operators.cuh"
 #include "include/tile.cuh"
 
@@ -46,7 +47,7 @@ enum Counter { PASSES, SURVIVORS, CANDIDATES };
 // The rows of an array with up to four leading axes, and their results.
 struct Batch {
   Input<Bits> items;
-  struct { i64 size, stride; } axes[4];  // innermost first; unused ones have size 1
+  LeadingAxes axes;
   i64 rows, length, k;
   Input<LENGTH_TYPE::Bits> lengths;  // null: every row is whole
   Bits* values;
@@ -54,15 +55,7 @@ struct Batch {
   u64 worst;  // fills the slots that a short row cannot
   u32* trace;  // an instrumented build's Counters
 
-  DEVICE Input<Bits> row(u32 number) const {
-    const Bits* start = items.data;
-#pragma unroll
-    for (int axis = 0; axis < 4 && number; ++axis) {
-      start += number % u32(axes[axis].size) * axes[axis].stride;
-      number /= u32(axes[axis].size);
-    }
-    return {start, items.stride};
-  }
+  DEVICE Input<Bits> row(u32 number) const { return {axes.row(items.data, number), items.stride}; }
 
   DEVICE int valid_items(u32 number) const {
     if (!lengths.data) return length;

@@ -9,6 +9,7 @@ import numpy as np
 from muhlab.checks import INT32_MAX, flag, whole_number
 from muhlab.devices.arrays import Array, kind_of
 from muhlab.devices.base import Device
+from muhlab.kernels.per_row import leading_axes, read_per_row
 from muhlab.kernels.topk import radix, sampled
 from muhlab.kernels.topk.batch import Batch, Variant
 from muhlab.kernels.topk.record import RECORD
@@ -18,7 +19,6 @@ from muhlab.runtime.elements import bits_of, extreme, number_type
 from muhlab.runtime.replay import replayed
 
 INDEX = np.dtype(np.int64)
-AXES = 4  # leading axes in a kernel's Batch
 
 
 def along_axis(x: Any, k: int, dim: int, largest: bool, lengths: Any, policy: Any, device: Device | None) -> tuple:
@@ -47,7 +47,7 @@ def _along_rows(x: Any, k: int, largest: bool, lengths: Any, policy: Any, device
             x = call.read("x")
             words = (
                 *input_words(x),
-                *_leading_axes(x),
+                *leading_axes("x", x),
                 *(rows, length, k),
                 *((0, 0) if prefixes is None else input_words(prefixes)),
                 *(values.address, indices.address, _worst_bits(dtype, largest), call.device.trace_address),
@@ -70,17 +70,4 @@ def _read_lengths(call: Call, lengths: Any, leading: tuple[int, ...]) -> Array:
         raise ValueError(f"lengths has shape {tuple(lengths.shape)}; it needs one for each row of x: {leading}")
     if (dtype.kind not in "iu" or not dtype.isnative) and 0 not in leading:
         raise TypeError(f"lengths has type {dtype}; convert it to an integer type")
-    return call.read_foreign(lengths if len(leading) == 1 else lengths.reshape(-1))
-
-
-def _leading_axes(x: Array) -> list[int]:
-    """Size and stride of each leading axis, innermost first, with axes that continue each other joined."""
-    axes: list[int] = []
-    for size, stride in zip(x.shape[-2::-1], x.strides[-2::-1], strict=True):
-        if axes and stride == axes[-2] * axes[-1]:
-            axes[-2] *= size
-        elif size > 1:
-            axes += (size, stride)
-    if len(axes) > 2 * AXES:
-        raise ValueError(f"x is a view with {len(axes) // 2} separate leading axes; the limit is {AXES}: pass a copy")
-    return axes + [1, 0] * (AXES - len(axes) // 2)
+    return read_per_row(call, lengths)

@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -13,9 +13,8 @@ from muhlab.kernels.topk.record import RECORD
 from muhlab.kernels.topk.rows import INDEX
 from muhlab.lab.cases.checking import Bounds, comparable, stable_order, worst
 from muhlab.lab.cases.counterparts import Cub, Muh, Torch
-from muhlab.lab.cases.problem import HOST_TIME, LARGE, Axis, Drawn, Layout, Problem, Target, log_uniform
-from muhlab.lab.inputs import workloads
-from muhlab.lab.inputs.array_files import Stored
+from muhlab.lab.cases.per_row import RowsProblem
+from muhlab.lab.cases.problem import HOST_TIME, LARGE, Drawn, Layout, Problem, Target, log_uniform
 
 ROWS = (1, 8, 64, 256, 1024)
 
@@ -81,21 +80,15 @@ class InCub(Cub):
 
 
 @dataclass(frozen=True)
-class Topk(Problem):
-    """`size` is the length of a row."""
-
+class Topk(RowsProblem):
     record, call, reference = RECORD, muhlab.topk, reference
-    workloads = ("logits", *workloads.SYNTHETIC)
     drawn = Drawn((("float32",), ("bfloat16",), ("float16",), ("float64",)), 2, portable_mean=2, small_mean=1.5)
     muh, cub, torch = InMuh(), InCub(), Torch(lambda problem, x: x.topk(problem.k), _torch_values)
-    axis = Axis("rows", "rows", tuned=(64,), short=(1, 64, 1024))
 
-    rows: int = 1
     k: int = 50
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        whole_number("rows x size", whole_number("rows", self.rows) * self.size)
         whole_number("k", self.k, most=self.size)
 
     @classmethod
@@ -150,32 +143,12 @@ class Topk(Problem):
         return [cls(size, "float32", rows, k) for rows, size, k in shapes]
 
     @classmethod
-    def shape_of(cls, arrays: Mapping[str, Stored]) -> dict[str, int]:
-        if not (x := arrays["x"]).shape:
-            raise ValueError(f"{x} has shape (), and x must have one axis or more; save it as a row")
-        return {"size": x.shape[-1], "rows": x.size // x.shape[-1]}
-
-    @classmethod
     def expected(cls, x: Any, k: int, dim: int = -1, sorted: bool = True, **options: Any) -> Bounds:  # type: ignore[override]
         found = [np.moveaxis(array, -1, dim) for array in reference(np.moveaxis(x, dim, -1), k, **options)]
         return [(array, array) for array in found]
 
-    def generate(self) -> tuple[np.ndarray, ...]:
-        if self.workload == "logits":
-            return (workloads.logits(self.rows, self.size, self.key_type, self.seed),)
-        return (workloads.synthetic_rows(self.workload, self.rows, self.size, self.key_type, self.seed),)
-
-    def load(self) -> tuple[np.ndarray, ...]:
-        return (super().load()[0].reshape(self.rows, self.size),)
-
-    def input_layouts(self) -> list[Layout]:
-        return [((self.rows, self.size), self.dtypes[0])]
-
     def output_layouts(self) -> list[Layout]:
         return [((self.rows, self.k), dtype) for dtype in (self.dtypes[0], INDEX)]
-
-    def bytes_moved(self, inputs: tuple[np.ndarray, ...], results: Sequence[np.ndarray]) -> int:
-        return inputs[0].nbytes
 
 
 CASE = Topk

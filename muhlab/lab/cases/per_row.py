@@ -1,0 +1,46 @@
+"""What the cases share whose one array holds rows of logits."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from muhlab.checks import whole_number
+from muhlab.lab.cases.problem import Axis, Layout, Problem
+from muhlab.lab.inputs import workloads
+from muhlab.lab.inputs.array_files import Stored
+
+
+@dataclass(frozen=True)
+class RowsProblem(Problem):
+    """`size` is the length of a row."""
+
+    workloads = ("logits", *workloads.SYNTHETIC)
+    axis = Axis("rows", "rows", tuned=(64,), short=(1, 64, 1024))
+
+    rows: int = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        whole_number("rows x size", whole_number("rows", self.rows) * self.size)
+
+    @classmethod
+    def shape_of(cls, arrays: Mapping[str, Stored]) -> dict[str, int]:
+        ((name, array),) = arrays.items()
+        if not array.shape:
+            raise ValueError(f"{array} has shape (), and {name} must have one axis or more; save it as a row")
+        return {"size": array.shape[-1], "rows": array.size // array.shape[-1]}
+
+    def generate(self) -> tuple[np.ndarray, ...]:
+        if self.workload == "logits":
+            return (workloads.logits(self.rows, self.size, self.key_type, self.seed),)
+        return (workloads.synthetic_rows(self.workload, self.rows, self.size, self.key_type, self.seed),)
+
+    def load(self) -> tuple[np.ndarray, ...]:
+        return (super().load()[0].reshape(self.rows, self.size),)
+
+    def input_layouts(self) -> list[Layout]:
+        return [((self.rows, self.size), self.dtypes[0])]
+
+    def bytes_moved(self, inputs: tuple[np.ndarray, ...], results: Sequence[np.ndarray]) -> int:
+        return inputs[0].nbytes
