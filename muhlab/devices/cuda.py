@@ -147,6 +147,8 @@ class CudaDevice(Device):
             self._order(self._slice, caller)
 
     def _order(self, earlier: int, later: int) -> None:
+        if earlier == later:
+            return
         event = self.runtime.eventCreate()
         self.runtime.eventRecord(event, earlier)
         self.runtime.streamWaitEvent(later, event)

@@ -7,7 +7,7 @@ import inspect
 import os
 import secrets
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from operator import itemgetter
 from threading import get_ident
 from typing import Any, TypeVar, cast
@@ -24,13 +24,17 @@ from muhlab.runtime import tunings
 
 MOST_PLANS = 4096
 OPTION_TYPES = (int, float, str, type(None), np.number, np.bool_, Policy, Device)  # none can change once made
-OPTION = Kind()  # in place of an array's kind
+OPTION, VARYING = Kind(), Kind()  # in place of an array's kind
 UNSEEN: Any = False  # these two stand in for a plan, as None does for a call that cannot have one
 SEEN_ONCE: Any = ()
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _kinds: dict[type, Kind] = {}
+
+
+class Varying(int):
+    """An option that goes into launches as one signed word and shapes nothing else. One plan serves all its values."""
 
 
 class Plan(Rehearsal):
@@ -40,7 +44,7 @@ class Plan(Rehearsal):
         super().__init__(card)
         self.gpu_index, self.fault_address = card.gpu_index, card.fault_address
         self.card, self.kind, self.programs = card, kind, card.programs
-        self.slots: dict[int, int] = {}  # for each mark, which array: the inputs, then those that the call makes
+        self.slots: dict[int, int] = {}  # for each mark, which: the inputs, the arrays made, then the numbers
         self.made: list[Array] = []
         self.makers: list[Callable[[], Any]] = []
         self.arguments: dict[bytes, ctypes.Array] = {}
@@ -50,8 +54,13 @@ class Plan(Rehearsal):
 
     def marked(self, array: Array) -> Array:
         mark = secrets.randbits(63)
-        self.slots[mark] = len(self.slots)
+        self.slots[mark] = sum(slot >= 0 for slot in self.slots.values())
         return array._replace(address=mark, owner=None)
+
+    def marked_number(self, from_last: int) -> Varying:
+        mark = Varying(secrets.randbits(63))
+        self.slots[mark] = -1 - from_last
+        return mark
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         self.made.append(self.marked(dense(0, shape, dtype, None)))
@@ -80,13 +89,21 @@ class Plan(Rehearsal):
         for array in self.made:
             maker = self.kind.maker if array.address in marks else self.kind.scratch_maker
             self.makers.append(maker(array.shape, array.dtype, like))
+        if self.card.sms:
+            self.steps = [partial(self._on_slice, self.steps)]
 
-    def run(self, arrays: list[Any]) -> Any:
+    def _on_slice(self, steps: Sequence[Callable[[int], None]], caller: int) -> None:
+        stream = self.card.fork(caller)
+        for step in steps:
+            step(stream)
+        self.card.join(caller)
+
+    def run(self, arrays: list[Any], numbers: list[int]) -> Any:
         self.card.raise_fault()
         stream, address = self.caller_stream(), self.kind.address
         for make in self.makers:
             arrays.append(make())
-        addresses = list(map(address, arrays))
+        addresses = [*map(address, arrays), *numbers]
         for words, at, slot in self.patches:
             words[at] = addresses[slot]
         for step in self.steps:
@@ -104,13 +121,16 @@ def replayed(*array_names: str) -> Callable[[F], F]:
         @wraps(function)
         def call(*args: Any, **options: Any) -> Any:
             key: list[Any] = [function, get_ident(), *options]  # a plan's words serve one thread
-            arrays = []
+            arrays, numbers = [], []
             for value in (*args, *options.values()):
                 if value is None:
                     key.append(None)
                 elif (kind := _kinds.get(form := type(value)) or _learn_kind(value)) is OPTION:
                     # 1, 1.0 and True are equal keys, and so are 0.0 and -0.0.
                     key += form, value or repr(value)
+                elif kind is VARYING:
+                    key.append(form)
+                    numbers.append(value)
                 elif kind is NUMPY or (layout := kind.layout(value)) is None:
                     return function(*args, **options)
                 else:
@@ -120,7 +140,7 @@ def replayed(*array_names: str) -> Callable[[F], F]:
                 key += os.environ.get("MUHLAB_DEVICE"), os.environ.get("MUHLAB_PORTABLE")
             plan = tunings.plans.get(found := tuple(key), UNSEEN)
             if plan and plan.card.is_current():
-                return plan.run(arrays)
+                return plan.run(arrays, numbers)
             result = function(*args, **options)  # which checks the arguments
             if plan is UNSEEN:
                 if len(tunings.plans) >= MOST_PLANS:
@@ -136,25 +156,28 @@ def replayed(*array_names: str) -> Callable[[F], F]:
 
 
 def _learn_kind(value: object) -> Kind:
-    kind = _kinds[type(value)] = OPTION if isinstance(value, OPTION_TYPES) else kind_of(value)
+    kind = VARYING if isinstance(value, Varying) else OPTION if isinstance(value, OPTION_TYPES) else kind_of(value)
+    _kinds[type(value)] = kind
     return kind
 
 
 def _record(function: Callable[..., Any], array_names: Sequence[str], args: tuple, options: dict) -> Plan | None:
-    """None unless every array is used in place, on the caller's own stream."""
+    """None unless every array is used in place."""
     given = dict(zip(inspect.signature(function).parameters, args, strict=False)) | options
     arrays = {name: value for name, value in given.items() if not isinstance(value, OPTION_TYPES)}
     homes = {(kind := kind_of(array), kind.gpu_index(array)) for array in arrays.values()}
-    flat = all(array.ndim == 1 for name, array in arrays.items() if name != array_names[0])
+    flat = all(array.ndim <= 1 for name, array in arrays.items() if name != array_names[0])
     if len(homes) != 1 or not flat or not arrays.keys() <= set(array_names) or array_names[0] not in arrays:
         return None
     ((kind, index),) = homes
     if index is None:
         return None
     device = cast(CudaDevice, given.get("device") or default_device(index))
-    if device.gpu_index != index or device.sms or device.trace:
+    if device.gpu_index != index or device.trace:
         return None
     plan = Plan(device, kind)
+    numbers = [name for name, value in given.items() if isinstance(value, Varying)]
+    given |= {name: plan.marked_number(at) for at, name in enumerate(reversed(numbers))}
     results = function(**given | {name: plan.marked(kind.describe(a)) for name, a in arrays.items()} | {"device": plan})
     plan.close([results] if isinstance(results, Array) else results, arrays[array_names[0]])
     return plan
