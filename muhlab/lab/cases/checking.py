@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-Bounds = list[tuple[np.ndarray, np.ndarray]]
+# For each result, its least and its most. Where no range fits, these are one right result and a test of any other.
+Bounds = list[tuple[np.ndarray, Any]]
 
 UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 
@@ -77,7 +78,11 @@ def assert_between(got: np.ndarray, least: np.ndarray, most: np.ndarray) -> None
 def assert_within(got: tuple[np.ndarray, ...], bounds: Bounds) -> None:
     """`got` may lack the last outputs: a count that has been used, or what a peer promises nothing of."""
     for array, (least, most) in zip(got, bounds[: max(1, len(got))], strict=True):
-        assert_same(array, least) if least is most else assert_between(array, least, most)
+        if callable(most):
+            _require_layout(array, least)
+            _require(most(array), array, least)
+        else:
+            assert_same(array, least) if least is most else assert_between(array, least, most)
 
 
 def _require_layout(got: np.ndarray, expected: np.ndarray) -> None:

@@ -1,4 +1,4 @@
-"""What muh, CUB and PyTorch have for an algorithm, and how the first two spell policies in C++."""
+"""What muh, CUB, PyTorch and others have for an algorithm, and how the first two spell policies in C++."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -8,6 +8,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from muhlab import selectors
+from muhlab.devices.arrays import Array
+from muhlab.devices.base import Device
 from muhlab.hardware import Profile, profile
 from muhlab.policy import Policy
 
@@ -37,6 +39,23 @@ class Torch(NamedTuple):
     run: Callable[..., Any]
     outputs: Callable[..., Sequence[Any]] = lambda found, *_: found  # also what `run` found, to give it our form
     waits: bool = False  # for a count, so that a fair ratio needs our time with that wait too
+
+
+class Way(NamedTuple):
+    run: Callable[[int], Any]  # enqueues the work of a turn, as `Problem.run_turn` does
+    results: Callable[[Any], tuple[np.ndarray, ...]]  # downloads what `run` returned, in the form of ours
+
+
+class Library(ABC):
+    """A peer that only some algorithm has. Where it has several ways to solve a problem, the fastest counts."""
+
+    name: ClassVar[str]  # in stored rows, and as a target's rival
+    label: ClassVar[str]
+    version: ClassVar[str]
+
+    @abstractmethod
+    def ways(self, problem: Any, device: Device, inputs: tuple[Array, ...]) -> dict[str, Way]:
+        """By their names. There are none for a problem that it does not solve."""
 
 
 class Cub(ABC):

@@ -16,7 +16,7 @@ from muhlab.devices.base import Device
 from muhlab.devices.rehearsal import Rehearsal
 from muhlab.hardware import Profile
 from muhlab.lab.cases.checking import Bounds, as_tuple
-from muhlab.lab.cases.counterparts import Cub, Muh, Torch
+from muhlab.lab.cases.counterparts import Cub, Library, Muh, Torch
 from muhlab.lab.inputs.array_files import Stored
 from muhlab.policy import Policy
 from muhlab.runtime.choosing import automatic, choose
@@ -26,7 +26,7 @@ SIZES = (2**16, 2**20, 2**22, 2**24, 2**26, 2**28)
 LARGE = SIZES[-1]
 OWN = "file "  # begins the workload of a problem whose input is the user's
 HOST_US = 25
-RIVALS = {"cub": "CUB", "cub_unordered": "unordered CUB", "copy": "a copy", "torch_wall": "PyTorch"}
+RIVALS = {"cub": "CUB", "cub_unordered": "unordered CUB", "copy": "a copy", "torch": "PyTorch", "torch_wall": "PyTorch"}
 
 Layout = tuple[tuple[int, ...], np.dtype]
 
@@ -57,7 +57,8 @@ class Target(NamedTuple):
 
     @property
     def against(self) -> str:
-        return RIVALS.get(self.rival, f"{HOST_US} µs")
+        others = {library.name: library.label for problem in self.problems[:1] for library in problem.libraries}
+        return (RIVALS | others).get(self.rival, f"{HOST_US} µs")
 
 
 class Drawn(NamedTuple):
@@ -92,6 +93,8 @@ class Problem(ABC):
     muh: ClassVar[Muh | None]
     cub: ClassVar[Cub | None]
     torch: ClassVar[Torch | None]
+    libraries: ClassVar[Sequence[Library]] = ()  # its other peers
+    notebook: ClassVar[str] = ""  # its name without the number, where that is not the algorithm's
     axis: ClassVar[Axis] = Axis()
     other_types: ClassVar[Sequence[tuple[str, ...]]] = (("bfloat16", "int8"), ("float64", "int64"))  # in the self-test
     near_the_roof: ClassVar[bool] = True  # if not, plots leave out the copy, which would flatten the other curves
@@ -183,12 +186,24 @@ class Problem(ABC):
         """Of each output of `run`."""
         return self.expected(*inputs, **self.options)
 
+    def peer_bounds(self, inputs: tuple[np.ndarray, ...]) -> Bounds | None:
+        """Only where a peer may rightly give other results than ours."""
+        return None
+
+    def arguments(self, upload: Callable[[np.ndarray], Any]) -> dict[str, Any]:
+        """The keywords of a timed call. Any array among them goes through `upload`."""
+        return self.options
+
     def bytes_moved(self, inputs: tuple[np.ndarray, ...], results: Sequence[np.ndarray]) -> int:
         return sum(array.nbytes for array in (*inputs, *results))
 
     def run(self, device: Device, inputs: tuple[Any, ...], policy: Policy | None) -> tuple[Any, ...]:
         """Enqueue our kernels on arrays that the device holds. Nothing waits, so this can be timed."""
         return as_tuple(type(self).call(*inputs, **self.options, policy=policy, device=device))
+
+    def run_turn(self, device: Device, inputs: tuple[Any, ...], policy: Policy | None, turn: int) -> tuple[Any, ...]:
+        """One of the timed runs, which count from 0. An algorithm whose time depends on chance varies its seed here."""
+        return self.run(device, inputs, policy)
 
     def download(self, device: Device, outputs: tuple[Array, ...]) -> tuple[np.ndarray, ...]:
         return tuple(map(device.download, outputs))

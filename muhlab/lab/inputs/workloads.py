@@ -68,11 +68,11 @@ def beam_candidates(
             return _cast(scores[which, ranks], dtype, low, high), tokens[which, ranks]
         places, levels = knots * (count / knots[-1]), scores[which, knots]
         # Summed exponential gaps are a uniform sample that needs no sort. Each block fits it to its ranks.
-        sample = rng.standard_exponential(_BLOCK + 1).cumsum()
+        points = rng.standard_exponential(_BLOCK + 1).cumsum()
 
         def draw(start: int, stop: int, _: np.random.Generator) -> np.ndarray:
             n = stop - start
-            return _cast(np.interp(start + sample[:n] * (n / sample[n]), places, levels), dtype, low, high)
+            return _cast(np.interp(start + points[:n] * (n / points[n]), places, levels), dtype, low, high)
 
         return _generate(count, dtype, seed, draw), np.resize(tokens[which], count)
 

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -130,7 +131,13 @@ def _batch_shape(name: str, value: Any) -> list[int]:
     ]
 
 
+def _option(algorithm: str, name: str, value: Any) -> Any:
+    return getattr(replace(case_of(algorithm).listed()[0], **{name: value}), name)
+
+
 CHECKS: dict[str, Check] = {
+    # A case checks its own options. The limit of k depends on the length, so it is checked last.
+    **{name: partial(_option, one) for one in ALGORITHMS for name in case_of(one).option_fields() if name != "k"},
     "mode": lambda name, value: one_of(name, value, ("auto", "live", "recorded")),
     "seed": partial(whole_number, least=0),
     "profile": _profile,

@@ -100,7 +100,7 @@ def _measure(
         benchmark.ours("multi_pass", problem.auto(device.profile, waits=False))
     for name, policy in own.items():
         benchmark.ours(name, policy)
-    if cub:
+    if cub and problem.cub:
         benchmark.peers(
             "CUB", partial(cub_peer.default, problem, device, benchmark.inputs, None if cub is True else cub), say
         )
@@ -108,6 +108,8 @@ def _measure(
         benchmark.peers(
             "The selector", partial(cub_peer.with_selector, problem, device, benchmark.inputs, selector), say
         )
+    for library in problem.libraries if cub else ():  # without CUB, no peer is compiled
+        benchmark.peers(library.label, partial(peers.library, library, problem, device, benchmark.inputs), say)
     benchmark.peers("PyTorch", partial(peers.torch, problem, device, benchmark.host), say)
     if problem.torch and problem.torch.waits and benchmark.contenders[-1].name == "torch":
         benchmark.ours("waiting", default, waits=True)

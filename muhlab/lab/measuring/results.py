@@ -51,17 +51,20 @@ OURS = {
     "fitted": "muhlab, fitted policy",
     "multi_pass": "muhlab, multi-pass",
 }
+LIBRARIES = {library.name: library.label for name in ALGORITHMS for library in case_of(name).libraries}
 IMPLEMENTATIONS = OURS | {
     "waiting": "muhlab, with the wait for its count",
     "cub": "CUB {version}",
     "cub_muh": "CUB {version}, muh's policy",
     "cub_exported": "CUB {version}, exported selector",
     "cub_unordered": "CUB {version}, unordered",
+    **{name: f"{label} {{version}}" for name, label in LIBRARIES.items()},
     "torch": "PyTorch {version}",
     "copy": "copy of as many bytes",
 }
 WALL_CLOCK = ["host", "wall", "torch_host", "torch_wall", "before", "after"]  # these include Python's time
 PEERS = {name for name in (*IMPLEMENTATIONS, *WALL_CLOCK) if name.startswith(("cub", "torch", "copy", "before"))}
+PEERS |= LIBRARIES.keys()
 RESERVED = {*IMPLEMENTATIONS, *WALL_CLOCK, "default"}
 
 Row = dict[str, Any]
@@ -101,7 +104,7 @@ def row(problem: Problem, device: CudaDevice, nbytes: int, name: str, version: s
         "median_us": median,
         "low_us": low,
         "high_us": high,
-        "samples_us": " ".join(f"{sample:.2f}" for sample in samples),
+        "samples_us": " ".join(f"{us:.2f}" for us in samples),
         "experiment": "",
         "run": 1,
         "trace": "",

@@ -9,7 +9,7 @@ from pathlib import Path
 import muhlab
 from muhlab.devices.cuda import CudaDevice
 from muhlab.lab.cases.problem import Problem, Target
-from muhlab.lab.measuring import cub, results, wall_clock
+from muhlab.lab.measuring import cub, peers, results, wall_clock
 from muhlab.lab.measuring.targets import TARGETS
 from muhlab.lab.measuring.timing import HOST_BYTES, Benchmark, Prepared, Stopwatch
 from muhlab.policy import Policy
@@ -96,10 +96,14 @@ def _measure(
     problem, device = benchmark.problem, benchmark.device
     for name, policy in _policies(problem, device, names).items():
         benchmark.ours(name, policy)
-    if names != {"muhlab", "cub_unordered"}:
+    if problem.cub and names != {"muhlab", "cub_unordered"}:
         benchmark.peers("CUB", partial(cub.default, problem, device, benchmark.inputs, None), say)
     if "cub_unordered" in names:
         benchmark.peers("CUB", partial(cub.unordered, problem, device, benchmark.inputs), say)
+    for library in (library for library in problem.libraries if library.name in names):
+        benchmark.peers(library.label, partial(peers.library, library, problem, device, benchmark.inputs), say)
+    if "torch" in names:
+        benchmark.peers("PyTorch", partial(peers.torch, problem, device, benchmark.host), say)
     rows = benchmark.rows(stopwatch, roof=True)
     if names & {"host", "wall"}:
         try:
@@ -112,6 +116,7 @@ def _measure(
 def _line(problem: Problem, device: CudaDevice, rows: Sequence[results.Row]) -> str:
     us = {row["implementation"]: row["median_us"] for row in rows}
     ours = rows[0]["median_us"]
-    against = f"{us['cub'] / ours:.2f}x CUB, " if "cub" in us else ""
+    rivals = {"cub": "CUB", "torch": "PyTorch", **results.LIBRARIES}
+    against = "".join(f"{us[name] / ours:.2f}x {label}, " for name, label in rivals.items() if name in us)
     place = ", portable" * device.portable + f", {device.sms} SMs" * bool(device.sms)
     return f"{problem}{place}: {ours:.1f} us, {against}{us['copy'] / ours:.0%} of the roof"

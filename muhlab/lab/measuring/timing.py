@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -101,8 +102,8 @@ class Benchmark:
     def ours(self, name: str, policy: Policy, waits: bool = False) -> None:
         """A wrong result of ours is an error. With `waits`, the time includes fetching the last output, a count."""
 
-        def run() -> tuple[Array, ...]:
-            outputs = self.problem.run(self.device, self.inputs, policy)
+        def run(turn: int = 0) -> tuple[Array, ...]:
+            outputs = self.problem.run_turn(self.device, self.inputs, policy, turn)
             if waits:
                 self.device.download(outputs[-1])
             return outputs
@@ -110,7 +111,7 @@ class Benchmark:
         download = partial(self.problem.download, self.device)
         self.poison(run())
         try:
-            self.admit(Contender(name, muhlab.__version__, run, download, json.dumps(policy.as_dict())))
+            self.admit(Contender(name, muhlab.__version__, run, download, json.dumps(policy.as_dict()), run))
         except AssertionError as error:
             raise DeviceError(f"on {self.device.name}, {self.problem} is wrong: {error}\n{policy}") from None
 
@@ -118,14 +119,17 @@ class Benchmark:
         """A peer that is missing or wrong is left out, and `say` is told why."""
         try:
             for peer in make():
-                self.admit(peer)
+                self.admit(peer, bounds=self.problem.peer_bounds(self.host))
         except (AssertionError, ImportError, OSError, RuntimeError) as error:
             say(f"{label} is left out: {error}")
 
-    def admit(self, contender: Contender) -> None:
+    def admit(self, contender: Contender, *, bounds: checking.Bounds | None = None) -> None:
+        """`bounds` take the place of ours."""
         outputs = contender.run()
+        if bounds:
+            checking.assert_within(contender.results(outputs), bounds)
         # The host judges the first result, and any that the card does not accept: only it can say what is wrong.
-        if not (self._judged and self._right_on_device(outputs)):
+        elif not (self._judged and self._right_on_device(outputs)):
             self.check(contender.results(outputs))
         self._judged = True
         self.poison([array for array in outputs if isinstance(array, Array)])
@@ -134,7 +138,10 @@ class Benchmark:
     @cached_property
     def _bounds_on_device(self) -> list[tuple[Array, Array]]:
         upload = self.device.upload
-        return [(low := upload(least), low if most is least else upload(most)) for least, most in self.bounds]
+        return [
+            (low := upload(least), low if most is least or callable(most) else upload(most))
+            for least, most in self.bounds
+        ]
 
     def _right_on_device(self, outputs: Sequence[object]) -> bool:
         pairs = zip(outputs, self._bounds_on_device, strict=True)
@@ -149,11 +156,19 @@ class Benchmark:
         """Time every contender, and with `roof` the fastest of several copies of as many bytes."""
         nbytes, count = self.nbytes, len(self.contenders)
         copies = list(plain_copies(stopwatch, nbytes // 2)) if roof else []
-        times = stopwatch.samples([contender.run for contender in self.contenders] + copies)
-        timed = [(c.name, c.version, c.policy, t) for c, t in zip(self.contenders, times[:count], strict=True)]
-        if roof:
-            timed.append(("copy", muhlab.__version__, "", min(times[count:], key=np.median)))
-        return [results.row(self.problem, self.device, nbytes, *entry) for entry in timed]
+        times = stopwatch.samples([*(contender.timed() for contender in self.contenders), *copies])
+        row = partial(results.row, self.problem, self.device, nbytes)
+        rows, ways = [], dict[str, dict[str, results.Row]]()
+        for contender, us in zip(self.contenders, times[:count], strict=True):
+            found = row(contender.name, contender.version, contender.policy, us)
+            if contender.way:
+                ways.setdefault(contender.name, {})[contender.way] = found
+            else:
+                rows.append(found)
+        for rivals in ways.values():
+            trace = json.dumps({f"{way}_us": one["median_us"] for way, one in rivals.items()})
+            rows.append(min(rivals.values(), key=itemgetter("median_us")) | {"trace": trace})
+        return rows + ([row("copy", muhlab.__version__, "", min(times[count:], key=np.median))] if roof else [])
 
 
 def plain_copies(stopwatch: Stopwatch, nbytes: int) -> Iterator[Callable[[], None]]:

@@ -22,13 +22,17 @@ def series(work: Work, device: CudaDevice) -> tuple[list[float], list[float]]:
     import torch
 
     host, wall = [], []
-    for _ in range(WARM_UPS + timing.SAMPLES):
-        started = time.perf_counter()
-        work()
-        returned = time.perf_counter()
-        torch.cuda.synchronize(device.gpu_index)
-        wall.append(1e6 * (time.perf_counter() - started))
-        host.append(1e6 * (returned - started))
+    stream = peers.torch_stream(device) if device.sms else None  # a slice confines PyTorch too
+    wait = partial(torch.cuda.synchronize, device.gpu_index) if stream is None else stream.synchronize
+    torch.cuda.synchronize(device.gpu_index)  # the inputs may have been made on another stream
+    with torch.cuda.stream(stream):
+        for _ in range(WARM_UPS + timing.SAMPLES):
+            started = time.perf_counter()
+            work()
+            returned = time.perf_counter()
+            wait()
+            wall.append(1e6 * (time.perf_counter() - started))
+            host.append(1e6 * (returned - started))
     return host[WARM_UPS:], wall[WARM_UPS:]
 
 
@@ -38,7 +42,8 @@ def rows(benchmark: timing.Benchmark) -> list[results.Row]:
 
     problem, device = benchmark.problem, benchmark.device
     tensors = peers.tensors(device, benchmark.host)
-    ours = partial(type(problem).call, *tensors, **problem.options, device=device)
+    arguments = problem.arguments(lambda host: peers.tensors(device, (host,))[0])
+    ours = partial(type(problem).call, *tensors, **arguments, device=device)
     benchmark.check(tuple(map(kind_of(tensors[0]).to_numpy, as_tuple(ours()))))
 
     found = [(name, muhlab.__version__, us) for name, us in zip(("host", "wall"), series(ours, device), strict=True)]

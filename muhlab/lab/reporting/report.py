@@ -13,7 +13,9 @@ from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
 
 from muhlab import files
+from muhlab.algorithm import ALGORITHMS
 from muhlab.checks import TOO_DEEP, brief, shallow, shortened
+from muhlab.lab.cases import case_of
 from muhlab.lab.firstrun import archive
 from muhlab.lab.reporting import pages, parameters
 from muhlab.lab.reporting.jupyter import kernel_options
@@ -84,6 +86,7 @@ def _choose(names: Sequence[str]) -> list[Path]:
     if not names and not shipped:
         raise ValueError(f"there are no notebooks in {files.NOTEBOOKS}; reinstall muhlab")
     known = shipped | {re.sub(r"^\d+_", "", stem): path for stem, path in shipped.items()}
+    known |= {name: known[stem] for name in ALGORITHMS if (stem := case_of(name).notebook) in known}
     chosen: dict[str, Path] = {}
     for name in names or shipped:
         path = files.user_path(name)

@@ -151,8 +151,8 @@ def series(row: pd.Series) -> str:
 
 
 def size(row: pd.Series) -> str:
-    if row["k"]:
-        return f"{row['rows']} x {row['size']}, k={row['k']}"
+    if row["k"] or ((known := case(row)) and known.axis.field == "rows"):
+        return f"{row['rows']} x {row['size']}" + f", k={row['k']}" * bool(row["k"])
     return items(row["size"])
 
 

@@ -29,7 +29,7 @@ BLUE, SKY, GREEN, ORANGE, GREY = "#0059a8", "#6bb1e6", "#4d9221", "#e08214", "#6
 PURPLE = "#762a83"
 SPARE_COLORS = ("#d6202a", "#17a2a2", "#e377c2", "#8c564b", "#bcbd22", "#1b1b6b", "#ffb000", "#00441b")
 MOST_PANELS = 12
-PEERS = {"cub": "CUB", "torch": "PyTorch"}
+PEERS = {"cub": "CUB", "torch": "PyTorch", **results.LIBRARIES}
 STYLES: dict[str, dict] = {
     "tuned": {"color": PURPLE, "marker": "D", "linewidth": 2.2, "zorder": 4},
     "muhlab": {"color": "#3f007d", "marker": "o", "linewidth": 2.2, "zorder": 3},
@@ -42,6 +42,7 @@ STYLES: dict[str, dict] = {
     "cub_muh": {"color": GREEN, "marker": "o", "linestyle": ":", "markerfacecolor": "white"},
     "cub_exported": {"color": GREEN, "marker": "D", "linestyle": "-.", "markerfacecolor": "white"},
     "cub_unordered": {"color": "#a6d96a", "marker": "s", "linestyle": ":"},
+    **{name: {"color": GREEN, "marker": "P"} for name in results.LIBRARIES},
     "torch": {"color": ORANGE, "marker": "^"},
     "copy": {"color": GREY, "linestyle": "--"},
 }

@@ -20,6 +20,7 @@ HEADINGS = {
     "cub_unordered": "unordered CUB",
     "cub_exported": "CUB, exported",
     "torch": "PyTorch",
+    **results.LIBRARIES,
 }
 EXPLANATION = (
     "Times are medians, ± half the interquartile range. A ratio is the other's time over muhlab's, so above 1x muhlab "
