@@ -19,10 +19,11 @@ from muhlab.kernels.merge import merge as merge
 from muhlab.kernels.topk import topk as topk
 from muhlab.kernels.reduce_by_key import reduce_by_key as reduce_by_key
 from muhlab.kernels.radix_sort import radix_sort as radix_sort
+from muhlab.kernels.sample import sample as sample, truncate as truncate
 # isort: on
 
 __all__ = ["DeviceError", "Profile", "__version__", "annotation", "emulator", "fit", "gpu", "policy", "profile"]
-__all__ += ["RawKernel", "selectors", "shared_bytes", "tune", *ALGORITHMS]
+__all__ += ["RawKernel", "selectors", "shared_bytes", "truncate", "tune", *ALGORITHMS]
 
 compatibility.install()
 

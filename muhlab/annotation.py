@@ -38,6 +38,7 @@ OUR_TOKENS = {
     "scan": "scan_algorithm",
     "bulk": "use_bulk_copy",
     "bits": "bits_per_pass",
+    "wide": "wide_loads",
     "batches": "max_batches_per_block",
     "strategy": "strategy",
 }

@@ -271,3 +271,12 @@ class BatchedTopkPolicy(TopkPolicy):
     algorithm = "batched_topk"
 
     max_batches_per_block: int
+
+
+@dataclass(frozen=True)
+class SamplePolicy(Policy):
+    """`threads_per_block` is the most that a block has. An item is a thread's slice of a group of 128 tokens."""
+
+    algorithm = "sample"
+
+    wide_loads: bool  # of 16 bytes, or else of 4

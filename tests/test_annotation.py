@@ -19,7 +19,12 @@ HW = muhlab.profile("bi-v100")
 
 def any_policy(kind, rng):
     numbers = {"threads_per_block": [1, 7, 32, 96, 256, 384, 1024, 2048], "bits_per_pass": [4, 8, 11]}
-    numbers |= {"delay_ns": [0, 468], "l2_write_latency": [0, 300], "use_bulk_copy": [False, True]}
+    numbers |= {
+        "delay_ns": [0, 468],
+        "l2_write_latency": [0, 300],
+        "use_bulk_copy": [False, True],
+        "wide_loads": [False, True],
+    }
     return kind(
         **{
             f.name: rng.choice(list(f.type) if issubclass(f.type, Choice) else numbers.get(f.name, range(1, 65)))

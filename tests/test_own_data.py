@@ -157,7 +157,7 @@ def test_too_much_is_refused_with_the_limit_before_it_is_read(clock, monkeypatch
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_a_benchmark_of_a_file_stores_its_name_as_text(clock, here, algorithm):
-    name = save('=1+1;=2,"<b>.npz', **dict.fromkeys(ALGORITHMS[algorithm].arrays, np.arange(70) // 3))
+    name = save('=1+1;=2,"<b>.npz', **dict.fromkeys(ALGORITHMS[algorithm].arrays, np.arange(70, dtype="f4") // 3))
     bench(chosen_problems([algorithm], {"data": [name]}), clock, path := here / "rows.csv")
     rows = results.read(path)
     assert len(rows) > 1 and results.problem_of(rows[0]).workload.startswith('file =1+1_=2_"<b>.npz:')

@@ -100,6 +100,14 @@ def test_warm_calls_use_their_own_arrays(card, monkeypatch):
         assert_same(back(got), expected)
 
 
+def test_one_plan_serves_every_seed_and_step(card):
+    logits, top_k = np.zeros((3, 200), np.float32), np.array([0, 5, 1])
+    for seed, step in ((1, 0), (1, 1), (2**64 - 1, 1), (0, 2**63)):
+        got = muhlab.sample(there(logits), top_k=there(top_k), seed=seed, step=step, device=card)
+        assert_same(back(got), references.sample(logits, top_k=top_k, seed=seed, step=step))
+    assert len(tunings.plans) == 1 and all(tunings.plans.values())
+
+
 def test_options_that_compare_equal_are_told_apart(card):
     keys, values = there(np.zeros(2, np.int32)), there(np.ones(2, np.float32))
     for init in (0.0, 0.0, -0.0, -0.0, 0.0):

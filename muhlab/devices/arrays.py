@@ -103,6 +103,10 @@ class Kind:
         """Tells the library's current stream where `like` is."""
         raise NotImplementedError
 
+    def is_capturing(self, like: Any) -> bool:
+        """Whether that stream is recording a CUDA graph."""
+        return False
+
     def copy(self, array: Any) -> Any:
         return array.copy(order="C")
 
@@ -141,14 +145,18 @@ class _CuPy(Kind):
         return partial(self._new, shape, dtype)
 
     def _new(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
-        array, stream = self.cupy.ndarray(shape, dtype), self.cupy.cuda.get_current_stream()
-        if stream.ptr and stream.is_capturing():
+        array = self.cupy.ndarray(shape, dtype)
+        if self.is_capturing(array):
             # CuPy's pool knows nothing of graphs, and would lend this out again while replays still write it.
             self.captured.append(array)
         return array
 
     def stream_getter(self, like: Any) -> Callable[[], int]:
         return lambda: self.cupy.cuda.get_current_stream().ptr
+
+    def is_capturing(self, like: Any) -> bool:
+        stream = self.cupy.cuda.get_current_stream()
+        return bool(stream.ptr) and stream.is_capturing()
 
 
 class _Torch(Kind):
@@ -224,6 +232,9 @@ class _Torch(Kind):
     def stream_getter(self, like: Any) -> Callable[[], int]:
         # As Triton does: the public call builds a Stream object, which takes longer than a launch.
         return partial(self.torch._C._cuda_getCurrentRawStream, like.get_device())
+
+    def is_capturing(self, like: Any) -> bool:
+        return like.is_cuda and self.torch.cuda.is_current_stream_capturing()
 
     def copy(self, array: Any) -> Any:
         return array.clone(memory_format=self.torch.contiguous_format)

@@ -39,6 +39,10 @@ inline void __threadfence_block() { emulator_sleep(0); }
 inline unsigned __shfl_sync(unsigned, unsigned word, int lane, int) { return emulator_shuffle(word, lane); }
 inline unsigned atomicAdd(unsigned* address, unsigned amount) { return emulator_atomic_add(address, amount); }
 inline float sqrtf(float value) { return __builtin_sqrtf(value); }
+inline float exp2f(float value) { return __builtin_exp2f(value); }
+inline float log2f(float value) { return __builtin_log2f(value); }
+inline float fminf(float a, float b) { return b < a || a != a ? b : a; }
+inline float fmaxf(float a, float b) { return b > a || a != a ? b : a; }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline int __ffsll(unsigned long long bits) { return __builtin_ffsll(bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }

@@ -63,6 +63,23 @@ DEVICE int bit_width(u64 bits) { return bits >> 32 ? 32 + bit_width(u32(bits >> 
 DEVICE int count_bits(u32 bits) { return __popc(bits); }
 DEVICE int count_bits(u64 bits) { return __popcll(bits); }
 
+// --- Arithmetic
+
+#if HAS_PTX  // exp2f spends three more instructions on results too small to matter
+DEVICE float power_of_two(float exponent) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+  return power;
+}
+DEVICE float widen_half(u16 bits) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(bits));
+  return wide;
+}
+#else  // operators.cuh widens a half as bits
+DEVICE float power_of_two(float exponent) { return exp2f(exponent); }
+#endif
+
 // --- Loads
 
 enum class CacheLoadModifier { DEFAULT, CA, CG, CS, CV, LDG };

@@ -1,0 +1,167 @@
+// Sampling. The first launch reads every logit once, and leaves the largest logit and the weight of each group of tokens.
+// The second has a block for each row, which reads those and only the groups that matter. To truncate, a third writes
+// the rows. Short rows and large batches are given no summaries, and then the second launch does it all.
+#include "draw.cuh"
+#include "select.cuh"
+#include "shortlist.cuh"
+
+constexpr int ITEMS = ITEMS_PER_THREAD;  // slices
+
+struct Arguments {
+  Bits* logits;
+  i64 stride;
+  LeadingAxes axes;
+  i64 length;
+  Options options;
+  i64* tokens;  // to sample
+  Bits* kept;   // to truncate
+  Summary* summaries;
+  i64 rows, row_threads, tile_threads, tiles;  // the last two for the first and third launch
+
+  DEVICE Row row(u32 number) const { return {axes.row(logits, number), stride, u32(length)}; }
+  DEVICE Summary* summaries_of(u32 number) const { return summaries + u64(number) * ((u32(length) + GROUP - 1) / GROUP); }
+  DEVICE Cut* cuts() const { return reinterpret_cast<Cut*>(summaries_of(rows)); }
+  DEVICE u32 tile_row() const { return blockIdx.x / u32(tiles); }
+  DEVICE u32 tile_group(int item) const { return (blockIdx.x % u32(tiles) * ITEMS + item) * (u32(tile_threads) / TEAM) + team_index(); }
+};
+
+KERNEL(summarise_groups, Arguments) {
+  const u32 number = args.tile_row();
+  const Row row = args.row(number);
+  Slice slices[ITEMS];
+#pragma unroll
+  for (int i = 0; i < ITEMS; ++i) slices[i] = row.read(args.tile_group(i), args.tile_group(i) < row.groups());
+  const float rate = PendingSettings(args.options, number).get(row.length).summary_rate();
+#pragma unroll
+  for (int i = 0; i < ITEMS; ++i) {
+    const Summary summary = summary_of(slices[i], rate);
+    if (team_lane() == 0 && args.tile_group(i) < row.groups()) args.summaries_of(number)[args.tile_group(i)] = summary;
+  }
+}
+
+// Both return the largest logit that this thread met.
+DEVICE float summarise_row(RowBlock& block) {
+  const u32 groups = block.row.groups();
+  float top = -infinity();
+  ROLLED for (u32 group = team_index(); group - lane_index() / TEAM < groups; group += block.threads / TEAM) {
+    const Summary summary = summary_of(block.row.read(group, group < groups), block.settings.summary_rate());
+    if (team_lane() == 0 && group < groups) block.summaries[group] = summary;
+    top = fmaxf(top, summary.top);
+  }
+  return top;
+}
+
+DEVICE float fetch_summaries(RowBlock& block, Summary* stored) {
+  constexpr u32 IN_FLIGHT = 4;
+  const u32 groups = block.row.groups();
+  if (groups > NEAR_GROUPS) block.summaries = stored;
+  float top = -infinity();
+  ROLLED for (u32 first = threadIdx.x; first < groups; first += IN_FLIGHT * block.threads) {
+    Summary fetched[IN_FLIGHT];
+#pragma unroll
+    for (u32 i = 0; i < IN_FLIGHT; ++i) fetched[i] = stored[lesser(first + i * block.threads, groups - 1)];
+#pragma unroll
+    for (u32 i = 0; i < IN_FLIGHT; ++i) {
+      if (first + i * block.threads < lesser(groups, NEAR_GROUPS)) block.shared.summaries[first + i * block.threads] = fetched[i];
+      top = fmaxf(top, fetched[i].top);
+    }
+  }
+  return top;
+}
+
+DEVICE Token first_of_the_best(RowBlock& block) {
+  const float top = block.scale.top;
+  u32 group = threadIdx.x;
+  ROLLED while (group < block.row.groups() && block.summaries[group].top != top) group += block.threads;
+  const u32 first = block.least(group) * GROUP;
+  u32 place = threadIdx.x;
+  ROLLED while (place < GROUP && block.row[first + place] != top) place += block.threads;
+  return {top, first + block.least(place)};
+}
+
+// Top-p's exact cut. Tokens too light to matter even all together are left out of the search, unless p is so near 1
+// that rounding could leave the others short.
+DEVICE Cut nucleus_cut(RowBlock& block, float floor, u64 total) {
+  const float spare = 1 - block.settings.top_p, mean_weight = float(u32(total >> 32)) / 256 / block.row.length;
+  if (spare > 1e-4f) floor = fmaxf(floor, block.scale.floor(spare / 2 * mean_weight));
+  return select_cut<true>(block, floor, block.settings.nucleus_of(total));
+}
+
+// The cut after the token that is drawn, or else after the last that is kept. `floor` is min-p's.
+DEVICE Cut settle(RowBlock& block, float floor, bool draws) {
+  const Settings& settings = block.settings;
+  Cut cut = Cut::at(LEAST_FINITE);
+  if (settings.top_k) {
+    cut = Cut::at(bound_of_top_k(block));
+    ROLLED for (bool exact = false;; exact = true) {
+      const u32 count = settings.top_k <= SHORTLIST ? gather(block, cut.logit) : ~0u;
+      if (count <= SHORTLIST) return Cut::after(pick_from_gathered(block, count, floor, draws));
+      const float kth = exact ? cut.logit : select_cut<false>(block, cut.logit, settings.top_k).logit;
+      if (kth <= cut.logit) break;
+      cut = Cut::at(kth);
+    }
+  }
+
+  // Draw from all that top-k left. A token that proves to lie past a cut rules out those behind it too: draw again.
+  Urn urn = {block, cut, false};
+  u64 nucleus = 0;
+  bool on_trial = false;
+  ROLLED for (u32 attempt = 0;; ++attempt) {
+    if ((attempt || settings.top_k) && urn.narrow_to(cut) < nucleus && on_trial) return {cut.logit, cut.end + 1};
+    const Share share = urn.share_out();
+    if (!draws) {
+      if (settings.top_p < 1) cut = nucleus_cut(block, cut.logit, share.total);
+      return cut.logit < floor ? Cut::at(floor) : cut;
+    }
+    if (!attempt) nucleus = settings.nucleus_of(share.total);
+    const Token token = urn.draw(share, attempt);
+    on_trial = token.logit >= floor;
+    if (on_trial && settings.top_p == 1) return Cut::after(token);
+    cut = on_trial ? Cut::before(token) : Cut::at(floor);
+  }
+}
+
+// A group whose top lies below the cut is not read.
+DEVICE void write_group(const Arguments& args, u32 number, u32 group, bool wanted, Cut cut) {
+  Slice slice = args.row(number).read(group, wanted);
+#pragma unroll
+  for (int i = 0; i < SLICE; ++i) slice.set(i, cut.keeps(slice.logit(i), slice.id(i)) ? slice.bits(i) : Logit::LOWEST);
+  Row{args.kept + number * args.length, 1, u32(args.length)}.write(group, slice);
+}
+
+KERNEL(settle_rows, Arguments) {
+  const u32 number = blockIdx.x;
+  const PendingSettings pending(args.options, number);
+  Shared& shared = shared_memory<Shared>();
+  RowBlock block = {shared, u32(args.row_threads), args.row(number), shared.summaries};
+  if (threadIdx.x == 0) shared.ever_listed = 0;
+  float top = args.summaries ? fetch_summaries(block, args.summaries_of(number)) : 0;
+  block.settings = pending.get(block.row.length);
+  if (!args.summaries) top = summarise_row(block);
+  block.scale = {logit_of(block.largest(key_of(top))), block.settings.rate};
+
+  Cut cut = {infinity(), 0};  // of a row with nothing to draw
+  if (block.scale.top >= LEAST_FINITE) {
+    const bool has_floor = block.settings.min_p > 0 || block.scale.top == infinity();
+    if (block.settings.is_greedy()) cut = Cut::after(first_of_the_best(block));
+    else cut = settle(block, has_floor ? block.scale.floor(block.settings.min_p) : LEAST_FINITE, args.tokens);
+  }
+
+  if (args.tokens) {
+    if (threadIdx.x == 0) args.tokens[number] = i64(cut.end) - 1;
+  } else if (args.summaries) {
+    if (threadIdx.x == 0) args.cuts()[number] = cut;
+  } else {
+    ROLLED for (u32 group = team_index(); group < block.row.groups(); group += block.threads / TEAM) {
+      write_group(args, number, group, true, cut);
+    }
+  }
+}
+
+KERNEL(write_rows, Arguments) {
+  const u32 number = args.tile_row();
+  const Cut cut = args.cuts()[number];
+  ROLLED for (int i = 0; i < ITEMS && args.tile_group(i) < args.row(number).groups(); ++i) {
+    write_group(args, number, args.tile_group(i), args.summaries_of(number)[args.tile_group(i)].top >= cut.logit, cut);
+  }
+}

@@ -1,0 +1,165 @@
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+import muhlab
+from muhlab.checks import one_of, whole_number
+from muhlab.devices.base import Device
+from muhlab.kernels.sample.options import REAL, real_number
+from muhlab.kernels.sample.record import RECORD
+from muhlab.kernels.sample.rows import LOGITS, LONGEST_ROW, TOKEN
+from muhlab.lab.cases.checking import Bounds
+from muhlab.lab.cases.counterparts import Torch
+from muhlab.lab.cases.per_row import RowsProblem
+from muhlab.lab.cases.problem import Layout, Target
+from muhlab.lab.cases.sample_flashinfer import FlashInfer
+from muhlab.lab.cases.sample_reference import Batch, reference
+from muhlab.policy import Policy
+from muhlab.runtime.program import per_device
+
+ROWS = (1, 2, 8, 64, 256, 1024)
+VOCABULARIES = (32000, 151936, 248320)
+PORTABLE_SHARE = 0.9
+# The options of each use, and its least and mean gain over FlashInfer.
+USES: dict[str, tuple[dict, float, float]] = {
+    "top-k and top-p": ({}, 1.3, 2.2),
+    "top-p alone": ({"top_k": 0}, 1, 1.6),
+    "temperature alone": ({"top_k": 0, "top_p": 1}, 1, 1.8),
+}
+
+
+def _by_sorting(problem: Any, logits: Any) -> Any:
+    """The method of vLLM 0.6: sort each row, mask its tail, undo the sort, and race exponential clocks."""
+    if problem.is_greedy:
+        return logits.argmax(-1)
+    scaled = logits.float() / problem.temperature
+    if problem.top_k or problem.top_p < 1:
+        rising, ids = scaled.sort()
+        if 0 < problem.top_k < problem.size:
+            rising.masked_fill_(rising < rising[:, -problem.top_k, None], -np.inf)
+        tail = rising.softmax(-1).cumsum(-1) <= 1 - problem.top_p
+        tail[:, -1] = False
+        scaled.scatter_(-1, ids, rising.masked_fill_(tail, -np.inf))
+    chances = scaled.softmax(-1)
+    if problem.min_p:
+        chances.masked_fill_(chances < problem.min_p * chances.amax(-1, keepdim=True), 0)
+    return chances.div_(chances.new_empty(chances.shape).exponential_()).argmax(-1)
+
+
+@per_device
+def _options_on(device: Device, problem: "Sample") -> dict[str, Any]:
+    return problem.arguments(device.upload)
+
+
+@dataclass(frozen=True)
+class Sample(RowsProblem):
+    """`seed` also seeds the draw. A timed call gets the other options as a server has them, in arrays."""
+
+    record, call, reference = RECORD, muhlab.sample, reference
+    muh, cub, torch = None, None, Torch(_by_sorting, lambda tokens, *_: (tokens,))
+    libraries, notebook = (FlashInfer(),), "sampling"
+    other_types = (("float16",), ("bfloat16",))
+
+    temperature: float = 0.8
+    top_k: int = 50
+    top_p: float = 0.9
+    min_p: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        one_of("type of logits", self.key_type, map(str, LOGITS))
+        whole_number("size", self.size, most=LONGEST_ROW)
+        whole_number("top_k", self.top_k, least=0)
+        for name in REAL:
+            object.__setattr__(self, name, real_number(name, getattr(self, name)))
+
+    @classmethod
+    def listed(
+        cls,
+        rows: Sequence[int] = ROWS,
+        length: int | Sequence[int] = 151936,
+        temperature: float | Sequence[float] = 0.8,
+        top_k: int | Sequence[int] = 50,
+        top_p: float | Sequence[float] = 0.9,
+        min_p: float | Sequence[float] = 0.0,
+        key_type: str = "float32",
+        seed: int = 0,
+        workload: str | None = None,
+    ) -> list["Sample"]:
+        axes = (np.ravel(values).tolist() for values in (length, temperature, top_k, top_p, min_p, rows))
+        return [
+            cls(size, key_type, number, *options, workload=workload or "", seed=seed)
+            for size, *options, number in product(*axes)
+        ]
+
+    @classmethod
+    def targets(cls) -> list[Target]:
+        grid, found = partial(cls.listed, ROWS, VOCABULARIES), []
+        flat = [problem for options, *_ in USES.values() for problem in grid(**options, workload="normal")]
+        for build, share in (("sampling", 1), ("portable sampling", PORTABLE_SHARE)):
+            target = partial(Target, rival=FlashInfer.name, portable=share < 1)
+            for use, (options, least, mean) in USES.items():
+                found.append(
+                    target(f"{build}, {use}", grid(**options), round(share * least, 2), round(share * mean, 2))
+                )
+            found.append(target(f"{build}, normal logits", flat, share))
+        served = cls.listed([1, 2], 248320, key_type="float16")  # muh's own model and batches
+        return [
+            *found,
+            Target("sampling, greedy", grid(temperature=0), 0.77, rival="torch"),
+            Target("portable sampling, 16 SMs", served, 8, rival="torch_wall", ours="wall", portable=True, sliced=True),
+        ]
+
+    @classmethod
+    def self_test(cls) -> list["Sample"]:
+        """Short rows, a shortlist, trials, a large k, greedy rows, and summaries beyond shared memory."""
+        return [
+            cls(100, "float32", 1),
+            cls(256, "float32", 500, top_k=0),
+            cls(33_000, "float32", 1, top_k=0),
+            cls(151936, "float32", 1),
+            cls(50257, "float32", 8, top_k=0, top_p=0.5, min_p=0.01),
+            cls(20_000, "float32", 4, temperature=2, top_k=5000),
+            cls(32000, "float32", 8, temperature=0),
+            cls(300_000, "float32", 16, top_k=0, workload="normal"),
+        ]
+
+    @classmethod
+    def expected(cls, logits: Any, **options: Any) -> Bounds:  # type: ignore[override]
+        batch = Batch(logits, **options)
+        return [(tokens := batch.tokens(), partial(batch.could_give, exact=tokens))]
+
+    def peer_bounds(self, inputs: tuple[np.ndarray, ...]) -> Bounds:
+        return [(np.zeros(self.rows, TOKEN), Batch(*inputs, **self.options).suits_a_peer)]
+
+    @property
+    def is_greedy(self) -> bool:
+        return self.temperature == 0 or self.top_k == 1
+
+    @property
+    def options(self) -> dict[str, Any]:  # type: ignore[override]
+        return {name: getattr(self, name) for name in (*self.option_fields(), "seed")}
+
+    def arguments(self, upload: Callable[[np.ndarray], Any]) -> dict[str, Any]:
+        types = {name: np.float32 if name in REAL else np.int32 for name in self.option_fields()}
+        return self.options | {name: upload(np.full(self.rows, getattr(self, name), types[name])) for name in types}
+
+    def option_arrays(self, device: Device) -> dict[str, Any]:
+        return _options_on(device, self)
+
+    def run(self, device: Device, inputs: tuple[Any, ...], policy: Policy | None) -> tuple[Any, ...]:
+        return self.run_turn(device, inputs, policy, 0)
+
+    def run_turn(self, device: Device, inputs: tuple[Any, ...], policy: Any, turn: int) -> tuple[Any, ...]:
+        """Top-p may have to draw again, so the time of one step would be a matter of luck."""
+        return (type(self).call(*inputs, **self.option_arrays(device), step=turn, policy=policy, device=device),)
+
+    def output_layouts(self) -> list[Layout]:
+        return [((self.rows,), TOKEN)]
+
+
+CASE = Sample

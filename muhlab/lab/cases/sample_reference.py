@@ -1,0 +1,153 @@
+"""The sampler's draws in NumPy and float64, from the same random numbers. docs/sampling.md defines them."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+
+GROUP, SHORTLIST = 128, 512
+SLACK = 1e-5  # of a row's mass: what rounding may move a cut or a draw by
+PEERS_SLACK = 1e-3  # they add a whole row in float32
+
+
+def philox(counter: tuple[int, int, int, int], key: int) -> tuple[int, int, int, int]:
+    """Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011)."""
+    (a, b, c, d), keys = counter, (key % 2**32, key >> 32)
+    for _ in range(10):
+        first, second = divmod(a * 0xD2511F53, 2**32), divmod(c * 0xCD9E8D57, 2**32)
+        a, b, c, d = second[0] ^ b ^ keys[0], second[1], first[0] ^ d ^ keys[1], first[1]
+        keys = (keys[0] + 0x9E3779B9) % 2**32, (keys[1] + 0xBB67AE85) % 2**32
+    return a, b, c, d
+
+
+def _hits(masses: np.ndarray, fraction: float) -> Iterator[int]:
+    """The place at that fraction of the masses, then those that rounding could give instead."""
+    through = masses.cumsum()
+    darts = (fraction + np.array([0, -SLACK, SLACK])) * through[-1]
+    exact, first, last = np.searchsorted(through, darts, "right").tolist()
+    return (at for at in (exact, *range(first, exact), *range(exact + 1, last + 1)) if masses[at : at + 1].any())
+
+
+class Row(NamedTuple):
+    logits: np.ndarray
+    temperature: float
+    top_k: int
+    top_p: float
+    min_p: float
+    seed: int
+    step: int
+    stream: int
+
+    def fractions(self, attempt: int) -> tuple[float, float]:
+        step = self.step % 2**64
+        a, b, c, d = philox((step % 2**32, step >> 32, self.stream, attempt), self.seed % 2**64)
+        return (a << 32 | b) / 2**64, (c << 32 | d) / 2**64
+
+    def values(self) -> np.ndarray:
+        values = self.logits.astype(np.float32)
+        values[np.isnan(values)] = -np.inf  # np.fmax may let a signalling NaN through
+        return values
+
+    def weights(self, values: np.ndarray) -> np.ndarray:
+        if (top := values.max()) == np.inf:
+            return (values == top).astype(float)
+        weights = np.subtract(values, top, dtype=float)
+        return np.exp(np.divide(weights, self.temperature, out=weights), out=weights)
+
+    def tokens(self) -> Iterator[int]:
+        """The token, then any that rounding could give instead."""
+        values = self.values()
+        if values.max(initial=-np.inf) == -np.inf:
+            yield -1
+        elif self.temperature == 0 or self.top_k == 1:
+            yield int(values.argmax())
+        else:
+            for slack in (0, -SLACK, SLACK):
+                top_p = self.top_p + slack if self.top_p < 1 else np.inf
+                yield from self._replace(top_p=top_p, min_p=min(1, self.min_p * (1 - slack)))._drawn(values)
+
+    def _drawn(self, values: np.ndarray) -> Iterator[int]:
+        if 0 < self.top_k < len(values):
+            kth = np.partition(values, -self.top_k)[-self.top_k]
+            kept = values >= max(kth, np.finfo(np.float32).min)
+            if self.top_k <= SHORTLIST and np.count_nonzero(kept) <= SHORTLIST:
+                return self._from_shortlist(values, np.flatnonzero(kept))
+            values = np.where(kept, values, -np.inf)
+        weights = self.weights(values)
+        return self._by_trial(values, weights, self.top_p * weights.sum(), 0)
+
+    def _from_shortlist(self, values: np.ndarray, ids: np.ndarray) -> Iterator[int]:
+        ids = ids[np.argsort(-values[ids], kind="stable")]
+        weights = self.weights(values[ids])
+        kept = (weights.cumsum() - weights < self.top_p * weights.sum()) & (weights >= self.min_p)
+        return (int(ids[at]) for at in _hits(weights[: max(1, kept.sum())], self.fractions(0)[0]))
+
+    def _by_trial(self, values: np.ndarray, weights: np.ndarray, nucleus: float, attempt: int) -> Iterator[int]:
+        among, within = self.fractions(attempt)
+        for first in (GROUP * at for at in _hits(np.add.reduceat(weights, range(0, len(weights), GROUP)), among)):
+            for token in (first + at for at in _hits(weights[first : first + GROUP], within)):
+                if weights[token] < self.min_p:
+                    yield from self._by_trial(values, weights * (weights >= self.min_p), nucleus, attempt + 1)
+                    continue
+                if nucleus < np.inf:
+                    ahead = weights * np.r_[values[:token] >= values[token], values[token:] > values[token]]
+                    if (mass := ahead.sum()) and mass >= nucleus:
+                        yield from self._by_trial(values, ahead, nucleus, attempt + 1)
+                        continue
+                yield token
+
+    def suits_a_peer(self, token: int) -> bool:
+        """Peers cut ties as they like, and may apply top-p to the whole row in spite of top-k."""
+        values = self.values()
+        if not 0 <= token < len(values) or values[token] == -np.inf:
+            return False
+        above = values > values[token]
+        if most := 1 if self.temperature == 0 else self.top_k:
+            return bool(np.count_nonzero(above) < most)
+        return (
+            self.top_p == 1
+            or (weights := self.weights(values))[above].sum() <= (self.top_p + PEERS_SLACK) * weights.sum()
+        )
+
+
+class Batch:
+    """Takes the arguments of `muhlab.sample`."""
+
+    def __init__(
+        self,
+        logits: Any,
+        *,
+        temperature: Any = 1.0,
+        top_k: Any = 0,
+        top_p: Any = 1.0,
+        min_p: Any = 0.0,
+        seed: Any = None,
+        step: Any = 0,
+    ) -> None:
+        if seed is None:
+            raise ValueError("seed is None, so NumPy cannot repeat the draw; pass a seed")
+        self.shape = (logits := np.asarray(logits)).shape[:-1]
+        places = list(np.ndindex(self.shape))
+        reals = [np.asarray(option).astype(np.float32) for option in (temperature, top_p, min_p)]
+        columns = [np.resize(option, len(places)).tolist() for option in (reals[0], top_k, *reals[1:], seed, step)]
+        streams = [0] * len(places) if np.shape(seed) == self.shape else range(len(places))
+        self.rows = [Row(logits[at], *options) for at, *options in zip(places, *columns, streams, strict=True)]
+
+    def _each(self, ask: Callable[..., Any], *more: Any) -> np.ndarray:
+        with ThreadPoolExecutor() as pool:
+            return np.array(list(pool.map(ask, self.rows, *more)), np.int64).reshape(self.shape)
+
+    def tokens(self) -> np.ndarray:
+        return self._each(lambda row: next(row.tokens()))
+
+    def could_give(self, tokens: np.ndarray, exact: np.ndarray) -> np.ndarray:
+        pairs = zip(self.rows, tokens.ravel().tolist(), exact.ravel().tolist(), strict=True)
+        return np.reshape([token == usual or token in row.tokens() for row, token, usual in pairs], self.shape)
+
+    def suits_a_peer(self, tokens: np.ndarray) -> np.ndarray:
+        return self._each(Row.suits_a_peer, tokens.ravel().tolist()) != 0
+
+
+def reference(logits: Any, **options: Any) -> np.ndarray:
+    return Batch(logits, **options).tokens()
