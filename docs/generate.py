@@ -38,9 +38,10 @@ QUESTIONS = {
 CARD = "NVIDIA H100 80GB HBM3"
 SLICE = f"16-SM slice of {CARD}"
 LARGE = 2**24
-TABULATED = (2**20, 2**24, 2**28)  # and every shape of top-k
+TABULATED = (2**20, 2**24, 2**28)  # and every shape of an algorithm that takes rows
+OPTIONS = [name for name in results.PROBLEM if name not in results.FIXED]
 JOBS = {
-    "topk": "top-k then top-p sampling, against a full sort",
+    "sample": "top-k then top-p sampling, against a full sort",
     "merge": "a step of beam search, against one `torch.topk`",
     "rle_encode": "encoding a chunk of a causal mask",
     "reduce_by_key": "positions and sums of a packed batch",
@@ -60,7 +61,7 @@ def contests(device: str = CARD, build: str = "default", experiment: str = "") -
     found: dict[tuple, Contest] = {}
     for row in sorted(results.recorded([experiment]), key=lambda row: row["time"]):
         if (row["device"], row["build"]) == (device, build):
-            problem = [row[name] for name in (*labels.SERIES, "k", "size", "rows")]
+            problem = [row[name] for name in (*labels.SERIES, "k", "size", "rows", *OPTIONS)]
             found.setdefault((list(ALGORITHMS).index(row["algorithm"]), *problem), {})[row["implementation"]] = row
     return [found[problem] for problem in sorted(found)]
 
@@ -116,8 +117,12 @@ def problem(row: Row) -> list[str]:
     return [f"`{row['algorithm']}`, {labels.series(row)}", labels.size(row)]
 
 
+def takes_rows(row: Row) -> bool:
+    return case_of(row["algorithm"]).axis.field == "rows"
+
+
 def tabulated(found: list[Contest]) -> list[Contest]:
-    return [one for one in found if default(one)["k"] or default(one)["size"] in TABULATED]
+    return [one for one in found if takes_rows(default(one)) or default(one)["size"] in TABULATED]
 
 
 @passage
@@ -147,7 +152,7 @@ def headline() -> str:
 
 @passage
 def portable_summary() -> str:
-    found = large(contests(build="portable"))
+    found = [one for one in large(contests(build="portable")) if "cub" in one]
     wins, losses = (
         sum(faster(*pair[::step]) for pair in ((untuned(one), one["cub"]) for one in found)) for step in (1, -1)
     )
@@ -215,6 +220,7 @@ def portable_build() -> str:
             versus(one.get("tuned"), one["cub"]),
         ]
         for one in tabulated(contests(build="portable"))
+        if "cub" in one
     ]
     return table(
         ["Work", "Items", "H100, untuned, µs", "Untuned, vs CUB", "Multi-pass, vs CUB", "Tuned, vs CUB"], lines
@@ -239,11 +245,24 @@ def slice_scan() -> str:
 @passage
 def decode_step() -> str:
     lines = []
-    for one in contests(experiment="decode"):
+    for one in (one for one in contests(experiment="decode") if one["after"]["algorithm"] in JOBS):
         before, after = one["before"], one["after"]
         times = with_spread(before, 0), with_spread(after, 0), versus(after, before)
         lines.append([JOBS[after["algorithm"]], labels.size(after), *times])
     return table(["Job on an H100", "Items", "PyTorch alone, µs", "With muhlab, µs", "Ratio"], lines)
+
+
+@passage
+def sampling() -> str:
+    uses = [one.target for one in targets() if one.target.name.startswith("sampling") and one.target.mean]
+    found = {results.problem_of(one["copy"]): one for one in contests(experiment="peers")}
+    lines = []
+    for alike in zip(*(use.problems for use in uses), strict=True):
+        pairs = [(default(found[one]), found[one]["flashinfer"]) for one in alike]
+        cells = (cell for ours, theirs in pairs for cell in (with_spread(ours), versus(ours, theirs)))
+        lines.append([labels.size(pairs[0][0]), *cells])
+    names = (use.name.removeprefix("sampling, ").capitalize() for use in uses)
+    return table(["Items on an H100", *(text for name in names for text in (f"{name}, µs", "vs FlashInfer"))], lines)
 
 
 @passage
