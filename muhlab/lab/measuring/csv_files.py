@@ -35,8 +35,10 @@ def _unguarded(cell: str) -> str | None:
     return text if text != cell and _FRAGILE.match(text) else None
 
 
-def lines(content: bytes, path: Path, columns: Sequence[str]) -> Iterator[tuple[str, dict[str, str]]]:
-    """Where each line is, and its cells by column. The file must have `columns`, and may have more."""
+def lines(
+    content: bytes, path: Path, columns: Sequence[str], optional: Sequence[str]
+) -> Iterator[tuple[str, dict[str, str]]]:
+    """Where each line is, and its cells by column. The file must have `columns` but for `optional` ones."""
     try:
         text = re.sub(r"\Asep=.\r?\n", "\n", content.decode("utf-8-sig"))
     except UnicodeDecodeError:
@@ -46,7 +48,7 @@ def lines(content: bytes, path: Path, columns: Sequence[str]) -> Iterator[tuple[
     try:
         filled = (cells for cells in reader if "".join(cells).strip())
         names = [_unguarded(cell) or _name(cell, columns) for cell in next(filled, columns)]
-        if missing := [name for name in columns if name not in names]:
+        if missing := [name for name in columns if name not in (*names, *optional)]:
             raise ValueError(
                 f"{path} is not a file of muhlab measurements: its first line lacks {', '.join(missing[:3])}. "
                 "Remove any lines above the names of the columns, or name another file"
@@ -59,7 +61,7 @@ def lines(content: bytes, path: Path, columns: Sequence[str]) -> Iterator[tuple[
             line = dict(used)
             if len(line) < len(used) or "" in line:
                 raise ValueError(f"{where} has a cell in a column without a name of its own; name that column")
-            trimmed = {name: line[name].replace("\xa0", " ").strip() for name in columns}
+            trimmed = {name: line[name].replace("\xa0", " ").strip() for name in columns if name in line}
             yield where, {name: _unguarded(cell) or trimmed.get(name, cell) for name, cell in line.items()}
     except csv.Error as error:
         raise ValueError(f"{path}, line {reader.line_num}: {error}; mend it, or name another file") from None

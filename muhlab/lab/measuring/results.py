@@ -139,7 +139,7 @@ def read(path: Path) -> list[Row]:
 
 def parse(content: bytes, path: Path) -> list[Row]:
     optional = [name for name in PROBLEM if name not in FIXED]
-    lines = csv_files.lines(content, path, [name for name in COLUMNS if name not in optional])
+    lines = csv_files.lines(content, path, COLUMNS, optional)
     return [_parsed(line | {name: line.get(name, "") for name in optional}, where) for where, line in lines]
 
 
