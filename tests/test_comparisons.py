@@ -10,6 +10,7 @@ import pytest
 
 from muhlab import lab
 from muhlab.cli import main
+from muhlab.lab.cases import case_of
 from muhlab.lab.measuring import results
 
 BASE = results.recorded()[0] | {"algorithm": "topk", "size": 4096, "rows": 8, "k": 5, "bytes": 120_000, "policy": ""}
@@ -52,7 +53,7 @@ def heights(panels):
 
 @pytest.fixture(scope="module")
 def every_k():
-    rows = results.frame(results.recorded(["peers"]), "recorded")
+    rows = results.frame(results.recorded(["peers"]), "recorded").query("algorithm == 'topk'")
     return rows.query("size == 151936 and key_type == 'float32' and workload == 'logits' and build == 'default'")
 
 
@@ -176,7 +177,8 @@ def test_all_shipped_rows_make_one_readable_picture_and_table():
     figure = lab.plot(rows)
     assert all(BASE["device"] in axes.get_title() and "(recorded)" in axes.get_title() for axes in figure.axes)
     assert max(len(axes.get_yticks()) for axes in figure.axes) <= 12
-    assert all(f"{name} vs CUB" in repr(figure) for name in set(rows["algorithm"]))
+    peers = {name: "CUB" if case_of(name).cub else case_of(name).libraries[0].label for name in set(rows["algorithm"])}
+    assert all(f"{name} vs {peer}" in repr(figure) for name, peer in peers.items())
     table = lab.table(rows)
     assert len(table.as_table().cells) < 100 < len(table) and f"of {len(table)} lines" in repr(table)
 

@@ -155,7 +155,7 @@ def test_every_policy_field_changes_the_machine_code(name):
         if isinstance(value, Choice):
             other = next(member for member in type(value) if member != value)
         else:
-            other = not value if isinstance(value, bool) else value + (32 if "threads" in field.name else 1)
+            other = not value if isinstance(value, bool) else value + (-32 if "threads" in field.name else 1)
         policies.append(replace(base, **{field.name: other}))
     device = DryDevice(HOPPER, nvrtc_cubin)
     for policy in policies:

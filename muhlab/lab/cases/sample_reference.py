@@ -1,4 +1,4 @@
-"""The sampler's draws in NumPy and float64, from the same random numbers. docs/sampling.md defines them."""
+"""The sampler's draws in NumPy and float64, by the kernel's method and from the same random numbers."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
