@@ -10,7 +10,10 @@ import re
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from itertools import product
+from operator import itemgetter
 from pathlib import Path
+from statistics import geometric_mean
 
 import pandas as pd
 
@@ -21,7 +24,7 @@ from muhlab.lab.cases.problem import HOST_US
 from muhlab.lab.measuring import results
 from muhlab.lab.measuring.results import Row
 from muhlab.lab.measuring.significance import faster
-from muhlab.lab.measuring.targets import Standing, standings
+from muhlab.lab.measuring.targets import LARGE_FROM, Standing, drawn, standings
 from muhlab.lab.showing import labels, target_plots
 from muhlab.lab.showing.tables import speedup, with_spread
 from muhlab.runtime import tunings
@@ -37,7 +40,6 @@ QUESTIONS = {
 }
 CARD = "NVIDIA H100 80GB HBM3"
 SLICE = f"16-SM slice of {CARD}"
-LARGE = 2**24
 TABULATED = (2**20, 2**24, 2**28)  # and every shape of an algorithm that takes rows
 OPTIONS = [name for name in results.PROBLEM if name not in results.FIXED]
 JOBS = {
@@ -70,7 +72,7 @@ def default(contest: Contest) -> Row:
     return next(contest[name] for name in results.OURS if name in contest)
 
 
-def untuned(contest: Contest) -> Row:
+def as_muh(contest: Contest) -> Row:
     return contest.get("muh") or contest["fitted"]
 
 
@@ -82,13 +84,14 @@ def against_torch(contest: Contest) -> Row | None:
     return contest.get("waiting") if peer and peer.waits else default(contest)
 
 
-def large(found: list[Contest]) -> list[Contest]:
-    return [one for one in found if default(one)["size"] * default(one)["rows"] >= LARGE]
-
-
 @cache
 def targets() -> list[Standing]:
     return list(standings([row for row in results.recorded(["", "peers"]) if row["device"] in (CARD, SLICE)]))
+
+
+@cache
+def auto_targets() -> list[Standing]:
+    return list(standings(results.recorded(["auto"]), drawn()))
 
 
 def table(headings: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
@@ -138,36 +141,58 @@ def answers() -> str:
 
 @passage
 def headline() -> str:
-    lines = []
-    for name in ALGORITHMS:
-        usual, portable = (
-            [one for one in large(contests(build=build)) if default(one)["algorithm"] == name]
-            for build in ("default", "portable")
-        )
-        columns = (usual, default, "cub"), (usual, untuned, "cub"), (portable, untuned, "cub")
-        lines.append([f"`{name}`", *(span(ratios(*column)) for column in (*columns, (usual, against_torch, "torch")))])
-    headings = ["Tuned, vs CUB", "Untuned, vs CUB", "Portable and untuned, vs CUB", "Tuned, vs PyTorch"]
-    return table([f"On an {CARD}", *headings], lines)
+    places = {
+        "Portable, 16 SMs": (True, True),
+        "Portable, whole card": (True, False),
+        "Default, 16 SMs": (False, True),
+        "Default, whole card": (False, False),
+    }
+    cells: dict[str, dict[tuple[bool, bool], str]] = {}
+    for target, found, _ in auto_targets():
+        if (first := target.problems[0]).items >= LARGE_FROM:
+            cell = f"{geometric_mean(found.values()):.2f} ({min(found.values()):.2f})"
+            cells.setdefault(first.algorithm, {})[target.portable, target.sliced] = cell
+    lines = ([f"`{name}`", *map(known.get, places.values())] for name, known in cells.items())
+    return table([f"On an {CARD}", *places], lines)
 
 
 @passage
-def portable_summary() -> str:
-    found = [one for one in large(contests(build="portable")) if "cub" in one]
-    wins, losses = (
-        sum(faster(*pair[::step]) for pair in ((untuned(one), one["cub"]) for one in found)) for step in (1, -1)
+def beside_the_headline() -> str:
+    found = {one.target.name: one.ratios.values() for one in targets()}
+    sampling = [ratio for name in found if name.startswith("portable sampling, t") for ratio in found[name]]
+    met = sum(one.outcome == "met" for one in auto_targets())
+    sentences = (
+        f"Without tuning, muhlab meets {met} of its {len(auto_targets())} targets against CUB on the H100.",
+        f"The portable sampler is {span(sampling)} times as fast as FlashInfer's there, and "
+        f"{geometric_mean(sampling):.2f} times in the mean.",
+        f"By the wall clock, from the call until the card is done, top-k is {span(found['top-k, wall clock'])} times "
+        "as fast as `torch.topk` on rows of 32,000 items or more, in the default build with the H100's tunings.",
     )
-    return prose(
-        f"On the H100, the untuned portable build is slower than CUB on {losses} of the {len(found)} recorded problems "
-        f"of {labels.items(LARGE)} items or more, and faster on {wins}. It reaches "
-        f"{span(ratios(found, untuned, 'cub'))} times CUB's speed on them."
-    )
+    return "\n".join(prose(sentence, bullet=True) for sentence in sentences)
+
+
+@passage
+def auto_table() -> str:
+    shown = target_plots.table(auto_targets(), CARD)
+    return table(["Work on an H100", *(name.capitalize() for name in shown.columns[1:])], shown.cells)
+
+
+@passage
+def auto_against_others() -> str:
+    places = {"whole card": CARD, "16 SMs": SLICE}
+    lines = []
+    for build, part in product(("portable", "default"), places):
+        found = contests(places[part], build, "auto")
+        speeds = (ratios(found, itemgetter("auto"), name) for name in ("cub", "fitted", "multi_pass", "tuned"))
+        lines.append([f"{build}, {part}", *(f"{geometric_mean(r):.2f} ({len(r)})" if r else "" for r in speeds)])
+    return table(["Build on an H100", "vs CUB", "vs muh's policy", "vs no waiting", "vs a tuning"], lines)
 
 
 @passage
 def targets_summary() -> str:
     others = [f'"{one.target.name}" ({one.outcome})' for one in targets() if one.outcome != "met"]
     rest = f" These are not met: {'; '.join(others)}." * bool(others)
-    return prose(f"On the H100, muhlab meets {len(targets()) - len(others)} of its {len(targets())} targets.{rest}")
+    return prose(f"On the H100, muhlab meets {len(targets()) - len(others)} of these {len(targets())} targets.{rest}")
 
 
 @passage
@@ -202,20 +227,20 @@ def default_build() -> str:
             versus(ours, one["copy"]),
             versus(ours, one.get("cub")),
             versus(against_torch(one), one.get("torch")),
-            versus(untuned(one), one.get("cub")),
+            versus(as_muh(one), one.get("cub")),
         ]
         for one in tabulated(contests())
     ]
-    return table(["Work", "Items", "H100, µs", "vs copy", "vs CUB", "vs PyTorch", "Untuned, vs CUB"], lines)
+    return table(["Work", "Items", "H100, µs", "vs copy", "vs CUB", "vs PyTorch", "muh's policy, vs CUB"], lines)
 
 
 @passage
 def portable_build() -> str:
     lines = [
         [
-            *problem(untuned(one)),
-            with_spread(untuned(one)),
-            versus(untuned(one), one["cub"]),
+            *problem(as_muh(one)),
+            with_spread(as_muh(one)),
+            versus(as_muh(one), one["cub"]),
             versus(one.get("multi_pass"), one["cub"]),
             versus(one.get("tuned"), one["cub"]),
         ]
@@ -223,7 +248,8 @@ def portable_build() -> str:
         if "cub" in one
     ]
     return table(
-        ["Work", "Items", "H100, untuned, µs", "Untuned, vs CUB", "Multi-pass, vs CUB", "Tuned, vs CUB"], lines
+        ["Work", "Items", "H100, muh's policy, µs", "muh's policy, vs CUB", "Multi-pass, vs CUB", "Tuned, vs CUB"],
+        lines,
     )
 
 
@@ -298,16 +324,18 @@ def shipped_tunings() -> str:
     for (work, card, build, baseline), alike in groups.items():
         strategies = ", ".join(sorted({f"`{getattr(one.policy, 'strategy', '')}`" for one in alike}))
         gains = span(gain for one in alike for gain in one.speedups)
-        lines.append([work, card.replace(CARD, "H100"), build, strategies, baseline, gains])
-    return table(["Work", "Device", "Build", "Strategies", "Baseline", "Times as fast as the baseline"], lines)
+        ahead = f"{sum(one.beats_auto for one in alike)} of {len(alike)}" * (alike[0].kernel != "cub")
+        lines.append([work, card.replace(CARD, "H100"), build, strategies, baseline, gains, ahead])
+    headings = ["Work", "Device", "Build", "Strategies", "Baseline", "Times as fast as the baseline", 'Beat "auto"']
+    return table(headings, lines)
 
 
 @passage
 def tuning_losses() -> str:
     found = [one for where in ((CARD,), (CARD, "portable"), (SLICE,)) for one in contests(*where) if "tuned" in one]
-    losses = [one for one in found if faster(untuned(one), one["tuned"])]
+    losses = [one for one in found if faster(as_muh(one), one["tuned"])]
     opening = prose(
-        f"In the benchmarks of this page, a tuning serves {len(found)} problems. It is really slower than the untuned "
+        f"In the benchmarks of this page, a tuning covers {len(found)} problems. It is really slower than muh's "
         f"policy on {len(losses)} of them."
     )
     lines = [
@@ -315,11 +343,11 @@ def tuning_losses() -> str:
             *problem(ours := one["tuned"]),
             ours["device"].replace(CARD, "H100"),
             ours["build"],
-            versus(ours, untuned(one)),
+            versus(ours, as_muh(one)),
         ]
         for one in losses
     ]
-    return opening + f"\n\n{table(['Work', 'Items', 'Device', 'Build', 'Tuned, vs untuned'], lines)}" * bool(lines)
+    return opening + f"\n\n{table(['Work', 'Items', 'Device', 'Build', 'Tuned, vs muh'], lines)}" * bool(lines)
 
 
 def refreshed(page: Path) -> str:
@@ -327,10 +355,7 @@ def refreshed(page: Path) -> str:
 
 
 def pictured() -> list[Row]:
-    """The default build as it runs on an H100, and the portable build as it runs on a card without tunings."""
-    rows = [row | {"origin": "recorded, with its tunings"} for one in contests() for row in one.values()]
-    portable = (row for one in contests(build="portable") for row in one.values() if row["implementation"] != "tuned")
-    return rows + [row | {"origin": "recorded, untuned"} for row in portable]
+    return [row for row in results.recorded(["auto"]) if row["implementation"] in ("auto", "cub")]
 
 
 def fingerprint() -> str:

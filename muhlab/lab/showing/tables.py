@@ -135,4 +135,6 @@ def _heading(ours: results.Row, other: results.Row) -> str:
         return other["label"]
     if name == "cub" and other["policy"]:  # an experiment also runs CUB under our policies
         return "CUB, same policy" if other["policy"] == ours["policy"] else ""
+    if name == "fitted" and (case := labels.case(other)) and not case.muh:  # then it is not muh's
+        return ""
     return labels.joined(HEADINGS[name], other["variant"]) if name in HEADINGS else ""
