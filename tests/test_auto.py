@@ -83,6 +83,13 @@ def test_loads_follow_the_probe():
     assert loads(REPORTED) == loads(HOPPER, 373) == ["striped", "warp_transpose"]
 
 
+def test_only_a_probe_vouches_for_another_vendor_s_shared_memory():
+    problem = shapes("radix_sort", ("int64", "int64"))[-1]
+    cards = REPORTED, replace(REPORTED, probed={"launch_us": 6})
+    unprobed, probed = (muhlab.shared_bytes(problem.policy("auto", hw), hw, 8, 8) for hw in cards)
+    assert unprobed <= 32768 < probed
+
+
 def test_several_passes_replace_a_fenced_look_back_unless_the_input_is_small():
     for name in ("rle_encode", "reduce_by_key"):
         small, large = shapes(name)[0], shapes(name)[-1]

@@ -84,7 +84,7 @@ def test_any_type_and_policy_compiles_with_nvrtc(seed):
 
 def portable_ptx(name, edit=lambda source: source):
     device = DryDevice(PORTABLE, lambda source: nvrtc_cubin(edit(source), 75, "PTX")[0].decode())
-    CALLS[name](device=device)
+    CALLS[name](policy="fitted", device=device)
     return device.built[0]
 
 

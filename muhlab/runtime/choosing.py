@@ -1,6 +1,7 @@
 """Which policy a call's `policy=` stands for."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,13 @@ from muhlab.checks import one_of
 from muhlab.devices.base import Device
 from muhlab.hardware import Profile, profile
 from muhlab.notices import warn
-from muhlab.policy import P
+from muhlab.policy import P, derived
 from muhlab.runtime import tunings
 from muhlab.runtime.elements import item_sizes
-from muhlab.runtime.fitting import fit, idle_fields, obstacles
+from muhlab.runtime.fitting import fit, idle_fields, looks_back, obstacles
 from muhlab.runtime.program import per_device
+
+SURE_SHARED_BYTES = 32768  # a card may claim more shared memory than a launch gets
 
 
 def choose(record: Algorithm[P], wanted: Any, card: Device | Profile, types: Sequence[np.dtype], **shape: int) -> P:
@@ -34,13 +37,18 @@ def choose(record: Algorithm[P], wanted: Any, card: Device | Profile, types: Seq
 
 
 def automatic(hw: Profile, record: Algorithm[P], regime: str, key_size: int, value_size: int, waits: bool = True) -> P:
-    return fit(record.auto(hw, key_size, value_size, regime, waits), hw, key_size, value_size)
+    policy = record.auto(hw, key_size, value_size, regime, waits)
+    if hw.vendor != "nvidia" and not hw.probed and hw.smem_per_block > SURE_SHARED_BYTES:
+        step = f"Until `muhlab probe` has tried this card's shared memory, only {SURE_SHARED_BYTES} B are counted on."
+        policy, hw = derived(policy, [step]), replace(hw, smem_per_block=SURE_SHARED_BYTES)
+    return fit(policy, hw, key_size, value_size)
 
 
 @per_device
 def _remembered_auto(device: Device, record: Algorithm[P], regime: str, key_size: int, value_size: int) -> P:
-    policy = record.auto(device.profile, key_size, value_size, regime, device.trusts_lookback)
-    return fit(policy, device, key_size, value_size)
+    policy = automatic(device.profile, record, regime, key_size, value_size, device.trusts_lookback)
+    # A record with no rule of its own does not know whether it may wait.
+    return policy if device.trusts_lookback or not looks_back(policy) else fit(policy, device, key_size, value_size)
 
 
 def resolve(card: Device | Profile, record: Algorithm[P], wanted: Any, key_size: int, value_size: int) -> P:
