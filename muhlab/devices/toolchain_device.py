@@ -1,8 +1,10 @@
 """A card without CuPy: a vendor's compiler builds each kernel into a shared library, and ctypes drives it."""
 
 import ctypes
+import os
 import threading
 import weakref
+from pathlib import Path
 from typing import Any
 
 from muhlab.devices.base import DeviceError, Launch
@@ -32,6 +34,11 @@ int muhlab_launch(const unsigned* muhlab_shape, cudaStream_t muhlab_stream, void
 }"""
 
 
+def _load(library: Path) -> ctypes.CDLL:
+    """Bound to the runtime that it was linked with. PyTorch loads one of its own, which would take the calls."""
+    return ctypes.CDLL(str(library), os.RTLD_DEEPBIND)
+
+
 class _Lease:
     """Memory goes back to the pool when this is dropped."""
 
@@ -55,7 +62,7 @@ class ToolchainDevice(CudaDevice):
         settings, _, body = source.partition("\n\n")
         launcher = LAUNCHER.format(opt_in=OPT_IN * (self.profile.vendor == "nvidia"))
         text = f"#include <cuda_runtime.h>\n{launcher}{settings}\n\nnamespace muhlab {{\n{body}}}\n"
-        return ctypes.CDLL(str(self.toolchain.library(text, self.profile.arch_version, ["-std=c++14", "-w"])))
+        return _load(self.toolchain.library(text, self.profile.arch_version, ["-std=c++14", "-w"]))
 
     def compile_raw(self, source: RawSource) -> RawModule:
         launcher = f"#define MUHLAB_OPTS_IN {int(self.profile.vendor == 'nvidia')}\n{header('launcher.cuh')}"
@@ -63,7 +70,7 @@ class ToolchainDevice(CudaDevice):
             path = self.toolchain.library(source.text(launcher, RAW_ENTRY), self.profile.arch_version, [STANDARD, "-w"])
         except DeviceError as error:
             raise DeviceError(f"{source.name} does not build:\n{first_errors(str(error), source)}") from None
-        library = ctypes.CDLL(str(path))
+        library = _load(path)
 
         def launch(launch: RawLaunch) -> None:
             shape = (ctypes.c_uint * 7)(*launch.grid, *launch.block, launch.shared_bytes)
