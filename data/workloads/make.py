@@ -118,7 +118,7 @@ def main() -> None:
     save("mask.npz", mask(book))
     save("logits.npz", logits(model, book))
     save("beams.npz", beams(model, book))
-    save("search.npz", search(model, book, tokenizer.decode))
+    save("search.npz", search(model, book, lambda ids: str(tokenizer.decode(ids))))
     save("batch.npz", batch(model, tokenizer(texts).input_ids))
 
 
