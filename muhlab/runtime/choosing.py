@@ -15,7 +15,7 @@ from muhlab.notices import warn
 from muhlab.policy import P, derived
 from muhlab.runtime import tunings
 from muhlab.runtime.elements import item_sizes
-from muhlab.runtime.fitting import fit, idle_fields, looks_back, obstacles
+from muhlab.runtime.fitting import fit, idle_fields, looks_back, obstacles, without_lookback
 from muhlab.runtime.program import per_device
 
 SURE_SHARED_BYTES = 32768  # a card may claim more shared memory than a launch gets
@@ -38,6 +38,8 @@ def choose(record: Algorithm[P], wanted: Any, card: Device | Profile, types: Seq
 
 def automatic(hw: Profile, record: Algorithm[P], regime: str, key_size: int, value_size: int, waits: bool = True) -> P:
     policy = record.auto(hw, key_size, value_size, regime, waits)
+    if not waits and looks_back(policy):  # a record with no rule of its own does not know whether it may wait
+        policy = without_lookback(policy, hw.name)
     if hw.vendor != "nvidia" and not hw.probed and hw.smem_per_block > SURE_SHARED_BYTES:
         step = f"Until `muhlab probe` has tried this card's shared memory, only {SURE_SHARED_BYTES} B are counted on."
         policy, hw = derived(policy, [step]), replace(hw, smem_per_block=SURE_SHARED_BYTES)
@@ -46,9 +48,7 @@ def automatic(hw: Profile, record: Algorithm[P], regime: str, key_size: int, val
 
 @per_device
 def _remembered_auto(device: Device, record: Algorithm[P], regime: str, key_size: int, value_size: int) -> P:
-    policy = automatic(device.profile, record, regime, key_size, value_size, device.trusts_lookback)
-    # A record with no rule of its own does not know whether it may wait.
-    return policy if device.trusts_lookback or not looks_back(policy) else fit(policy, device, key_size, value_size)
+    return automatic(device.profile, record, regime, key_size, value_size, device.trusts_lookback)
 
 
 def resolve(card: Device | Profile, record: Algorithm[P], wanted: Any, key_size: int, value_size: int) -> P:

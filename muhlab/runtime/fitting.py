@@ -17,6 +17,11 @@ def looks_back(policy: Policy) -> bool:
     return getattr(policy, "strategy", None) == "lookback"
 
 
+def without_lookback(policy: P, card: str) -> P:
+    step = f"`muhlab selftest` has not passed look-back on {card}, so the strategy is multi_pass."
+    return derived(policy, [step], strategy="multi_pass")
+
+
 def shared_bytes(policy: Policy, hw: Profile | Device | str, key_size: int = 4, value_size: int = 0) -> int:
     """The bytes of shared memory that a block needs under `policy`, for keys and values of these sizes in bytes.
 
@@ -61,8 +66,7 @@ def fit(policy: P, hw: Profile | Device, key_size: int = 4, value_size: int = 0)
     """`policy` made legal for a profile or a device, for keys and values of these sizes. `explain()` tells how."""
     if isinstance(hw, Device):
         if looks_back(policy) and not hw.trusts_lookback:
-            step = f"`muhlab selftest` has not passed look-back on {hw.name}, so the strategy is multi_pass."
-            policy = derived(policy, [step], strategy="multi_pass")
+            policy = without_lookback(policy, hw.name)
         hw = hw.profile
     hw = profile(hw)
     key_size, value_size = whole_number("key_size", key_size), whole_number("value_size", value_size, least=0)
