@@ -1,5 +1,6 @@
 """What only a real card shows: other libraries' arrays, streams, graphs and full sizes."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -74,6 +75,20 @@ def test_work_goes_on_the_caller_s_stream(torch, gpu):
         got = unwaiting_calls(muhlab, keys, late, device=gpu)
         assert not stream.query()
         assert_same(tuple(array.cpu().numpy() for array in got), unwaiting_calls(references, *host))
+
+
+def test_threads_that_wait_at_once_get_their_own_counts_at_ever_new_sizes(torch, gpu):
+    def work(run):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for size in range(1000 * run, 200_000, 1999):
+                keys = torch.arange(size, device="cuda") // run
+                expected = keys.unique_consecutive(return_counts=True)
+                for got in (muhlab.rle_encode(keys, device=gpu), muhlab.reduce_by_key(keys, keys * 0 + 1, device=gpu)):
+                    assert all(torch.equal(a.long(), b) for a, b in zip(got, expected, strict=True))
+                    assert got[0].untyped_storage().nbytes() <= max(2**19, 128 * got[0].nbytes)
+
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(work, (1, 7, 150)))
 
 
 def test_a_torch_graph_replays(torch, gpu):

@@ -15,10 +15,11 @@ from test_tunings import folders, put  # noqa: F401
 import muhlab
 from muhlab import selectors
 from muhlab.devices import arrays
-from muhlab.devices.cuda import CudaDevice
+from muhlab.devices.cuda import CudaDevice, Mapped
 from muhlab.devices.emulation import Emulator
 from muhlab.lab.cases.checking import assert_same
 from muhlab.runtime import replay, tunings
+from muhlab.runtime.call import Call
 
 LIVE = weakref.WeakValueDictionary()
 
@@ -37,11 +38,17 @@ class OnCard(np.ndarray):
 
 
 class Card(Emulator):
-    gpu_index, sms, launcher = 0, None, CudaDevice.launcher
+    gpu_index, sms, launcher, maps = 0, None, CudaDevice.launcher, True
     runtime = SimpleNamespace(memsetAsync=lambda *fill: ctypes.memset(*fill[:3]))
 
     def is_current(self):
         return True
+
+    def thread_word(self):
+        return Mapped(self.word.ctypes.data, ctypes.c_uint32.from_buffer(self.word)) if self.maps else None
+
+    def wait(self, stream):
+        self.raise_fault()
 
     def launch(self, launch):
         self.threads = launch.threads
@@ -57,7 +64,7 @@ def card(monkeypatch):
     monkeypatch.setattr(replay, "_kinds", {})
     monkeypatch.setattr(tunings, "plans", {})
     device = Card(MUH, 0, 8)
-    device.name = "dry run"
+    device.name, device.word = "dry run", there(np.zeros(1, np.uint32))
     return device
 
 
@@ -86,16 +93,15 @@ def calls(library, keys, values, lengths, **how):
     )
 
 
-def test_warm_calls_use_their_own_arrays(card, monkeypatch):
-    earlier = []
+@pytest.mark.parametrize("maps", [True, False])
+def test_warm_calls_use_their_own_arrays_and_sizes(card, monkeypatch, maps):
+    earlier, card.maps = [], maps
     for seed in range(4):
-        rng = np.random.default_rng(seed)
-        host = np.cumsum(rng.random(18_000) < 0.01), rng.integers(-999, 999, 18_000, np.int32), rng.integers(0, 12, 3)
+        rng, size = np.random.default_rng(seed), 18_000 + 6 * seed
+        host = np.cumsum(rng.random(size) < 0.01), rng.integers(-999, 999, size, np.int32), rng.integers(0, 12, 3)
         earlier.append((calls(muhlab, *map(there, host), device=card), calls(references, *host)))
-        assert any(tunings.plans.values()) == (seed > 0)  # a shape may never come again, so it is recorded when it does
-        if seed:
-            monkeypatch.setattr(replay, "_record", None)  # so every later call must be a warm one
-    assert len(tunings.plans) == 11 and all(tunings.plans.values())
+        monkeypatch.setattr(Call, "__init__", None)  # so every later call must be a warm one
+    assert card.word.any() == maps
     for got, expected in earlier:
         assert_same(back(got), expected)
 
@@ -105,7 +111,7 @@ def test_one_plan_serves_every_seed_and_step(card):
     for seed, step in ((1, 0), (1, 1), (2**64 - 1, 1), (0, 2**63)):
         got = muhlab.sample(there(logits), top_k=there(top_k), seed=seed, step=step, device=card)
         assert_same(back(got), references.sample(logits, top_k=top_k, seed=seed, step=step))
-    assert len(tunings.plans) == 1 and all(tunings.plans.values())
+    assert len(tunings.plans) == 1 and replay._no_plan not in tunings.plans.values()
 
 
 def test_options_that_compare_equal_are_told_apart(card):
@@ -126,6 +132,34 @@ def test_what_may_change_between_calls_is_not_recorded(card):
         k[...] = lengths[...] = count
         assert muhlab.topk(x, k, device=card)[0].shape == (1, 1, count)
         assert muhlab.topk(x, 1, lengths=lengths, device=card)[0].item() == count
+
+
+def test_a_plan_refuses_what_a_first_call_refuses(card):
+    x = there(np.arange(9))
+    muhlab.topk(x, 2, device=card), muhlab.scan_by_key(x, x, device=card)
+    for k in (-1, 10):
+        with pytest.raises(ValueError, match=f"k is {k}; it must be from 0 to 9"):
+            muhlab.topk(x, k, device=card)
+    with pytest.raises(ValueError, match="keys has 9 items and values has 8"):
+        muhlab.scan_by_key(x, x[1:], device=card)
+    with pytest.raises(ValueError, match="on the dry run"):
+        muhlab.topk(there(np.broadcast_to(x[:1], card.most_items + 1)), 2, device=card)
+    with pytest.raises(ValueError, match="not aligned"):
+        muhlab.topk(x.view(np.uint8)[1:65].view(x.dtype), 2, device=card)
+
+
+def test_among_many_plans_an_option_is_recorded_only_when_it_comes_again(card, monkeypatch):
+    monkeypatch.setattr(replay, "EAGER_PLANS", 2)
+    x = there(np.ones(2, np.float32))
+    for init, plans in ((1.0, 1), (2.0, 2), (3.0, 2), (4.0, 2), (3.0, 3), (3.0, 3)):
+        assert muhlab.scan_by_key(x, x, exclusive=True, init=init, device=card)[0] == init
+        assert len(tunings.plans) == plans
+
+
+def test_few_results_do_not_keep_a_large_allocation_alive(card):
+    for _ in range(2):
+        keys, counts = muhlab.rle_encode(there(np.zeros(arrays.KEPT_ITEMS + 1, np.int8)), device=card)
+        assert keys.base is None and counts.base is None and counts.tolist() == [arrays.KEPT_ITEMS + 1]
 
 
 def test_a_plan_keeps_no_array_alive(card):

@@ -88,3 +88,13 @@ def test_top_k_compiles_into_one_graph(place):
         got, expected = compiled(x, lengths), step(x, lengths)
         assert same(got, expected) and same(got[:2], (2 * x.topk(3).values + 1, x.topk(3).indices))
     assert same(*(torch.autograd.grad(found[0].sum(), x) for found in (got, expected)))
+
+
+def test_the_other_kernels_run_between_graphs_at_changing_sizes(place):
+    def step(keys):
+        return 2 * muhlab.rle_encode(muhlab.radix_sort(keys % 3))[1]
+
+    torch._dynamo.reset()
+    compiled = torch.compile(step, backend="eager")
+    for size in (30, 60, 90):
+        assert compiled(torch.arange(size, device=place)).tolist() == [2 * size // 3] * 3

@@ -14,6 +14,8 @@ BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 BYTE = np.dtype(np.uint8)
 KEPT_ITEMS = 1 << 16  # so few are not worth the launch of a copy
 
+Allocator = Callable[[tuple[int, ...], tuple[int, ...], Any], Any]  # takes a shape, its strides and the library's type
+
 
 class Array(NamedTuple):
     """Memory that a kernel can address. `owner` keeps it alive."""
@@ -34,7 +36,7 @@ class Array(NamedTuple):
 
     @property
     def is_strided(self) -> bool:
-        return self.shape[-1] > 1 and self.strides[-1] != 1
+        return self.strides[-1] != 1 and self.shape[-1] > 1
 
 
 def dense(address: int, shape: tuple[int, ...], dtype: np.dtype, owner: Any) -> Array:
@@ -83,21 +85,25 @@ class Kind:
     def describe(self, array: Any) -> Array:
         raise NotImplementedError
 
-    def layout(self, array: Any) -> tuple | None:
-        """All but its address and its items, and quick to get. None if a call needs to know more than that."""
+    def layout(self, array: Any, figures: list[int]) -> tuple | None:
+        """Adds a GPU array's address, sizes and strides to `figures`, and returns all else that describes it.
+
+        None if a call needs to know more than that.
+        """
         raise NotImplementedError
 
-    def maker(self, shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Callable[[], Any]:
-        """Makes such arrays where `like` is, and does not keep it alive."""
-        raise NotImplementedError
+    def own_type(self, dtype: np.dtype) -> Any:
+        return dtype
 
-    def scratch_maker(self, shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Callable[[], Any]:
-        """For memory that the caller never sees, which needs only an address."""
-        return self.maker(shape, dtype, like)
+    def allocator(self, like: Any) -> Allocator:
+        """Makes dense arrays where `like` is, for as long as its layout stays the same, and does not keep it alive."""
+        raise NotImplementedError
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Array:
-        array = self.maker(shape, dtype, like)()
-        return dense(self.address(array), shape, dtype, array)
+        shape = tuple(map(int, shape))  # not every allocator takes NumPy's integers
+        strides = dense(0, shape, dtype, None).strides
+        array = self.allocator(like)(shape, strides, self.own_type(dtype))
+        return Array(self.address(array), shape, strides, dtype, array)
 
     def stream_getter(self, like: Any) -> Callable[[], int]:
         """Tells the library's current stream where `like` is."""
@@ -111,9 +117,12 @@ class Kind:
         return array.copy(order="C")
 
     def cut(self, array: Any, length: int) -> Any:
-        """The first items. Few of many are copied, since a slice would keep the whole allocation alive."""
-        whole = array.shape[0]
-        return self.copy(array[:length]) if whole > max(KEPT_ITEMS, 128 * length) else array[:length]
+        """The first items of a new array. Few of many are copied, or they would keep the whole allocation alive."""
+        return self.copy(array[:length]) if _is_wasteful(array.size, length) else array[:length]
+
+
+def _is_wasteful(whole: int, length: int) -> bool:
+    return whole > KEPT_ITEMS and whole > 128 * length
 
 
 class _CuPy(Kind):
@@ -137,14 +146,17 @@ class _CuPy(Kind):
     def describe(self, array: Any) -> Array:
         return from_byte_strides(array.data.ptr, array)
 
-    def layout(self, array: Any) -> tuple:
-        memory = array.data
-        return array.shape, array.strides, array.dtype, memory.device_id, memory.ptr % array.itemsize
+    def layout(self, array: Any, figures: list[int]) -> tuple | None:
+        memory, strides, size = array.data, array.strides, array.itemsize
+        if math.gcd(memory.ptr, *strides) % size:
+            return None
+        figures += memory.ptr, *array.shape, *[stride // size for stride in strides]
+        return len(strides), array.dtype, memory.device_id
 
-    def maker(self, shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Callable[[], Any]:
-        return partial(self._new, shape, dtype)
+    def allocator(self, like: Any) -> Allocator:
+        return self._new
 
-    def _new(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+    def _new(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype) -> Any:
         array = self.cupy.ndarray(shape, dtype)
         if self.is_capturing(array):
             # CuPy's pool knows nothing of graphs, and would lend this out again while replays still write it.
@@ -165,6 +177,7 @@ class _Torch(Kind):
     def __init__(self) -> None:
         self.torch = sys.modules["torch"]
         self.address, self.strided = methodcaller("data_ptr"), self.torch.strided
+        self.quick_empty = getattr(self.torch._C._dynamo.guards, "_empty_strided_cuda", None)  # PyTorch 2.1 lacks it
         names = [
             "bool",
             "float16",
@@ -217,17 +230,23 @@ class _Torch(Kind):
     def describe(self, array: Any) -> Array:
         return Array(array.data_ptr(), tuple(array.shape), array.stride(), self.dtype(array), array)
 
-    def layout(self, array: Any) -> tuple | None:
-        if array.is_neg() or array.layout is not self.strided or (array.requires_grad and self.tracks_gradient(array)):
+    def layout(self, array: Any, figures: list[int]) -> tuple | None:
+        if not array.is_cuda or array.is_neg() or array.layout is not self.strided or array.is_nested:
             return None
-        return array.shape, array.stride(), array.dtype, array.get_device()
+        if array.requires_grad and self.tracks_gradient(array):
+            return None
+        figures += array.data_ptr(), *array.shape, *(strides := array.stride())
+        return len(strides), array.dtype, array.get_device(), self.torch._C._cuda_getDevice()
 
-    def maker(self, shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Callable[[], Any]:
-        strides = dense(0, shape, dtype, None).strides  # of PyTorch's ways to allocate, this is the quickest
-        return partial(self.torch.empty_strided, shape, strides, dtype=self.to_torch[dtype], device=like.device)
+    def own_type(self, dtype: np.dtype) -> Any:
+        return self.to_torch[dtype]
 
-    def scratch_maker(self, shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Callable[[], Any]:
-        return partial(self.torch.UntypedStorage, math.prod(shape) * dtype.itemsize, device=like.device)
+    def allocator(self, like: Any) -> Allocator:
+        # What PyTorch's own compiled code calls, in half the time of the public ways. It knows only the current GPU.
+        if self.quick_empty and like.get_device() == self.torch._C._cuda_getDevice():
+            return self.quick_empty
+        empty, device = self.torch.empty_strided, like.device
+        return lambda shape, strides, dtype: empty(shape, strides, dtype=dtype, device=device)
 
     def stream_getter(self, like: Any) -> Callable[[], int]:
         # As Triton does: the public call builds a Stream object, which takes longer than a launch.
@@ -238,6 +257,11 @@ class _Torch(Kind):
 
     def copy(self, array: Any) -> Any:
         return array.clone(memory_format=self.torch.contiguous_format)
+
+    def cut(self, array: Any, length: int) -> Any:
+        wasteful = _is_wasteful(array.numel(), length)
+        array.resize_(length)  # which is quicker than a slice, since it makes no second tensor
+        return array.clone() if wasteful else array
 
 
 NUMPY = Kind()
@@ -275,3 +299,17 @@ def _torch_state() -> tuple[bool, bool]:
 
 # What torch.compiler.assume_constant_result does, which cannot be called without importing PyTorch.
 _torch_state._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def is_traced() -> bool:
+    """Whether torch.compile is reading the caller. It reads the twin below in its place, so a plain call is quick."""
+    return False
+
+
+is_traced._torchdynamo_inline = lambda: True  # type: ignore[attr-defined]
+
+
+def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
+    import torch
+
+    return torch.compiler.disable(function)

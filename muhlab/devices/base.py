@@ -1,5 +1,6 @@
 """What every device can do: compile, allocate, launch."""
 
+import struct
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -28,10 +29,14 @@ class Launch(NamedTuple):
     blocks: int
     threads: int
     shared_bytes: int
-    arguments: bytes  # the kernel's one struct
+    words: Sequence[int]  # the 8-byte fields of the kernel's one struct
     stream: int
     inputs: Sequence[Array]  # the emulator holds the kernel to these two
     outputs: Sequence[Array]
+
+    @property
+    def arguments(self) -> bytes:
+        return struct.pack(f"{len(self.words)}q", *self.words)
 
 
 class Device(ABC):

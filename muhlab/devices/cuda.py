@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from threading import get_ident
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,15 @@ PORTABLE_AND_MAPPED = 3
 DEFAULT_SHARED_LIMIT = 49152  # NVIDIA's cards give a kernel more only when asked
 OPTIONAL_FEATURES = ("has_subnormals", "has_sleep", "has_cache_hints", "has_bulk_copy", "has_indivisible_64bit")
 
+Launcher = Callable[[int, int, int], None]  # takes the blocks, the threads of each, and the stream
+
+
+class Mapped(NamedTuple):
+    """A word of the host's memory that kernels can write."""
+
+    address: int
+    word: ctypes.c_uint32
+
 
 class CudaDevice(Device):
     """`runtime` offers the CUDA runtime's calls under the names that `cupy.cuda.runtime` gives them."""
@@ -42,6 +52,7 @@ class CudaDevice(Device):
         if portable:
             self.profile = replace(self.profile, **dict.fromkeys(OPTIONAL_FEATURES, False))  # type: ignore[arg-type]
         self._slice = 0
+        self._thread_words: dict[int, Mapped | None] = {}
         with self.current():
             self._make_fault_flag()
             if sms is not None:
@@ -62,9 +73,11 @@ class CudaDevice(Device):
     def allocate(self, nbytes: int) -> tuple[int, Any]:
         """An address, and an object that frees it when dropped."""
 
-    def launcher(self, launch: Launch, words: ctypes.Array) -> Callable[[int], None]:
-        """Repeats a launch on a given stream, with what `words` then hold as its arguments."""
-        return lambda stream: self.launch(launch._replace(arguments=bytes(words), stream=stream))
+    def launcher(self, module: Any, name: str, shared_bytes: int, words: ctypes.Array) -> Launcher:
+        """Launches a kernel with what `words` then hold as its arguments."""
+        return lambda blocks, threads, stream: self.launch(
+            Launch(module, name, blocks, threads, shared_bytes, words[:], stream, (), ())
+        )
 
     @property
     def memory_bytes(self) -> int:
@@ -97,16 +110,27 @@ class CudaDevice(Device):
             return None
         return replace(hw, has_float64=False) if hw.vendor == "iluvatar" else hw  # it may hang, whatever a probe saw
 
-    def _make_fault_flag(self) -> None:
-        # In mapped host memory a call can look at the flag without waiting. Only NVIDIA's cards are known to map any.
-        self.fault_address = 0
+    def _map_word(self) -> Mapped | None:
+        # Only NVIDIA's cards are known to map any host memory.
         if self.profile.vendor == "nvidia":
             with suppress(RuntimeError):
                 host = self.runtime.hostAlloc(4, PORTABLE_AND_MAPPED)
-                self.fault_address = self.runtime.pointerGetAttributes(host).devicePointer
-        self._fault_is_mapped = bool(self.fault_address)
-        if self._fault_is_mapped:
-            self._fault = ctypes.c_uint32.from_address(host)
+                if address := self.runtime.pointerGetAttributes(host).devicePointer:
+                    return Mapped(address, ctypes.c_uint32.from_address(host))
+        return None
+
+    def thread_word(self) -> Mapped | None:
+        """This thread's own, for a result that it waits for."""
+        if (thread := get_ident()) not in self._thread_words:
+            with self.current():
+                self._thread_words[thread] = self._map_word()
+        return self._thread_words[thread]
+
+    def _make_fault_flag(self) -> None:
+        # In mapped host memory a call can look at the flag without waiting.
+        self._fault_is_mapped = bool(mapped := self._map_word())
+        if mapped:
+            self.fault_address, self._fault = mapped
             self._fault.value = 0
         else:
             self._fault, self.fault_address = ctypes.c_uint32(), self.runtime.malloc(4)
@@ -172,9 +196,9 @@ class CudaDevice(Device):
     def _copy(self, to: int, source: int, nbytes: int, direction: int, stream: int) -> None:
         if nbytes:
             self.runtime.memcpyAsync(to, source, nbytes, direction, stream)
-        self._finish(stream)
+        self.wait(stream)
 
-    def _finish(self, stream: int) -> None:
+    def wait(self, stream: int) -> None:
         if not self._fault_is_mapped:
             self.runtime.memcpyAsync(ctypes.addressof(self._fault), self.fault_address, 4, TO_HOST, stream)
         self.runtime.streamSynchronize(stream)
@@ -188,7 +212,7 @@ class CudaDevice(Device):
     def synchronize(self) -> None:
         with self.current():
             self.runtime.deviceSynchronize()
-            self._finish(self.stream())
+            self.wait(self.stream())
 
     def time(self, work: Callable[[], object]) -> float:
         """Microseconds between device events on either side of what `work` puts on this device's stream."""
@@ -199,7 +223,7 @@ class CudaDevice(Device):
             work()
             runtime.eventRecord(end, stream)
             runtime.eventSynchronize(end)
-            self._finish(stream)
+            self.wait(stream)
             return 1000 * runtime.eventElapsedTime(start, end)
         finally:
             runtime.eventDestroy(start)

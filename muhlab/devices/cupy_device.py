@@ -1,8 +1,6 @@
 """The main device: CuPy compiles with NVRTC, allocates and launches. It uses only what CuPy 11.4 has."""
 
 import ctypes
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +10,7 @@ from cupy.cuda import compiler, driver, nvrtc, runtime
 from muhlab.devices.arrays import BYTE, dense
 from muhlab.devices.base import DeviceError, Launch
 from muhlab.devices.build import cached
-from muhlab.devices.cuda import DEFAULT_SHARED_LIMIT, CudaDevice
+from muhlab.devices.cuda import DEFAULT_SHARED_LIMIT, CudaDevice, Launcher
 from muhlab.devices.raw import SIGNATURE_BYTES, STANDARD, RawLaunch, RawModule, RawSource, first_errors, parameters_in
 from muhlab.devices.raw.nvrtc import for_nvrtc
 
@@ -83,10 +81,11 @@ class CupyDevice(CudaDevice):
         return RawModule(parameters_in(signature.tobytes()), launch)
 
     def launch(self, launch: Launch) -> None:
-        self.launcher(launch, ctypes.create_string_buffer(launch.arguments))(launch.stream)
+        words = ctypes.create_string_buffer(launch.arguments)
+        start = self.launcher(launch.module, launch.name, launch.shared_bytes, words)
+        start(launch.blocks, launch.threads, launch.stream)
 
-    def launcher(self, launch: Launch, words: ctypes.Array) -> Callable[[int], None]:
-        module, name, blocks, threads, shared_bytes = launch[:5]
+    def launcher(self, module: Any, name: str, shared_bytes: int, words: ctypes.Array) -> Launcher:
         function = self._functions.get((module, name, shared_bytes))
         if function is None:
             function = module.get_function(name).kernel
@@ -94,9 +93,10 @@ class CupyDevice(CudaDevice):
                 driver.funcSetAttribute(function.ptr, MAX_DYNAMIC_SHARED, shared_bytes)
             self._functions[module, name, shared_bytes] = function
         # The driver's call takes any stream, PyTorch's too, and the packed struct as it is.
-        start = partial(driver.launchKernel, function.ptr, blocks, 1, 1, threads, 1, 1, shared_bytes)
-        pointer = ctypes.pointer(words)
-        return lambda stream: start(stream, ctypes.addressof(pointer), 0)
+        start, kernel, pointer = driver.launchKernel, function.ptr, ctypes.pointer(words)
+        return lambda blocks, threads, stream: start(
+            kernel, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, ctypes.addressof(pointer), 0
+        )
 
     def allocate(self, nbytes: int) -> tuple[int, Any]:
         memory = cupy.cuda.alloc(nbytes)

@@ -10,6 +10,8 @@ AXES = 4  # in a kernel's LeadingAxes
 
 def leading_axes(name: str, x: Array) -> list[int]:
     """Size and stride of each leading axis, innermost first, with axes that continue each other joined."""
+    if len(x.shape) == 2:  # with no branch on the rows, so that one plan serves a batch of any size
+        return [x.shape[0], x.strides[0]] + [1, 0] * (AXES - 1)
     axes: list[int] = []
     for size, stride in zip(x.shape[-2::-1], x.strides[-2::-1], strict=True):
         if axes and stride == axes[-2] * axes[-1]:

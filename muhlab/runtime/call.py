@@ -1,7 +1,6 @@
 """One call's arrays, memory and stream, whatever kind of array came in and whichever device runs it."""
 
 import math
-import struct
 from typing import Any
 
 import numpy as np
@@ -72,7 +71,7 @@ class Call:
         shape = tuple(self.arrays[name].shape)
         if len(shape) != 1 and not (rows_allowed and shape):
             raise ValueError(f"{name} has shape {shape}; it must have {'at least ' * rows_allowed}one axis")
-        if max(shape[-1], math.prod(shape[:-1])) > INT32_MAX:
+        if shape[-1] > INT32_MAX or math.prod(shape[:-1]) > INT32_MAX:
             raise ValueError(f"{name} has shape {shape}; the limit is {INT32_MAX} items a row, and as many rows")
         if (most := self.device.most_items) and math.prod(shape) > most:
             raise ValueError(f"{name} has {math.prod(shape)} items; the limit is {most} on the {self.device.name}")
@@ -118,9 +117,8 @@ class Call:
 
     def launch(self, program: Program, name: str, blocks: int, *words: int, threads: int = 0) -> None:
         """`words` are the 8-byte fields of the kernel's Arguments struct, in order. `threads` narrows the block."""
-        arguments = struct.pack(f"{len(words)}q", *words)
         shape = (blocks, threads or program.policy.threads_per_block, program.shared_bytes)
-        self.device.launch(Launch(program.module, name, *shape, arguments, self.stream, self.inputs, self.outputs))
+        self.device.launch(Launch(program.module, name, *shape, words, self.stream, self.inputs, self.outputs))
 
     def result(self, array: Array, length: int | None = None) -> Any:
         """An output as the kind that came in, cut to its first `length` items."""

@@ -89,11 +89,12 @@ class Emulator(Device):
             )
         spans = [(*_span(array), 0) for array in launch.inputs] + [(*_span(array), 1) for array in launch.outputs]
         regions = np.array([*spans, (self.fault_address, 4, 1)], np.uint64)
+        arguments = launch.arguments  # kept alive while the request points at it
         request = _Request(
             kernel=ctypes.cast(launch.module[launch.name], ctypes.c_void_p),
-            arguments=ctypes.cast(ctypes.c_char_p(launch.arguments), ctypes.c_void_p),
+            arguments=ctypes.cast(ctypes.c_char_p(arguments), ctypes.c_void_p),
             regions=regions.ctypes.data,
-            argument_bytes=len(launch.arguments),
+            argument_bytes=len(arguments),
             region_count=len(regions),
             blocks=launch.blocks,
             threads=launch.threads,

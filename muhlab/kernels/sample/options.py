@@ -2,11 +2,11 @@
 
 import numbers
 import struct
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from muhlab.checks import brief, whole_number
+from muhlab.checks import StandIn, brief, whole_number
 from muhlab.devices.arrays import BFLOAT16, Array, kind_of
 from muhlab.kernels.per_row import read_per_row
 from muhlab.runtime.call import Call, as_array
@@ -37,8 +37,8 @@ def counter(name: str, value: Any) -> Any:
 
 
 def option_words(call: Call, name: str, value: Any, leading: tuple[int, ...]) -> tuple[int, int, int, int]:
-    if isinstance(value, Varying):
-        return value, 0, 0, SIGNED
+    if isinstance(value, Varying | StandIn):
+        return cast(int, value), 0, 0, SIGNED
     if not is_number(value):
         return _array_words(call, name, as_array(name, value), leading)
     if name not in REAL:

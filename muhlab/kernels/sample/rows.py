@@ -11,7 +11,7 @@ from muhlab.devices.arrays import BFLOAT16, kind_of
 from muhlab.devices.base import Device
 from muhlab.hardware import Profile
 from muhlab.kernels.per_row import leading_axes
-from muhlab.kernels.sample.options import counter, option_words
+from muhlab.kernels.sample.options import counter, is_number, option_words
 from muhlab.kernels.sample.record import GROUP, NEAR_GROUPS, RECORD, team_lanes
 from muhlab.policy import SamplePolicy
 from muhlab.runtime.call import Call, input_words
@@ -19,6 +19,7 @@ from muhlab.runtime.choosing import choose
 from muhlab.runtime.elements import FLOATS
 from muhlab.runtime.program import Program, build, per_device
 from muhlab.runtime.replay import replayed
+from muhlab.runtime.symbols import largest, smallest
 
 SOURCE = Path(__file__).with_name("kernel.cu")
 LOGITS = (np.dtype(np.float32), np.dtype(np.float16), BFLOAT16)
@@ -77,7 +78,8 @@ def _settle(
         out = call.output(leading, TOKEN) if draws else call.output((*leading, length), dtype)
         if rows and length:
             x = call.read("logits")
-            words = [*input_words(x), *leading_axes("logits", x), length, *words, np.shape(seed) != leading]
+            shares_seed = (() if is_number(seed) else np.shape(seed)) != leading
+            words = [*input_words(x), *leading_axes("logits", x), length, *words, shares_seed]
             words += (out.address, 0) if draws else (0, out.address)
             _launch(call, _program(call.device, chosen, dtype), rows, length, draws, words)
         elif out.size:
@@ -114,9 +116,9 @@ def reads_alone(hw: Profile, rows: int, length: int, draws: bool) -> bool:
 
 def row_threads(policy: SamplePolicy, hw: Profile, rows: int, groups: int, most: int) -> int:
     """No more than a team for each group, and fewer where that lets more rows run at once."""
-    share = max(FEWEST_ROW_THREADS, RESIDENT_THREADS // -(-rows // hw.sm_count))
-    warps = min(min(share, most) // hw.warp_size, -(-groups * team_lanes(policy) // hw.warp_size))
-    return min(policy.threads_per_block, warps * hw.warp_size)
+    share = largest(FEWEST_ROW_THREADS, RESIDENT_THREADS // -(-rows // hw.sm_count))
+    warps = smallest(smallest(share, most) // hw.warp_size, -(-groups * team_lanes(policy) // hw.warp_size))
+    return smallest(policy.threads_per_block, warps * hw.warp_size)
 
 
 @per_device
