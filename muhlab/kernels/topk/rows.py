@@ -16,12 +16,14 @@ from muhlab.kernels.topk.record import RECORD
 from muhlab.runtime.call import Call, as_array, input_words
 from muhlab.runtime.choosing import choose
 from muhlab.runtime.elements import bits_of, extreme, number_type
-from muhlab.runtime.replay import replayed
+from muhlab.runtime.replay import Varying, replayed
 
 INDEX = np.dtype(np.int64)
 
 
 def along_axis(x: Any, k: int, dim: int, largest: bool, lengths: Any, policy: Any, device: Device | None) -> tuple:
+    if type(k) is int:
+        k = Varying(k)
     if type(dim) is int and dim == -1:
         return _along_rows(x, k, largest, lengths, policy, device=device)
     kind = kind_of(x := as_array("x", x))
