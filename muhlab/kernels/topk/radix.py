@@ -6,6 +6,7 @@ from pathlib import Path
 from muhlab.devices.base import Device
 from muhlab.hardware import Profile
 from muhlab.kernels.blocks import scan_bytes, storage
+from muhlab.kernels.topk import large
 from muhlab.kernels.topk.batch import MOST_RANKS, MOST_SCRATCH, Batch, Variant, most_rows, rank_bytes
 from muhlab.policy import TopkPolicy
 from muhlab.runtime.call import Call
@@ -46,39 +47,28 @@ def launch(call: Call, policy: TopkPolicy, batch: Batch) -> None:
     rows, length, k, variant, words = batch
     device, key_size = call.device, variant.keys.itemsize
     if 2 * k > _buffer_ranks(policy, device.profile, key_size, 1):
-        launch_large(call, policy, batch)
+        large.launch(call, batch)
         return
     teams, part = divide(device, policy, key_size, rows, length, k)
     parts = -(-length // part)
-    program = _program(device, policy, "packed" if teams > 1 else "single", variant)
+    program = _program(device, policy, teams > 1, variant)
     winners = call.scratch(rows * parts * k * rank_bytes(key_size)).address if parts > 1 else 0
     call.launch(program, "select_rows", -(-rows // teams) * parts, *words, teams, parts, part, winners)
     if parts > 1:
         call.launch(program, "select_winners", rows, *words, teams, parts, part, winners)
 
 
-def launch_large(call: Call, policy: TopkPolicy, batch: Batch) -> None:
-    """For a k that outgrows shared memory."""
-    program = _program(call.device, policy, "large", batch.variant)
-    blocks = min(-(-batch.rows * batch.k // policy.threads_per_block), 16 * call.device.profile.sm_count)
-    passes = (batch.k - 1).bit_length()
-    call.launch(program, "collect_rows", batch.rows, *batch.words, 0, 0)
-    for done in range(passes):
-        call.launch(program, "merge_runs", blocks, *batch.words, 1 << done, done % 2)
-    call.launch(program, "write_results", blocks, *batch.words, 0, passes % 2)
-
-
 @per_device
-def _program(device: Device, policy: TopkPolicy, form: str, variant: Variant) -> Program:
-    hw, histograms = device.profile, most_rows(policy) if form == "packed" else 1
-    ranks = 0 if form == "large" else _buffer_ranks(policy, hw, variant.keys.itemsize, histograms)
+def _program(device: Device, policy: TopkPolicy, packed: bool, variant: Variant) -> Program:
+    hw, histograms = device.profile, most_rows(policy) if packed else 1
+    ranks = _buffer_ranks(policy, hw, variant.keys.itemsize, histograms)
     return build(
         device,
-        Path(__file__).with_name("large.cu" if form == "large" else "radix.cu"),
+        Path(__file__).with_suffix(".cu"),
         policy,
         select_bytes(policy, hw, histograms) + ranks * rank_bytes(variant.keys.itemsize),
         **variant.constants,
-        packed_rows=form == "packed",
+        packed_rows=packed,
         buffer_ranks=ranks,
         tiles_per_step=_tiles_per_step(policy),
     )

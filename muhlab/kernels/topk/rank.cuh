@@ -83,16 +83,3 @@ struct Batch {
     indices[slot] = index;
   }
 };
-
-// One pass of a merge sort: where item `i` goes when sorted runs of `width` are merged in pairs.
-template <class RankAt> DEVICE u32 merged_position(u32 i, u32 width, u32 count, RankAt rank_at) {
-  const Rank mine = rank_at(i);
-  const u32 run = i & ~(width - 1), sibling = lesser(run ^ width, count);
-  u32 low = sibling, high = lesser(sibling + width, count);
-  while (low < high) {
-    const u32 middle = low + (high - low) / 2;
-    if (rank_at(middle).beats(mine)) low = middle + 1;
-    else high = middle;
-  }
-  return (run & ~width) + (i - run) + (low - sibling);
-}

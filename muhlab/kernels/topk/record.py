@@ -48,8 +48,8 @@ class Topk(Algorithm[TopkPolicy]):
         return derived(policy, ["A bound from a sample lets the kernel read each row only once.", why, why_load])
 
     def shared_bytes(self, policy: TopkPolicy, hw: Profile, key_size: int, value_size: int) -> int:
-        if policy.strategy == "sampled":  # which falls back on radix select for a large k
-            return max(sampled_bytes(policy, hw, key_size, FEWEST_RANKS), select_bytes(policy, hw, 1))
+        if policy.strategy == "sampled":
+            return sampled_bytes(policy, hw, key_size, FEWEST_RANKS)
         return select_bytes(policy, hw, most_rows(policy)) + FEWEST_RANKS * rank_bytes(key_size)
 
     def obstacles(self, policy: TopkPolicy, hw: Profile) -> list[str]:

@@ -5,8 +5,8 @@ from pathlib import Path
 from muhlab.devices.base import Device
 from muhlab.hardware import Profile
 from muhlab.kernels.blocks import scan_bytes, storage
+from muhlab.kernels.topk import large
 from muhlab.kernels.topk.batch import MOST_RANKS, MOST_SCRATCH, Batch, Variant, most_rows, rank_bytes
-from muhlab.kernels.topk.radix import launch_large
 from muhlab.policy import TopkPolicy
 from muhlab.runtime.call import Call
 from muhlab.runtime.program import Program, build, per_device
@@ -36,7 +36,7 @@ def launch(call: Call, policy: TopkPolicy, batch: Batch) -> None:
         return
     capacity = _capacity(policy, hw, key_size, k)
     if 2 * k > capacity:
-        launch_large(call, policy, batch)
+        large.launch(call, batch)
         return
     program, buffer_bytes = _program(device, policy, variant, capacity), capacity * rank_bytes(key_size)
     part = part_length(policy, hw, rows, length, buffer_bytes)
