@@ -90,7 +90,8 @@ class CupyDevice(CudaDevice):
         if function is None:
             function = module.get_function(name).kernel
             if shared_bytes > DEFAULT_SHARED_LIMIT and self.profile.vendor == "nvidia":
-                driver.funcSetAttribute(function.ptr, MAX_DYNAMIC_SHARED, shared_bytes)
+                # All that the card has, or this would lower the limit under a kernel's launches of another size.
+                driver.funcSetAttribute(function.ptr, MAX_DYNAMIC_SHARED, self.profile.smem_per_block)
             self._functions[module, name, shared_bytes] = function
         # The driver's call takes any stream, PyTorch's too, and the packed struct as it is.
         start, kernel, pointer = driver.launchKernel, function.ptr, ctypes.pointer(words)

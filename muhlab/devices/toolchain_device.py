@@ -24,9 +24,10 @@ LAUNCHER = """#define LAUNCHER(name, Arguments) \\
   }}
 """
 # Only for NVIDIA's cards: another vendor's runtime may lack the call, and the library would not load.
+# It asks for all that the card has, since other threads may launch the same kernel with another size.
 OPT_IN = (
     f"if (shared > {DEFAULT_SHARED_LIMIT}) "
-    "cudaFuncSetAttribute((const void*)name, cudaFuncAttributeMaxDynamicSharedMemorySize, shared);"
+    "cudaFuncSetAttribute((const void*)name, cudaFuncAttributeMaxDynamicSharedMemorySize, {most});"
 )
 RAW_ENTRY = """extern "C"
 int muhlab_launch(const unsigned* muhlab_shape, cudaStream_t muhlab_stream, void** muhlab_values) {
@@ -60,7 +61,8 @@ class ToolchainDevice(CudaDevice):
     def compile(self, source: str) -> ctypes.CDLL:
         # A namespace keeps our names apart from those in an SDK's headers, such as `ballot`.
         settings, _, body = source.partition("\n\n")
-        launcher = LAUNCHER.format(opt_in=OPT_IN * (self.profile.vendor == "nvidia"))
+        opt_in = OPT_IN.format(most=self.profile.smem_per_block) * (self.profile.vendor == "nvidia")
+        launcher = LAUNCHER.format(opt_in=opt_in)
         text = f"#include <cuda_runtime.h>\n{launcher}{settings}\n\nnamespace muhlab {{\n{body}}}\n"
         return _load(self.toolchain.library(text, self.profile.arch_version, ["-std=c++14", "-w"]))
 
