@@ -7,11 +7,11 @@ from muhlab.hardware import Profile
 from muhlab.kernels import rules
 from muhlab.kernels.topk.batch import FEWEST_RANKS, most_rows, rank_bytes
 from muhlab.kernels.topk.radix import select_bytes
-from muhlab.kernels.topk.sampled import sampled_bytes
+from muhlab.kernels.topk.sampled import USUAL_RANKS, sampled_bytes
 from muhlab.policy import BatchedTopkPolicy, TopkPolicy, derived
 
 MOST_ITEMS = 32  # a thread
-LONG_ROW, LARGE_K = 16384, 512
+LONG_ROW, SMALL_K, LARGE_K = 16384, USUAL_RANKS // 4, 512
 
 
 class Topk(Algorithm[TopkPolicy]):
@@ -30,7 +30,10 @@ class Topk(Algorithm[TopkPolicy]):
         if length >= LONG_ROW or k > LARGE_K:
             return "long"
         fits_a_warp = length <= MOST_ITEMS * hw.warp_size and k <= hw.warp_size
-        return "short" if fits_a_warp or (shape["rows"] >= 8 * hw.sm_count and length <= 4096) else "medium"
+        # A larger k takes a larger buffer, of which an SM holds too few for small blocks to fill it. And wide keys
+        # would spill from their registers.
+        crowded = shape["rows"] >= 8 * hw.sm_count and length <= 4096 and k <= SMALL_K and key_size <= 4
+        return "short" if fits_a_warp or crowded else "medium"
 
     def auto(self, hw: Profile, key_size: int, value_size: int, regime: str, may_wait: bool) -> TopkPolicy:
         load, why_load = rules.load(hw, "direct" if regime == "short" else "striped")
