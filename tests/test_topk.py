@@ -2,12 +2,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from compiling import HOPPER, PORTABLE, REPORTED, DryDevice
 from inputs import INF, MUH, NAN, TYPES, any_bits, any_policy, as_view, fetch, pick, several_policies
 
 import muhlab
 from muhlab import selectors
+from muhlab.devices.arrays import dense
 from muhlab.kernels.topk.radix import divide
 from muhlab.lab.cases.checking import assert_same, stable_order
+from muhlab.lab.cases.problem import log_uniform
 from muhlab.lab.cases.topk import reference
 from muhlab.lab.inputs import workloads
 
@@ -130,3 +133,22 @@ def test_with_lengths_k_may_exceed_the_width(device):
             x, lengths = rng.normal(size=(rows, width)).astype(np.float32), rng.integers(0, k + 2, rows)
             got = muhlab.topk(x, k, lengths=lengths, policy=policy, device=device)
             assert_same(got, reference(x, k, lengths=lengths))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "bfloat16", "float32", "float64"])
+def test_auto_needs_four_builds_for_all_shapes(dtype):
+    rng = np.random.default_rng(0)
+    for hw in (HOPPER, PORTABLE, REPORTED, MUH, replace(MUH, smem_per_block=32768)):
+        device = DryDevice(hw)
+        for _ in range(400):
+            rows, length = log_uniform(rng, 1, 2**15), log_uniform(rng, 1, 2**20)
+            x = dense(0, (rows, length), np.dtype(dtype), None)
+            muhlab.topk(x, log_uniform(rng, 1, length), policy="auto", device=device)
+        assert {"pick_from_1", "pick_from_all", "sort_gathered", "narrow_cut"} <= {one.name for one in device.launches}
+        assert len(set(device.built)) <= 4
+
+
+def test_one_build_takes_buffers_of_any_size_in_any_order(device):
+    x = np.random.default_rng(0).normal(size=(2, 40_000)).astype(np.float32)
+    for k in (4096, 1000, 5, 300, 4096):
+        assert_same(muhlab.topk(x, k, policy="auto", device=device), reference(x, k))

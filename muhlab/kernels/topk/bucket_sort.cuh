@@ -3,9 +3,8 @@
 #pragma once
 #include "rank.cuh"
 
-constexpr u32 CAPACITY = BUFFER_RANKS, MOST_WANTED = CAPACITY / 2;
 constexpr u32 CROWD = 32;  // the most ranks in a bucket that counting sorts faster than another deal
-static_assert(CAPACITY < 1 << 16 && CAPACITY >= 2 * CROWD, "a bucket's number has 16 bits");
+static_assert(BUFFER_RANKS < 1 << 16 && BUFFER_RANKS >= 2 * CROWD, "a bucket's number has 16 bits");
 
 // Of a set of keys. Each field is a maximum over them.
 struct Spread {
@@ -49,20 +48,35 @@ struct Hand {
 
 struct alignas(2) Seat { u8 turn, company; };
 
-struct alignas(16) BucketSort {
-  Rank ranks[CAPACITY];
-  Rank dealt[MOST_WANTED + CROWD];
-  Seat seats[MOST_WANTED + CROWD];
-  Hand hands[CAPACITY];
-  u32 starts[CAPACITY + 4];
+// A launch has only the part of this that its capacity needs, so one build serves every k with as many blocks as fit.
+struct SortStorage {
   ScanStorage<u32> scan;
   Storage<WARPS * sizeof(Spread)> spreads;
+  Storage<BUFFER_RANKS * (sizeof(Rank) + sizeof(Hand) + sizeof(u32)) + 4 * sizeof(u32) +
+          (BUFFER_RANKS / 2 + CROWD) * (sizeof(Rank) + sizeof(Seat))> arrays;
+};
+
+// For up to `capacity` ranks, of which half may be wanted.
+struct BucketSort {
+  const u32 capacity;
+  ScanStorage<u32>& scan;
+  Storage<WARPS * sizeof(Spread)>& spreads;
+  Rank* const ranks;
+  Rank* const dealt;
+  Seat* const seats;
+  Hand* const hands;
+  u32* const starts;
+
+  DEVICE BucketSort(SortStorage& storage, u32 capacity)
+      : capacity(capacity), scan(storage.scan), spreads(storage.spreads), ranks(storage.arrays.as<Rank>()),
+        dealt(ranks + capacity), seats(reinterpret_cast<Seat*>(dealt + capacity / 2 + CROWD)),
+        hands(reinterpret_cast<Hand*>(seats + capacity / 2 + CROWD)), starts(reinterpret_cast<u32*>(hands + capacity)) {}
 
   // Leaves the best `wanted` of the first `count` ranks in order at the front. Needs a barrier before, and ends in one.
   DEVICE void keep_best(u32 count, u32 wanted, const Batch& batch) {
     if (!count) return;
     const Digits digits(spread(count), batch);
-    const int width = lesser(lesser(digits.bits, BITS_PER_PASS), bit_width(lesser(count, CAPACITY - 1)));
+    const int width = lesser(lesser(digits.bits, BITS_PER_PASS), bit_width(lesser(count, capacity - 1)));
     for (bool first = true, crowded = true; crowded; first = false) {
       const u32 buckets = first ? 1 << width : count;
       ROLLED for (u32 bucket = threadIdx.x; bucket <= buckets; bucket += THREADS) starts[bucket] = 0;

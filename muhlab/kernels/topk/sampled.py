@@ -17,6 +17,7 @@ USUAL_RANKS = 1024  # a small k still gathers a few hundred, since the sample is
 TILES_WORTH_A_LAUNCH = 4  # splitting a row must spare each block this many
 PART_ALIGNMENT = 128
 RESIDENT_THREADS = 1024  # on an SM
+SMALL_BLOCK = 128
 
 
 def sampled_bytes(policy: TopkPolicy, hw: Profile, key_size: int, capacity: int) -> int:
@@ -31,20 +32,22 @@ def launch(call: Call, policy: TopkPolicy, batch: Batch) -> None:
     device, key_size = call.device, variant.keys.itemsize
     hw = device.profile
     if teams := warps_with_a_row(policy, hw, length, k):
-        items = min(policy.items_per_thread, _power_of_two(-(-length // hw.warp_size)))
-        call.launch(_short_program(device, policy, variant, items), "pick_from_rows", -(-rows // teams), *words)
+        items = _doubled(1, -(-length // hw.warp_size), policy.items_per_thread)
+        name = f"pick_from_{items if items < policy.items_per_thread else 'all'}"
+        call.launch(_program(device, policy, variant, 0), name, -(-rows // teams), *words)
         return
-    capacity = _capacity(policy, hw, key_size, k)
-    if 2 * k > capacity:
+    most = _most_capacity(device, policy, key_size)
+    if 2 * k > most:
         large.launch(call, batch)
         return
+    capacity = _doubled(min(USUAL_RANKS, most), 4 * k, most if 2 * k > MOST_RANKS else min(MOST_RANKS, most))
     program, buffer_bytes = _program(device, policy, variant, capacity), capacity * rank_bytes(key_size)
     part = part_length(policy, hw, rows, length, buffer_bytes)
     parts = -(-length // part)
     if parts == 1:
-        call.launch(program, "sift_rows", rows, *words, 1, length, 0)
+        call.launch(program, "sift_rows", rows, *words, capacity, 1, length, 0)
         return
-    words = (*words, parts, part, call.scratch(rows * parts * (buffer_bytes + 4)).address)
+    words = (*words, capacity, parts, part, call.scratch(rows * parts * (buffer_bytes + 4)).address)
     call.launch(program, "sift_rows", rows * parts, *words)
     call.launch(program, "sort_gathered", rows, *words)
 
@@ -68,24 +71,38 @@ def _resident_blocks(policy: TopkPolicy) -> int:
     return max(1, RESIDENT_THREADS // policy.threads_per_block)
 
 
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
+def _affordable_blocks(policy: TopkPolicy, key_size: int) -> int:
+    """As many as an SM's registers hold. Asked for fewer, the compiler spends the rest on the buffer's addresses."""
+    held = policy.items_per_thread * key_size
+    return max(1, (1536 if held <= 32 else 1280 if held <= 64 else RESIDENT_THREADS) // policy.threads_per_block)
 
 
-def _capacity(policy: TopkPolicy, hw: Profile, key_size: int, k: int) -> int:
-    capacity = min(max(USUAL_RANKS, _power_of_two(4 * k)), MOST_RANKS * (1 + (2 * k > MOST_RANKS)))
-    while sampled_bytes(policy, hw, key_size, capacity) > hw.smem_per_block:
+def _doubled(size: int, wanted: int, most: int) -> int:
+    while size < most and size < wanted:
+        size *= 2
+    return size
+
+
+@per_device
+def _most_capacity(device: Device, policy: TopkPolicy, key_size: int) -> int:
+    capacity = 2 * MOST_RANKS
+    while sampled_bytes(policy, device.profile, key_size, capacity) > device.profile.smem_per_block:
         capacity //= 2
     return capacity
 
 
 @per_device
 def _program(device: Device, policy: TopkPolicy, variant: Variant, capacity: int) -> Program:
-    shared_bytes = sampled_bytes(policy, device.profile, variant.keys.itemsize, capacity)
-    sizes = {"buffer_ranks": capacity, "resident_blocks": _resident_blocks(policy)}
-    return build(device, SOURCE, policy, shared_bytes, **variant.constants, **sizes)
+    """One build serves every capacity, launched with the shared memory for this one. Short rows need none."""
+    shared_bytes = sampled_bytes(policy, device.profile, variant.keys.itemsize, capacity) if capacity else 0
+    # The kernels for short rows double the time of a build. Small blocks are meant for such rows, and always get them.
+    short_rows = not capacity or policy.threads_per_block <= SMALL_BLOCK
+    return _built(device, policy, variant, short_rows)._replace(shared_bytes=shared_bytes)
 
 
 @per_device
-def _short_program(device: Device, policy: TopkPolicy, variant: Variant, items: int) -> Program:
-    return build(device, SOURCE.with_name("short.cu"), policy, 0, **variant.constants, items_per_thread=items)
+def _built(device: Device, policy: TopkPolicy, variant: Variant, short_rows: bool) -> Program:
+    most = _most_capacity(device, policy, variant.keys.itemsize)
+    shared_bytes = sampled_bytes(policy, device.profile, variant.keys.itemsize, most)
+    sizes = {"buffer_ranks": most, "resident_blocks": _affordable_blocks(policy, variant.keys.itemsize)}
+    return build(device, SOURCE, policy, shared_bytes, **variant.constants, **sizes, short_rows=short_rows)
