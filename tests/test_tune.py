@@ -113,6 +113,19 @@ def test_a_winner_that_does_not_beat_auto_is_marked(auto_us, ahead):
     assert {(outcome.won, outcome.beats_auto) for outcome in outcomes} == {(True, ahead)}
 
 
+def test_auto_is_not_timed_again_where_it_is_the_incumbent():
+    auto, baseline, best = (replace(START, items_per_thread=n) for n in (1, 2, 3))
+    rounds = []
+
+    class Even:
+        def samples(self, entries, draw, count):
+            rounds.append(entries)
+            return [[[1.0] * count] for _ in entries]
+
+    final.decide([best], [auto], [baseline], [auto], Even())
+    assert rounds[-1] == [[best], [auto], [baseline]]
+
+
 def test_a_finalist_that_is_wrong_on_fresh_inputs_is_struck_out(monkeypatch):
     best, samples = replayed(most_trials=40).best, replay.Replay.samples
 

@@ -43,7 +43,8 @@ def decide(finalists: Sequence[Policy], incumbent: Entry, baseline: Entry, auto:
     entries = [[policy] * len(incumbent) for policy in finalists]
     held, *tried = pool.samples([incumbent, *entries], FRESH, SAMPLES)
     best = min(range(len(tried)), key=lambda i: (not beats(tried[i], held), np.median(overall(tried[i]))))
-    again = pool.samples([entries[best], incumbent, baseline, *filter(None, [auto])], FRESH, SAMPLES)
+    others = [auto] if auto and list(auto) != list(incumbent) else []
+    again = pool.samples([entries[best], incumbent, baseline, *others], FRESH, SAMPLES)
     wins = entries[best] != list(incumbent) and beats(tried[best], held) and beats(again[0], again[1])
-    ahead = not auto or list(auto) == list(incumbent) or (entries[best] != list(auto) and beats(again[0], again[3]))
+    ahead = not others or (entries[best] != list(auto) and beats(again[0], again[3]))
     return Final(finalists[best], wins, ahead, *again[:3])
