@@ -46,7 +46,7 @@ for row in rows[len(old) :]:
     print(row["implementation"], row["limit"], results.problem_of(row).options)
 new = lab.load("rows.csv").query("algorithm == 'clip_above'")
 assert lab.plot(new).axes and len(lab.table(new)) == 1"""
-    assert python("-c", reading) == "".join(f"{name} 0.25 {{'limit': 0.25}}\n" for name in ("auto", "fitted", "copy"))
+    assert python("-c", reading) == "".join(f"{name} 0.25 {{'limit': 0.25}}\n" for name in ("auto", "copy"))
 
 
 def test_it_is_tuned_and_a_call_then_runs_the_winner(python, corex):

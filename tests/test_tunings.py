@@ -14,6 +14,7 @@ import muhlab
 from muhlab import selectors
 from muhlab.lab.cases import case_of
 from muhlab.lab.cases.checking import assert_within
+from muhlab.lab.measuring import contenders
 from muhlab.runtime import tunings
 
 RELEASED = Path(__file__).parent / "fixtures" / "released" / "tunings"
@@ -52,6 +53,13 @@ def threads(algorithm="rle_encode", size=150, card=None, **how):
     card = card or Card(HOPPER)
     CALLS[algorithm](np.zeros(size, np.int32), device=card, **how)
     return card.launches[-1].threads
+
+
+def test_auto_s_rival_is_also_a_tuning_that_does_not_beat_it(folders):
+    put(folders[0], 96, beats_auto=False)
+    card, (covered, outside) = Card(HOPPER), (case_of("rle_encode")(size, "int32") for size in (150, 201))
+    assert contenders.tuned_or_fitted(covered, card).threads_per_block == 96 != threads()
+    assert contenders.tuned_or_fitted(outside, card) == outside.policy("fitted", card)
 
 
 @pytest.mark.parametrize("algorithm", CALLS)

@@ -14,12 +14,11 @@ from muhlab.algorithm import ALGORITHMS
 from muhlab.devices.cuda import CudaDevice
 from muhlab.lab.cases import case_of
 from muhlab.lab.cases.problem import Problem
+from muhlab.lab.measuring import contenders, own_data, own_policies, peers, results
 from muhlab.lab.measuring import cub as cub_peer
-from muhlab.lab.measuring import own_data, own_policies, peers, results
 from muhlab.lab.measuring.own_policies import Policies
 from muhlab.lab.measuring.timing import Benchmark, Stopwatch
 from muhlab.policy import Policy
-from muhlab.runtime.fitting import looks_back
 
 
 def chosen_problems(algorithms: Sequence[str], options: dict[str, Any]) -> list[Problem]:
@@ -89,15 +88,10 @@ def _measure(
 ) -> list[results.Row]:
     """The tuned policy if there is one, "auto", muh's (or fitted, where the card needs that), multi-pass and peers."""
     device = stopwatch.device
-    benchmark, fitted = Benchmark(problem, device), problem.policy("fitted", device)
-    default, auto = problem.policy(None, device), problem.policy("auto", device)
-    if default != auto:
-        benchmark.ours("tuned", default)
-    benchmark.ours("auto", auto)
-    as_muh = problem.record.selectors and fitted == problem.policy("muh", muhlab.profile("bi-v100"))
-    benchmark.ours("muh" if as_muh else "fitted", fitted)
-    if looks_back(auto):
-        benchmark.ours("multi_pass", problem.auto(device.profile, waits=False))
+    benchmark = Benchmark(problem, device)
+    muh = problem.record.selectors and problem.policy("muh", muhlab.profile("bi-v100"))
+    for name, policy in contenders.beside_auto(problem, device).items():
+        benchmark.ours("muh" if (name, policy) == ("fitted", muh) else name, policy)
     for name, policy in own.items():
         benchmark.ours(name, policy)
     if cub and problem.cub:
@@ -112,5 +106,5 @@ def _measure(
         benchmark.peers(library.label, partial(peers.library, library, problem, device, benchmark.inputs), say)
     benchmark.peers("PyTorch", partial(peers.torch, problem, device, benchmark.host), say)
     if problem.torch and problem.torch.waits and benchmark.contenders[-1].name == "torch":
-        benchmark.ours("waiting", default, waits=True)
+        benchmark.ours("waiting", problem.policy(None, device), waits=True)
     return benchmark.rows(stopwatch, roof=True)
