@@ -26,13 +26,29 @@ def comparable(array: np.ndarray) -> np.ndarray:
 
 
 def stable_order(array: np.ndarray, descending: bool) -> np.ndarray:
-    """NaN is the highest value."""
+    """Along the last axis. NaN is the highest value."""
     if descending:
-        return len(array) - 1 - np.argsort(comparable(array[::-1]), kind="stable")[::-1]
+        return array.shape[-1] - 1 - np.argsort(comparable(array[..., ::-1]), kind="stable")[..., ::-1]
+    if is_float(array) and array.itemsize <= 4:
+        array = _as_integers(comparable(array))
     if array.dtype.kind in "iu" and array.itemsize == 4:  # quicker, with each index packed below its key
-        packed = (array.astype(f"{array.dtype.kind}8") << 32).view(np.int64) | np.arange(len(array))
+        packed = (array.astype(f"{array.dtype.kind}8") << 32).view(np.int64) | np.arange(array.shape[-1])
         return np.sort(packed.view(f"{array.dtype.kind}8")).astype(np.uint32).astype(np.intp)
     return np.argsort(comparable(array), kind="stable")
+
+
+def _as_integers(floats: np.ndarray) -> np.ndarray:
+    """From float32, in the same order. Both zeros become one number, and so do all NaNs."""
+    magnitudes = floats.view(np.int32) & 0x7FFFFFFF
+    magnitudes *= floats.view(np.int32) >> 31 | 1
+    magnitudes[np.isnan(floats)] = 0x7FFFFFFF
+    return magnitudes
+
+
+def has_one_sign(values: np.ndarray) -> bool:
+    """Then the magnitudes need no sum of their own."""
+    with np.errstate(invalid="ignore"):
+        return bool((values <= 0).all() or (values >= 0).all())
 
 
 def run_starts(keys: np.ndarray) -> np.ndarray:

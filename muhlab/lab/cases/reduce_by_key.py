@@ -8,7 +8,16 @@ import muhlab
 from muhlab import selectors
 from muhlab.kernels.reduce_by_key import RECORD, enqueue
 from muhlab.lab.cases import scan_by_key
-from muhlab.lab.cases.checking import UFUNCS, Bounds, assert_within, comparable, is_float, rounded, run_starts
+from muhlab.lab.cases.checking import (
+    UFUNCS,
+    Bounds,
+    assert_within,
+    comparable,
+    has_one_sign,
+    is_float,
+    rounded,
+    run_starts,
+)
 from muhlab.lab.cases.counterparts import AMPLE, Cub, Muh, braces, cub_words
 from muhlab.lab.cases.problem import LARGE, SIZES, Drawn, Target
 from muhlab.lab.cases.runs import DRAWN_PAIRS, CountedProblem
@@ -26,7 +35,8 @@ def reference(keys: np.ndarray, values: np.ndarray, *, op: str = "sum") -> tuple
 def reduce_bounds(keys: np.ndarray, values: np.ndarray, op: str = "sum") -> Bounds:
     run_keys, totals = reference(keys, values, op=op)
     if is_float(values) and op == "sum":
-        return [(run_keys, run_keys), rounded(totals, reference(keys, np.abs(values))[1], values.dtype)]
+        magnitudes = np.abs(totals) if has_one_sign(values) else reference(keys, np.abs(values))[1]
+        return [(run_keys, run_keys), rounded(totals, magnitudes, values.dtype)]
     # Two arrays for floats, since NumPy may pick another of equal ones.
     return [(run_keys, run_keys), (totals, totals.view() if is_float(values) else totals)]
 

@@ -8,7 +8,17 @@ import muhlab
 from muhlab import selectors
 from muhlab.hardware import Profile
 from muhlab.kernels.scan_by_key.record import RECORD
-from muhlab.lab.cases.checking import UFUNCS, Bounds, assert_between, comparable, is_float, rounded, run_starts, worst
+from muhlab.lab.cases.checking import (
+    UFUNCS,
+    Bounds,
+    assert_between,
+    comparable,
+    has_one_sign,
+    is_float,
+    rounded,
+    run_starts,
+    worst,
+)
 from muhlab.lab.cases.counterparts import Cub, Muh, braces, cub_words, shadowed_rows
 from muhlab.lab.cases.problem import HOST_TIME, LARGE, PORTABLE_REST, SIZES, Drawn, Layout, Target
 from muhlab.lab.cases.runs import DRAWN_PAIRS, RunProblem
@@ -50,8 +60,7 @@ def scan_bounds(keys: np.ndarray, values: np.ndarray, **options: Any) -> tuple[n
     expected = reference(keys, values, **options)
     if not is_float(values) or options.get("op", "sum") != "sum":
         return expected, expected
-    with np.errstate(invalid="ignore"):
-        one_sign = not options.get("init") and ((values <= 0).all() or (values >= 0).all())
+    one_sign = not options.get("init") and has_one_sign(values)
     sizes: dict = options | {"init": abs(options.get("init") or 0)}
     return rounded(expected, np.abs(expected) if one_sign else reference(keys, np.abs(values), **sizes), values.dtype)
 
