@@ -101,7 +101,9 @@ def test_caps_that_let_a_kernel_overflow_are_wrong(answer, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["06_delay", "07_bits", "08_shared_memory", "10_peers"])
-def test_a_card_with_no_slice_and_no_peers_gets_a_whole_page_under_its_own_name(answer, name):
+def test_a_card_with_no_slice_and_no_peers_gets_a_whole_page_under_its_own_name(answer, name, monkeypatch):
+    monkeypatch.setattr(results, "MAIN_CARD", "Other")
+
     def change(row):
         is_kept = not row["implementation"].startswith(("cub", "torch")) and not results.is_slice(row["device"])
         is_kept &= row["experiment"] != "peers" or row["rows"] == 8 or row["algorithm"] == "merge"
@@ -138,7 +140,7 @@ def test_recorded_rows_say_when_they_do_not_follow_the_options(capsys):
 
 
 def test_targets_are_for_one_card():
-    rows = lab.load().query("algorithm == 'merge'")
+    rows = lab.load().query("algorithm == 'merge' and device.str.contains('H100')")
     slow = rows.assign(median_us=rows["median_us"].where(rows["implementation"] == "cub", 1e9))
     assert lab.targets(slow).set_index("work").outcome["merge, 2^20"].startswith("missed")
     with pytest.raises(ValueError, match="one card"):

@@ -54,6 +54,7 @@ def heights(panels):
 @pytest.fixture(scope="module")
 def every_k():
     rows = results.frame(results.recorded(["peers"]), "recorded").query("algorithm == 'topk'")
+    rows = rows.query("implementation not in ('auto', 'tuned_or_fitted')")  # the default is our one contender here
     return rows.query("size == 151936 and key_type == 'float32' and workload == 'logits' and build == 'default'")
 
 
@@ -175,7 +176,9 @@ def test_a_table_holds_numbers_and_shows_the_user_s_policy():
 def test_all_shipped_rows_make_one_readable_picture_and_table():
     rows = lab.load()
     figure = lab.plot(rows)
-    assert all(BASE["device"] in axes.get_title() and "(recorded)" in axes.get_title() for axes in figure.axes)
+    cards = set(rows["device"].map(results.whole_card))
+    named = [[card for card in cards if card in axes.get_title()] for axes in figure.axes]
+    assert {card for (card,) in named} == cards and all("(recorded)" in axes.get_title() for axes in figure.axes)
     assert max(len(axes.get_yticks()) for axes in figure.axes) <= 12
     peers = {name: "CUB" if case_of(name).cub else case_of(name).libraries[0].label for name in set(rows["algorithm"])}
     assert all(f"{name} vs {peer}" in repr(figure) for name, peer in peers.items())

@@ -25,9 +25,10 @@ def _suite(args: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
         raise ValueError(f"--suite has problems and devices of its own; leave out {given[0].replace('_', '-')}")
     algorithms = [named(name.replace("-", "_")).name for name in args.algorithms or ALGORITHMS]
     if args.suite == suite.AUTO:
-        measured = judged = targets.drawn(algorithms, whole_number("seed", plain["seed"], least=0))
+        measured = judged = targets.for_auto(algorithms, whole_number("seed", plain["seed"], least=0))
     else:
-        measured, judged = targets.parts_of(algorithms), targets.involving(algorithms)
+        measured = targets.parts_of(algorithms)
+        judged = targets.involving(algorithms) + targets.against_tunings(algorithms)
     device = muhlab.gpu(portable=False)
     print(f"Median times on {device}:", flush=True)
     rows = suite.run(device, args.out, targets=measured)

@@ -1,6 +1,6 @@
 """What the cases share whose one array holds rows of logits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +35,10 @@ class RowsProblem(Problem):
         if self.workload == "logits":
             return (workloads.logits(self.rows, self.size, self.key_type, self.seed),)
         return (workloads.synthetic_rows(self.workload, self.rows, self.size, self.key_type, self.seed),)
+
+    @property
+    def input_identity(self) -> Hashable:
+        return type(self), self.rows, self.size, self.key_type, self.workload, self.seed, self.source
 
     def load(self) -> tuple[np.ndarray, ...]:
         return (super().load()[0].reshape(self.rows, self.size),)

@@ -2,9 +2,9 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -27,8 +27,10 @@ LARGE = SIZES[-1]
 OWN = "file "  # begins the workload of a problem whose input is the user's
 HOST_US = 25
 RIVALS = {"cub": "CUB", "cub_unordered": "unordered CUB", "copy": "a copy", "torch": "PyTorch", "torch_wall": "PyTorch"}
+RIVALS |= {"wall": "a repeated call", "muhlab": "the default", "tuned_or_fitted": "a tuning or muh's policy"}
 
 Layout = tuple[tuple[int, ...], np.dtype]
+Work = Callable[[], Any]
 
 
 class Axis(NamedTuple):
@@ -44,7 +46,7 @@ class Axis(NamedTuple):
 
 
 class Target(NamedTuple):
-    """A speed to reach on an H100, as the rival's time over ours. Targets of one name count as one."""
+    """A speed to reach, as the rival's time over ours. Targets of one name count as one."""
 
     name: str
     problems: Sequence["Problem"]
@@ -54,6 +56,7 @@ class Target(NamedTuple):
     ours: str = "muhlab"
     portable: bool = False
     sliced: bool = False
+    suite: str = "peers"  # the one that measures it
 
     @property
     def against(self) -> str:
@@ -139,6 +142,16 @@ class Problem(ABC):
         return cls(size + (size & (size - 1) == 0), *types)
 
     @classmethod
+    def beyond_cub(cls, rng: np.random.Generator) -> list[Target]:
+        """Targets of policy="auto" on drawn problems that CUB does not take."""
+        return []
+
+    @classmethod
+    def by_the_wall_clock(cls, items: int) -> Sequence["Problem"]:
+        """The problems of so many items on which a whole call must keep up with PyTorch's."""
+        return []
+
+    @classmethod
     def self_test(cls) -> Sequence["Problem"]:
         """From small to large, so as to reach every form of the kernel."""
         return cls.listed((1, 1000, 2**16 + 1, 2**20 + 3, 2**24))
@@ -150,6 +163,11 @@ class Problem(ABC):
             if len(array.shape) != 1:
                 raise ValueError(f"{array} has shape {array.shape}, and {role} must have one axis; save it flattened")
         return {"size": sum(array.size for role, array in arrays.items() if cls.record.arrays[role] == "key_type")}
+
+    @property
+    def input_identity(self) -> Hashable:
+        """Problems that agree in this have the same arrays."""
+        return self
 
     def load(self) -> tuple[np.ndarray, ...]:
         return tuple(stored.load() for stored in self.source)
@@ -193,6 +211,11 @@ class Problem(ABC):
     def arguments(self, upload: Callable[[np.ndarray], Any]) -> dict[str, Any]:
         """The keywords of a timed call. Any array among them goes through `upload`."""
         return self.options
+
+    def whole_calls(self, tensors: Sequence[Any], **keywords: Any) -> tuple[Work, Work | None]:
+        """What a user of PyTorch would write with muhlab, and without it. `keywords` are for our call."""
+        theirs = partial(self.torch.run, self, *tensors) if self.torch else None
+        return partial(type(self).call, *tensors, **keywords), theirs
 
     def bytes_moved(self, inputs: tuple[np.ndarray, ...], results: Sequence[np.ndarray]) -> int:
         return sum(array.nbytes for array in (*inputs, *results))

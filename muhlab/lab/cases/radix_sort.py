@@ -8,7 +8,7 @@ import muhlab
 from muhlab.kernels.radix_sort.record import RECORD
 from muhlab.lab.cases.checking import stable_order
 from muhlab.lab.cases.counterparts import Cub, Form, Muh, Torch, braces, cub_words
-from muhlab.lab.cases.problem import LARGE, SIZES, Drawn, Problem, Target
+from muhlab.lab.cases.problem import LARGE, SIZES, Drawn, Problem, Target, Work
 from muhlab.lab.inputs import workloads
 
 
@@ -89,6 +89,22 @@ class RadixSort(Problem):
     @classmethod
     def targets(cls) -> list[Target]:
         return [Target("sort, keys and pairs, 2^24 and 2^28", cls.listed((2**24, LARGE)), 0.9)]
+
+    @classmethod
+    def by_the_wall_clock(cls, items: int) -> list["RadixSort"]:
+        return [cls(items, "float32", "int64", workload="logits"), cls(items, "int32", "int64")]
+
+    def whole_calls(self, tensors: Sequence[Any], **keywords: Any) -> tuple[Work, Work | None]:
+        """Generated int64 values are the indices. PyTorch's sort makes those itself, so our time includes that too."""
+        if self.value_type != "int64" or self.is_own:
+            return super().whole_calls(tensors, **keywords)
+        import torch
+
+        keys, size, place = tensors[0], self.size, tensors[0].device
+        return (
+            lambda: muhlab.radix_sort(keys, torch.arange(size, device=place), **keywords),
+            lambda: keys.sort(stable=True),
+        )
 
     def generate(self) -> tuple[np.ndarray, ...]:
         if self.workload == "logits":

@@ -73,5 +73,9 @@ class RleEncode(CountedProblem):
             PORTABLE_REST._replace(problems=[mask, runs_of_4]),
         ]
 
+    @classmethod
+    def by_the_wall_clock(cls, items: int) -> list["RleEncode"]:
+        return [cls(items, "int32", workload="random_runs_4"), cls(items, "int64", workload="random_runs_256")]
+
 
 CASE = RleEncode

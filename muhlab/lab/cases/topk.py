@@ -17,9 +17,14 @@ from muhlab.lab.cases.per_row import RowsProblem
 from muhlab.lab.cases.problem import HOST_TIME, LARGE, Drawn, Layout, Problem, Target, log_uniform
 
 ROWS = (1, 8, 64, 256, 1024)
+TYPES = ("float32", "bfloat16", "float16", "float64")
+LARGE_K_ITEMS = 2**25  # at most, since the reference has to sort most of them
 
 
 def reference(x: np.ndarray, k: int, *, largest: bool = True, lengths: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    if lengths is None and x.ndim == 2 and len(x) > 4096 and k <= x.shape[1] <= 256:  # too many rows for a loop
+        order = stable_order(x, descending=largest)[:, :k].astype(np.int64)
+        return np.take_along_axis(x, order, axis=1), order
     values = np.full((*x.shape[:-1], k), worst(x.dtype, largest), x.dtype)
     indices = np.full(values.shape, -1, np.int64)
     for at in np.ndindex(x.shape[:-1]):
@@ -44,6 +49,13 @@ def _torch_values(found: Any, _: Problem, x: Any) -> tuple:
     if not (x.gather(1, found.indices).equal(found.values) and (found.indices.sort().values.diff() > 0).all()):
         raise AssertionError("its indices do not lead to its values")
     return (found.values,)
+
+
+def _drawn_shape(rng: np.random.Generator, shortest: int, most_items: int) -> tuple[int, int]:
+    rows = length = most_items
+    while rows * length > most_items:
+        rows, length = log_uniform(rng, 1, 4096), log_uniform(rng, shortest, 10**6)
+    return rows, length
 
 
 class InMuh(Muh):
@@ -82,7 +94,7 @@ class InCub(Cub):
 @dataclass(frozen=True)
 class Topk(RowsProblem):
     record, call, reference = RECORD, muhlab.topk, reference
-    drawn = Drawn((("float32",), ("bfloat16",), ("float16",), ("float64",)), 2, portable_mean=2, small_mean=1.5)
+    drawn = Drawn([(name,) for name in TYPES], 2, portable_mean=2, small_mean=1.5)
     muh, cub, torch = InMuh(), InCub(), Torch(lambda problem, x: x.topk(problem.k), _torch_values)
 
     k: int = 50
@@ -131,10 +143,22 @@ class Topk(RowsProblem):
 
     @classmethod
     def draw(cls, rng: np.random.Generator, types: tuple[str, ...]) -> "Topk":
-        rows = length = LARGE
-        while rows * length > LARGE:
-            rows, length = log_uniform(rng, 1, 4096), log_uniform(rng, 256, 10**6)
+        rows, length = _drawn_shape(rng, 256, LARGE)
         return cls(length, types[0], rows, log_uniform(rng, 1, min(2048, length // 2)))
+
+    @classmethod
+    def beyond_cub(cls, rng: np.random.Generator) -> list[Target]:
+        problems = []
+        for whole_row, key_type in product((True, False, False, False), TYPES):
+            rows, length = _drawn_shape(rng, 2049, LARGE_K_ITEMS)
+            problems.append(cls(length, key_type, rows, length if whole_row else log_uniform(rng, 2049, length)))
+        return [Target("topk, k over 2048", problems, 1, rival="torch")]
+
+    @classmethod
+    def by_the_wall_clock(cls, items: int) -> list["Topk"]:
+        """A few long rows, as in sampling, and many short ones, as in routing to experts."""
+        length = min(items // 4, 2**17)
+        return [cls(length, "float32", items // length, 50), cls(256, "float32", items // 256, 8)]
 
     @classmethod
     def self_test(cls) -> list["Topk"]:

@@ -87,7 +87,7 @@ def benchmark(
         rows = bench(chosen, device, user_path(Path(out)) if out else None, lambda line: None, policies=policies)
         return _joined([_frame(rows, "measured live"), *frames])
     _check_untimed(chosen, policies, device)
-    rows = _joined([*frames, _one_recording_each(_matching(load(), chosen))])
+    rows = _joined([*frames, _one_recording_each(_matching(_stand_ins(), chosen))])
     present = set(rows[IDENTITY].itertuples(index=False, name=None))
     if missing := [problem for problem in chosen if _identity(problem) not in present]:
         some = f"{len(missing)} of these {len(chosen)} problems, such as " * (len(missing) > 1)
@@ -120,6 +120,13 @@ def _identity(problem: Problem) -> tuple:
     return tuple(map(results.columns_of(problem).get, IDENTITY))
 
 
+def _stand_ins() -> pd.DataFrame:
+    """The shipped rows that may stand for a benchmark. Those of whole calls with "auto" have no device time."""
+    rows = load()
+    whole_calls = (rows["experiment"] == "auto") & rows["implementation"].isin(results.WALL_CLOCK)
+    return rows[(rows["device"].map(results.whole_card) == results.MAIN_CARD) & ~whole_calls]
+
+
 def _matching(rows: pd.DataFrame, chosen: Sequence[Problem]) -> pd.DataFrame:
     wanted = set(map(_identity, chosen))
     return rows.loc[[key in wanted for key in rows[IDENTITY].itertuples(index=False, name=None)]]
@@ -138,7 +145,7 @@ def _what_is_recorded(problem: Problem) -> str:
     """The recorded values of the first column in which the problem leaves them, among rows like it so far."""
     if problem.is_own:
         return ""
-    rows, wanted = load(), results.columns_of(problem)
+    rows, wanted = _stand_ins(), results.columns_of(problem)
     for name in sorted(IDENTITY, key=lambda name: name in problem.shape):
         if (alike := rows[rows[name] == wanted[name]]).empty:
             values = ", ".join(str(value or None) for value in sorted(set(rows[name])))

@@ -10,11 +10,12 @@ import pandas as pd
 from muhlab.devices.base import Device
 from muhlab.devices.cuda import CudaDevice
 from muhlab.files import user_path
+from muhlab.lab.cases.problem import Work
 from muhlab.lab.inputs import workloads
 from muhlab.lab.interface import calls
 from muhlab.lab.interface.options import problems
 from muhlab.lab.measuring import results
-from muhlab.lab.measuring.wall_clock import Work, before_and_after
+from muhlab.lab.measuring.wall_clock import before_and_after
 
 
 def recorded_beams() -> tuple[np.ndarray, np.ndarray, list[str]]:

@@ -3,7 +3,7 @@
 import ctypes
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from importlib import metadata
@@ -80,6 +80,11 @@ def build_from_wheel(
         run_compiler(["nvcc", *flags, f"-I{include}", text, "-o", target], fix)
 
     return cached("cub", ".so", (source, flags, wheel.version), build)
+
+
+def one_for_each_build(problems: Iterable[Problem], unordered: bool) -> list[Problem]:
+    """Problems of the same types mostly share a library, which threads would otherwise all compile at once."""
+    return list({_source(problem, unordered=unordered): problem for problem in problems if problem.cub}.values())
 
 
 def build_from_folder(problem: Problem, arch: int, include: Path) -> Path:

@@ -28,6 +28,7 @@ from muhlab.notices import warn
 FORMAT = 1
 OWN_KERNEL = "RawKernel"  # stands for the algorithm in the rows of a user's kernel
 RECORDED = DATA / "measurements"
+MAIN_CARD = "NVIDIA H100 80GB HBM3"  # of the shipped rows; any other card only checks policy="auto"
 # Every file has these columns of a problem. A row whose algorithm lacks one holds the value given here.
 FIXED = {"algorithm": "", "size": 0, "key_type": "", "value_type": "", "workload": "", "seed": 0, "rows": 1, "k": 0}
 # The other fields of the cases have columns too, which a file may lack.
@@ -53,6 +54,7 @@ OURS = {
 }
 LIBRARIES = {library.name: library.label for name in ALGORITHMS for library in case_of(name).libraries}
 IMPLEMENTATIONS = OURS | {
+    "tuned_or_fitted": "muhlab, a tuning or muh's policy",
     "waiting": "muhlab, with the wait for its count",
     "cub": "CUB {version}",
     "cub_muh": "CUB {version}, muh's policy",
@@ -62,7 +64,8 @@ IMPLEMENTATIONS = OURS | {
     "torch": "PyTorch {version}",
     "copy": "copy of as many bytes",
 }
-WALL_CLOCK = ["host", "wall", "torch_host", "torch_wall", "before", "after"]  # these include Python's time
+# These include Python's time.
+WALL_CLOCK = ["host", "wall", "unseen_wall", "torch_host", "torch_wall", "before", "after"]
 PEERS = {name for name in (*IMPLEMENTATIONS, *WALL_CLOCK) if name.startswith(("cub", "torch", "copy", "before"))}
 PEERS |= LIBRARIES.keys()
 RESERVED = {*IMPLEMENTATIONS, *WALL_CLOCK, "default"}
@@ -133,6 +136,10 @@ def is_slice(device: str) -> bool:
     return "slice of" in device
 
 
+def whole_card(device: str) -> str:
+    return device.rpartition("slice of ")[2]
+
+
 def read(path: Path) -> list[Row]:
     return parse(user_path(path).read_bytes(), path)
 
@@ -172,9 +179,10 @@ def append(path: Path, rows: list[Row]) -> None:
         write_text(path, as_csv([*(read(path) if path.is_file() else []), *rows]))
 
 
-def recorded(experiments: Collection[str] = ("",)) -> list[Row]:
-    """The shipped rows of some experiments; by default those of plain benchmarks."""
-    return [dict(row) for row in shipped() if row["experiment"] in experiments]
+def recorded(experiments: Collection[str] = ("",), card: str = "") -> list[Row]:
+    """The shipped rows of some experiments on one card and its slice; by default MAIN_CARD's plain benchmarks."""
+    card = card or MAIN_CARD
+    return [dict(row) for row in shipped() if row["experiment"] in experiments and whole_card(row["device"]) == card]
 
 
 @cache

@@ -1,6 +1,6 @@
 """The cases' speed targets, and how stored rows stand against them."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import cycle, islice, product
 from statistics import geometric_mean
@@ -13,9 +13,12 @@ from muhlab.lab.cases import case_of
 from muhlab.lab.cases.problem import HOST_US, Problem, Target
 from muhlab.lab.measuring import results
 
+PEERS, AUTO = "peers", "auto"  # the suites
 DRAWN_PROBLEMS, LARGE_FROM = 24, 2**22
 DRAWN_SEED = 1  # the rules were adjusted on seed 0, so that one would flatter them
 FLOORS = {False: 0.95, True: 0.8}  # for every drawn problem, by whether the build is portable
+CALL_SIZES, AHEAD_FROM = [2**power for power in range(10, 27, 2)], 2**20  # by the wall clock
+UNSEEN_COST, AUTO_COST = 1.5, 1.05  # the most time over a repeated call's, and over a tuned policy's in the mean
 
 
 def _gathered() -> list[Target]:
@@ -30,7 +33,7 @@ TARGETS = _gathered()
 
 
 def drawn(algorithms: Collection[str] = ALGORITHMS, seed: int = DRAWN_SEED) -> list[Target]:
-    """The targets of policy="auto". Small problems count apart, so that cheap launches cannot carry a mean."""
+    """policy="auto" against CUB. Small problems count apart, so that cheap launches cannot carry a mean."""
     found = []
     for case in map(case_of, algorithms):
         if not (goal := case.drawn):
@@ -38,11 +41,56 @@ def drawn(algorithms: Collection[str] = ALGORITHMS, seed: int = DRAWN_SEED) -> l
         rng = np.random.default_rng([seed, *case.record.name.encode()])
         problems = [replace(case.draw(rng, types), seed=seed) for types in islice(cycle(goal.types), DRAWN_PROBLEMS)]
         for portable, sliced, large in product((False, True), (False, True), (True, False)):
-            words = (case.record.name, "large" if large else "small", *["portable"] * portable, *["16 SMs"] * sliced)
+            name = f"{case.record.name}, {'large' if large else 'small'}"
             mean = goal.small_mean if not large else goal.portable_mean if portable else goal.mean
             if some := [problem for problem in problems if (problem.items >= LARGE_FROM) == large]:
-                found.append(Target(", ".join(words), some, FLOORS[portable], mean, "cub", "auto", portable, sliced))
+                target = Target(name, some, FLOORS[portable], mean, ours=AUTO, suite=AUTO)
+                found.append(_placed(target, portable, sliced))
     return found
+
+
+def against_pytorch(algorithms: Collection[str] = ALGORITHMS, seed: int = DRAWN_SEED) -> list[Target]:
+    """policy="auto" where CUB has no counterpart, and by the wall clock. Both builds run them on the whole card."""
+    found = []
+    for case in map(case_of, algorithms):
+        name = case.record.name
+        found += [one._replace(ours=AUTO) for one in case.beyond_cub(np.random.default_rng([seed, *name.encode(), 1]))]
+        if calls := [problem for items in CALL_SIZES for problem in case.by_the_wall_clock(items)]:
+            small, large = ([one for one in calls if (one.items >= AHEAD_FROM) == big] for big in (False, True))
+            found += [
+                Target(f"{name}, wall clock under 2^20", small, 0.9, rival="torch_wall", ours="wall"),
+                Target(f"{name}, wall clock from 2^20", large, 1, rival="torch_wall", ours="wall"),
+                Target(f"{name}, unseen shapes", calls, 1 / UNSEEN_COST, rival="wall", ours="unseen_wall"),
+            ]
+    found = [one._replace(problems=[replace(p, seed=seed) for p in one.problems], suite=AUTO) for one in found]
+    return [_placed(target, portable) for portable in (False, True) for target in found]
+
+
+def for_auto(algorithms: Collection[str] = ALGORITHMS, seed: int = DRAWN_SEED) -> list[Target]:
+    """All of `muhlab bench --suite auto`."""
+    return drawn(algorithms, seed) + against_pytorch(algorithms, seed)
+
+
+def default_on_whole_card(targets: Iterable[Target]) -> list[Target]:
+    """The part that checks the rules on a card that they were not made on."""
+    return [target for target in targets if not (target.portable or target.sliced)]
+
+
+def against_tunings(algorithms: Collection[str] = ALGORITHMS) -> list[Target]:
+    """policy="auto" on the problems of TARGETS, for each algorithm that has rules of its own."""
+    found = []
+    for name, portable, sliced in product(algorithms, (False, True), (False, True)):
+        here = (target for target in TARGETS if (target.portable, target.sliced) == (portable, sliced))
+        problems = list(dict.fromkeys(one for target in here for one in target.problems if one.algorithm == name))
+        if problems and case_of(name).drawn:
+            target = _placed(Target(f"{name}, auto", problems, 0, 1 / AUTO_COST, ours=AUTO), portable, sliced)
+            found += [target._replace(rival=rival) for rival in ("muhlab", "tuned_or_fitted")]
+    return found
+
+
+def _placed(target: Target, portable: bool, sliced: bool = False) -> Target:
+    name = target.name + ", portable" * portable + ", 16 SMs" * sliced
+    return target._replace(name=name, portable=portable, sliced=sliced)
 
 
 def involving(algorithms: Collection[str]) -> list[Target]:
@@ -51,7 +99,8 @@ def involving(algorithms: Collection[str]) -> list[Target]:
 
 def parts_of(algorithms: Collection[str]) -> list[Target]:
     """What to measure for these algorithms. A target that others share is cut down, so these are not for judging."""
-    return [t._replace(problems=[p for p in t.problems if p.algorithm in algorithms]) for t in involving(algorithms)]
+    cut = [t._replace(problems=[p for p in t.problems if p.algorithm in algorithms]) for t in involving(algorithms)]
+    return cut + against_tunings(algorithms)
 
 
 class Standing(NamedTuple):
@@ -71,6 +120,8 @@ class Standing(NamedTuple):
 
 def standings(rows: Sequence[results.Row], targets: Sequence[Target] = TARGETS) -> Iterator[Standing]:
     """`rows` come from one card and its slice. Where they hold a problem several times, its worst ratio counts."""
+    if len(cards := sorted({results.whole_card(row["device"]) for row in rows})) > 1:
+        raise ValueError(f"a target is judged on one card, and these rows are from {' and '.join(cards)}; choose one")
     runs: dict[tuple, dict[tuple, dict[str, float]]] = {}
     for row in rows:
         case = (results.problem_of(row), row["build"] == "portable", results.is_slice(row["device"]))

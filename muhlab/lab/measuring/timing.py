@@ -75,8 +75,8 @@ class Prepared(NamedTuple):
     bounds: checking.Bounds
 
     @classmethod
-    def of(cls, problem: Problem) -> "Prepared":
-        return cls(problem, host := problem.inputs(), problem.bounds(host))
+    def of(cls, problem: Problem, host: tuple[np.ndarray, ...] = ()) -> "Prepared":
+        return cls(problem, host := host or problem.inputs(), problem.bounds(host))
 
 
 class Benchmark:

@@ -44,7 +44,7 @@ def cards(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 def source(device: str, origin: str) -> str:
     """The whole card and how a row came about, such as "NVIDIA H100 80GB HBM3 (recorded)"."""
-    return f"{device.rpartition('slice of ')[2]} ({origin})"
+    return f"{results.whole_card(device)} ({origin})"
 
 
 def sources(rows: pd.DataFrame) -> list[str]:

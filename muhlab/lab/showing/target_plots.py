@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from statistics import geometric_mean
-from typing import Any
+from typing import Any, cast
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -13,7 +13,7 @@ from muhlab.algorithm import ALGORITHMS
 from muhlab.display import Table
 from muhlab.lab.cases.problem import Target
 from muhlab.lab.measuring import results, suite
-from muhlab.lab.measuring.targets import Standing, drawn, involving, standings
+from muhlab.lab.measuring.targets import Standing, against_tunings, for_auto, involving, standings
 from muhlab.lab.showing import labels
 from muhlab.lab.showing.plots import BLUE, GREY, ORANGE, tidy
 from muhlab.lab.showing.tables import Shown
@@ -62,10 +62,11 @@ def _numbers(standing: Standing) -> dict[str, Any]:
 
 def _line(standing: Standing) -> dict[str, str]:
     target, numbers = standing.target, _numbers(standing)
+    floor, mean = f"{target.least:.3g}x" * bool(target.least), f"mean {target.mean:.3g}x" * bool(target.mean)
     return {
         "work": target.name,
         "against": target.against,
-        "target": f"{target.least:g}x" + f", mean {target.mean:g}x" * bool(target.mean),
+        "target": labels.joined(floor, mean),
         "worst case": f"{numbers['worst']:.2f}x" if standing.ratios else "",
         "mean": f"{numbers['mean']:.2f}x" if standing.ratios else "",
         "of the roof": f"{numbers['roof']:.0%}" if standing.shares else "",
@@ -75,6 +76,10 @@ def _line(standing: Standing) -> dict[str, str]:
 
 def table(found: Sequence[Standing], card: str) -> Table:
     return Table(map(_line, found), f"{card}. {CAPTION}")
+
+
+def _algorithms(rows: pd.DataFrame) -> list[str]:
+    return [name for name in ALGORITHMS if name in set(rows["algorithm"])]
 
 
 def targets(rows: pd.DataFrame) -> pd.DataFrame:
@@ -92,8 +97,11 @@ def targets(rows: pd.DataFrame) -> pd.DataFrame:
         raise ValueError(f"the targets need the benchmarks of one card, and these rows have {len(cards)}; choose one")
     auto, rest = (rows[(rows["experiment"] == suite.AUTO) == wanted] for wanted in (True, False))
     found = list(standings(rest.to_dict("records"), involving(set(rest["algorithm"]))))
-    for seed in sorted(set(auto["seed"])):
-        names = [name for name in ALGORITHMS if name in set(auto["algorithm"])]
-        found += standings(auto.to_dict("records"), drawn(names, seed))
+    # Only the suite times every policy that these need, and an older file of it has none of them.
+    peers = rest[rest["experiment"] == suite.EXPERIMENT]
+    beside = _algorithms(peers[peers["implementation"] == suite.AUTO])
+    found += standings(peers.to_dict("records"), against_tunings(beside))
+    for seed, drawn in auto.groupby("seed"):
+        found += standings(drawn.to_dict("records"), for_auto(_algorithms(drawn), cast(int, seed)))
     lines = [{"card": cards[0], "algorithm": "Speed targets"} | _line(standing) for standing in found]
     return Shown.of(list(map(_numbers, found)), lines, CAPTION)

@@ -84,7 +84,7 @@ def suite_rows(
     gpu: CudaDevice | None, out: Path, algorithms: Collection[str] = ALGORITHMS, name: str = suite.EXPERIMENT
 ) -> tuple[list[results.Row], str]:
     if gpu and gpu.profile.vendor == "nvidia":
-        wanted = targets.drawn(algorithms) if name == suite.AUTO else targets.parts_of(algorithms)
+        wanted = targets.for_auto(algorithms) if name == suite.AUTO else targets.parts_of(algorithms)
         return suite.run(gpu, out, lambda line: None, wanted), "measured live"
     if gpu:
         print(f"The recorded rows stand in for {gpu.name}: CUB 3.6 does not build for it.")
