@@ -24,7 +24,15 @@ from muhlab.lab.cases.problem import HOST_US
 from muhlab.lab.measuring import results
 from muhlab.lab.measuring.results import Row
 from muhlab.lab.measuring.significance import faster
-from muhlab.lab.measuring.targets import LARGE_FROM, Standing, drawn, standings
+from muhlab.lab.measuring.targets import (
+    DRAWN_SEED,
+    LARGE_FROM,
+    Standing,
+    against_tunings,
+    default_on_whole_card,
+    for_auto,
+    standings,
+)
 from muhlab.lab.showing import labels, target_plots
 from muhlab.lab.showing.tables import speedup, with_spread
 from muhlab.runtime import tunings
@@ -38,8 +46,9 @@ QUESTIONS = {
     "07_bits": "Is it right that top-k looks at 8 bits of a key in each pass (*bits=8*)?",
     "08_shared_memory": "Are the *caps* right, which shrink a block's tile of items to fit shared memory?",
 }
-CARD = "NVIDIA H100 80GB HBM3"
+CARD = results.MAIN_CARD
 SLICE = f"16-SM slice of {CARD}"
+BUILDS = ("portable", "default")
 TABULATED = (2**20, 2**24, 2**28)  # and every shape of an algorithm that takes rows
 OPTIONS = [name for name in results.PROBLEM if name not in results.FIXED]
 JOBS = {
@@ -61,7 +70,7 @@ def passage(writer: Callable[[], str]) -> Callable[[], str]:
 def contests(device: str = CARD, build: str = "default", experiment: str = "") -> list[Contest]:
     """The latest row of each implementation, for each recorded problem."""
     found: dict[tuple, Contest] = {}
-    for row in sorted(results.recorded([experiment]), key=lambda row: row["time"]):
+    for row in sorted(results.recorded([experiment], results.whole_card(device)), key=lambda row: row["time"]):
         if (row["device"], row["build"]) == (device, build):
             problem = [row[name] for name in (*labels.SERIES, "k", "size", "rows", *OPTIONS)]
             found.setdefault((list(ALGORITHMS).index(row["algorithm"]), *problem), {})[row["implementation"]] = row
@@ -73,7 +82,8 @@ def default(contest: Contest) -> Row:
 
 
 def as_muh(contest: Contest) -> Row:
-    return contest.get("muh") or contest["fitted"]
+    """Where muh has no policy, the default stands in."""
+    return contest.get("muh") or contest.get("fitted") or default(contest)
 
 
 def against_torch(contest: Contest) -> Row | None:
@@ -86,16 +96,45 @@ def against_torch(contest: Contest) -> Row | None:
 
 @cache
 def targets() -> list[Standing]:
-    return list(standings([row for row in results.recorded(["", "peers"]) if row["device"] in (CARD, SLICE)]))
+    return list(standings(results.recorded(["", "peers"])))
+
+
+def other_cards() -> list[str]:
+    return sorted({results.whole_card(row["device"]) for row in results.shipped()} - {CARD})
+
+
+def short(card: str) -> str:
+    """Such as "H100"."""
+    return card.removeprefix("NVIDIA ").split()[0]
 
 
 @cache
-def auto_targets() -> list[Standing]:
-    return list(standings(results.recorded(["auto"]), drawn()))
+def auto_targets(card: str = CARD) -> list[Standing]:
+    wanted = for_auto() if card == CARD else default_on_whole_card(for_auto())
+    return list(standings(results.recorded(["auto"], card), wanted))
+
+
+def against(*rivals: str, card: str = CARD) -> list[Standing]:
+    return [one for one in auto_targets(card) if one.target.rival in rivals]
+
+
+def pooled(found: Iterable[Standing]) -> list[float]:
+    return [ratio for one in found for ratio in one.ratios.values()]
+
+
+def score(found: Sequence[Standing]) -> str:
+    return f"{sum(one.outcome == 'met' for one in found)} of its {len(found)}"
 
 
 def table(headings: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (headings, ["---"] * len(headings), *lines))
+
+
+def standing_table(found: Sequence[Standing], card: str = CARD) -> str:
+    if not pooled(found):
+        return f"No run of these targets is recorded on an {card}."
+    shown = target_plots.table(found, card)
+    return table([f"Work on an {short(card)}", *(name.capitalize() for name in shown.columns[1:])], shown.cells)
 
 
 def prose(text: str, bullet: bool = False) -> str:
@@ -140,48 +179,136 @@ def answers() -> str:
 
 
 @passage
+def cards() -> str:
+    others = "".join(f" Only the figures that name the {short(card)} come from an {card}." for card in other_cards())
+    return prose(
+        f"**Nothing has yet run on a BI-V100.** The times in this project come from an {CARD}, either the whole card "
+        f"or a *slice* of 16 of its SMs, which is as many as a BI-V100 has.{others} A *case* below is one input in one "
+        "kernel."
+    )
+
+
+def build_table(portable: bool, cards: Sequence[str]) -> str:
+    """A column without any recorded figure is left out."""
+    columns = {f"Device time, 16 SMs of an {short(CARD)}": (CARD, "cub", True)}
+    for card in cards:
+        columns[f"Device time, whole {short(card)}"] = card, "cub", False
+        columns[f"Wall clock, whole {short(card)}"] = card, "torch_wall", False
+    found: dict[str, dict[str, list[float]]] = {}
+    for heading, (card, rival, sliced) in columns.items():
+        for target, measured, _ in against(rival, card=card):
+            for one, ratio in measured.items() if (target.portable, target.sliced) == (portable, sliced) else ():
+                if rival != "cub" or one.items >= LARGE_FROM:
+                    found.setdefault(heading, {}).setdefault(one.algorithm, []).append(ratio)
+    lines = [
+        [
+            f"`{name}`",
+            *(f"{geometric_mean(r):.2f} ({min(r):.2f})" if (r := c.get(name)) else "" for c in found.values()),
+        ]
+        for name in ALGORITHMS
+        if case_of(name).drawn
+    ]
+    return table([f"{'Portable' if portable else 'Default'} build", *found], lines)
+
+
+@passage
 def headline() -> str:
-    places = {
-        "Portable, 16 SMs": (True, True),
-        "Portable, whole card": (True, False),
-        "Default, 16 SMs": (False, True),
-        "Default, whole card": (False, False),
-    }
-    cells: dict[str, dict[tuple[bool, bool], str]] = {}
-    for target, found, _ in auto_targets():
-        if (first := target.problems[0]).items >= LARGE_FROM:
-            cell = f"{geometric_mean(found.values()):.2f} ({min(found.values()):.2f})"
-            cells.setdefault(first.algorithm, {})[target.portable, target.sliced] = cell
-    lines = ([f"`{name}`", *map(known.get, places.values())] for name, known in cells.items())
-    return table([f"On an {CARD}", *places], lines)
+    return f"{build_table(True, [CARD])}\n\n{build_table(False, [CARD, *other_cards()])}"
 
 
 @passage
 def beside_the_headline() -> str:
-    found = {one.target.name: one.ratios.values() for one in targets()}
-    sampling = [ratio for name in found if name.startswith("portable sampling, t") for ratio in found[name]]
-    met = sum(one.outcome == "met" for one in auto_targets())
-    sentences = (
-        f"Without tuning, muhlab meets {met} of its {len(auto_targets())} targets against CUB on the H100.",
-        f"The portable sampler is {span(sampling)} times as fast as FlashInfer's there, and "
-        f"{geometric_mean(sampling):.2f} times in the mean.",
-        f"By the wall clock, from the call until the card is done, top-k is {span(found['top-k, wall clock'])} times "
-        "as fast as `torch.topk` on rows of 32,000 items or more, in the default build with the H100's tunings.",
+    sentences = []
+    for card in (CARD, *other_cards()):
+        groups = {"against CUB": ("cub",), "against PyTorch": ("torch", "torch_wall"), "for unseen shapes": ("wall",)}
+        scores = [
+            f"{score(found)} targets {words}"
+            for words, rivals in groups.items()
+            if pooled(found := against(*rivals, card=card))
+        ]
+        if scores:
+            listed = " and ".join(filter(None, (", ".join(scores[:-1]), scores[-1])))
+            sentences.append(f"Without tuning on the {short(card)}, muhlab meets {listed}.")
+    if large_k := pooled(against("torch")):
+        sentences.append(
+            f"With a k from 2049 to the whole row, top-k is {span(large_k)} times as fast as `torch.topk` on the H100."
+        )
+    if unseen := pooled(against("wall")):
+        sentences.append(
+            f"On the H100, a call with a shape that has not been seen before takes {span(1 / r for r in unseen)} times "
+            "as long as a repeated one."
+        )
+    sampling = pooled(one for one in targets() if one.target.name.startswith("portable sampling, t"))
+    sentences.append(
+        f"On the H100, the portable sampler is {span(sampling)} times as fast as FlashInfer's, and "
+        f"{geometric_mean(sampling):.2f} times in the mean."
     )
     return "\n".join(prose(sentence, bullet=True) for sentence in sentences)
 
 
 @passage
+def auto_summary() -> str:
+    return prose(
+        f"On the H100, muhlab meets {score(against('cub'))} targets against CUB. The rows are for seed {DRAWN_SEED}, "
+        'on which the rules of "auto" were not adjusted.'
+    )
+
+
+@passage
 def auto_table() -> str:
-    shown = target_plots.table(auto_targets(), CARD)
-    return table(["Work on an H100", *(name.capitalize() for name in shown.columns[1:])], shown.cells)
+    return standing_table(against("cub"))
+
+
+@passage
+def pytorch_table() -> str:
+    return standing_table(against("torch", "torch_wall", "wall"))
+
+
+def in_both_builds(rival: str, headings: Sequence[str], cells: Callable[[Contest], Sequence[str]]) -> str:
+    """A line for each problem of "auto" that has this rival on the whole H100."""
+    lines: dict[tuple[str, ...], dict[str, Sequence[str]]] = {}
+    for build in BUILDS:
+        for one in (one for one in contests(CARD, build, "auto") if rival in one):
+            lines.setdefault(tuple(problem(one[rival])), {})[build] = cells(one)
+    if not lines:
+        return f"No such times are recorded on an {CARD}."
+    blank = [""] * len(headings)
+    return table(
+        ["Work on an H100", "Items", *(f"{build.capitalize()}, {name}" for build in BUILDS for name in headings)],
+        ([*work, *(cell for build in BUILDS for cell in found.get(build, blank))] for work, found in lines.items()),
+    )
+
+
+@passage
+def large_k() -> str:
+    def cells(one: Contest) -> list[str]:
+        return [with_spread(one["auto"]), versus(one["auto"], one["torch"])]
+
+    return in_both_builds("torch", ["µs", "vs PyTorch"], cells)
+
+
+@passage
+def whole_calls() -> str:
+    def cells(one: Contest) -> list[str]:
+        return [with_spread(one["wall"], 0), versus(one["wall"], one["torch_wall"]), with_spread(one["unseen_wall"], 0)]
+
+    return in_both_builds("torch_wall", ["µs", "vs PyTorch", "unseen, µs"], cells)
+
+
+@passage
+def other_card_tables() -> str:
+    parts = []
+    for card in other_cards():
+        parts.append(prose(f"On a whole {card}, the default build meets {score(auto_targets(card))} targets."))
+        parts.append(standing_table(auto_targets(card), card))
+    return "\n\n".join(parts) or "No other card's run is recorded."
 
 
 @passage
 def auto_against_others() -> str:
     places = {"whole card": CARD, "16 SMs": SLICE}
     lines = []
-    for build, part in product(("portable", "default"), places):
+    for build, part in product(BUILDS, places):
         found = contests(places[part], build, "auto")
         speeds = (ratios(found, itemgetter("auto"), name) for name in ("cub", "fitted", "multi_pass", "tuned"))
         lines.append([f"{build}, {part}", *(f"{geometric_mean(r):.2f} ({len(r)})" if r else "" for r in speeds)])
@@ -214,8 +341,11 @@ def versions() -> str:
         " and ".join(sorted({row["version"] for row in rows if row["implementation"] == name}))
         for name in ("cub", "torch")
     )
-    cards = " or ".join(sorted({row["device"] for row in rows}, reverse=True))
-    return prose(f"Every time on this page is from an {cards}, with {drivers}, CUB {cub} and PyTorch {torch}.")
+    others = "".join(f" Only those that name the {short(card)} are from an {card}." for card in other_cards())
+    return prose(
+        f"The times on this page are from an {CARD} or a slice of 16 of its SMs.{others} They were taken with "
+        f"{drivers}, CUB {cub} and PyTorch {torch}."
+    )
 
 
 @passage
@@ -293,8 +423,14 @@ def sampling() -> str:
 
 @passage
 def targets_table() -> str:
-    shown = target_plots.table(targets(), CARD)
-    return table(["Work on an H100", *(name.capitalize() for name in shown.columns[1:])], shown.cells)
+    older = 'These rows are for the tuned policy, also where a tuning does not beat "auto" and so is not the default.'
+    has_auto = any("auto" in one and "cub" in one for one in contests(experiment="peers"))
+    return f"{prose(older)}\n\n" * (not has_auto) + standing_table(targets())
+
+
+@passage
+def auto_against_tunings() -> str:
+    return standing_table(list(standings(results.recorded(["peers"]), against_tunings())))
 
 
 @passage
