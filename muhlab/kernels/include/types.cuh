@@ -54,8 +54,9 @@ template <int Bytes, int MantissaBits> struct Float {
   static DEVICE bool is_nan(Bits bits) { return magnitude(bits) > HIGHEST; }
   static DEVICE bool equal(Bits a, Bits b) { return a == b ? !is_nan(a) : magnitude(a | b) == 0; }
   static DEVICE Order order(Bits bits) {
-    if (is_nan(bits)) return Unsigned<Bytes>::HIGHEST;
-    return bits & SIGN ? SIGN - magnitude(bits) : SIGN + magnitude(bits);
+    // With masks, because the compiler turns conditions here into branches.
+    const Order negative = Order(0) - (bits >> (8 * Bytes - 1)), nan = Order(0) - is_nan(bits);
+    return ((SIGN + ((magnitude(bits) ^ negative) - negative)) | nan) & Unsigned<Bytes>::HIGHEST;
   }
   static DEVICE Bits from_order(Order order) { return Bits(order < SIGN ? SIGN | (SIGN - order) : order - SIGN); }
   static DEVICE bool is_shared(Order order) { return order == SIGN || order == Unsigned<Bytes>::HIGHEST; }
@@ -67,10 +68,14 @@ using BFloat16 = Float<2, 7>;
 using Float64 = Float<8, 52>;
 
 struct Float32 : Float<4, 23> {
-#if HAS_SUBNORMALS  // a card that flushes them would tie distinct keys
   static DEVICE bool less(Bits a, Bits b) {
     const float x = bit_cast<float>(a), y = bit_cast<float>(b);
+#if HAS_SUBNORMALS
     return !(x >= y) && x == x;
-  }
+#else  // a card that flushes them ties distinct keys, so the bits decide what the floats leave open
+    bool is_less = x < y;
+    if (__builtin_expect(!(x < y || x > y) & (a != b), 0)) is_less = order(a) < order(b);
+    return is_less;
 #endif
+  }
 };

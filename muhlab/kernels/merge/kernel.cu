@@ -77,6 +77,7 @@ DEVICE const int* find_own_splits(const Arguments& args, Shared& shared) {
 template <class T> struct Staged {
   T* items;
   int a_first, b_first;
+  T fetched[ITEMS];  // without bulk copies
 
   DEVICE Staged(Input<T> a, int a_count, Input<T> b, int b_count, T* items, u64* ticket) : items(items) {
 #if USE_BULK_COPY && !STRIDED_INPUT
@@ -84,12 +85,22 @@ template <class T> struct Staged {
     b_first = place(b, b_count, (a_first + a_count + WORD - 1) / WORD * WORD, ticket);
 #else
     a_first = 0, b_first = a_count;
-    T fetched[ITEMS];
+    const int a_left = a_count - threadIdx.x, left = a_left + b_count;
+    const Input<T> from_a = a.from(threadIdx.x), from_b = b.from(-a_left);
+    const auto item = [&](int i) { return (i * THREADS < a_left ? from_a : from_b)[i * THREADS]; };
+    if (a_count + b_count == TILE) {
 #pragma unroll
-    for (int i = 0; i < ITEMS; ++i) {
-      const int at = position<Pattern::BLOCK_STRIPED>(i);
-      fetched[i] = at < a_count + b_count ? (at < a_count ? a.from(at) : b.from(at - a_count))[0] : T{};
+      for (int i = 0; i < ITEMS; ++i) fetched[i] = item(i);
+    } else {
+#pragma unroll
+      for (int i = 0; i < ITEMS; ++i) fetched[i] = i * THREADS < left ? item(i) : T{};
     }
+#endif
+  }
+
+  // This comes apart from the loads, so that those of keys and values are in flight together.
+  DEVICE void land() const {
+#if !USE_BULK_COPY || STRIDED_INPUT
 #pragma unroll
     for (int i = 0; i < ITEMS; ++i) items[position<Pattern::BLOCK_STRIPED>(i)] = fetched[i];
 #endif
@@ -140,7 +151,9 @@ KERNEL(merge_tiles, Arguments) {
   const Staged<ValueBits> values(args.a_values.from(a_start), a_count, args.b_values.from(b_start), b_count,
                                  shared.values.as<ValueBits>(), ticket);
   ValueBits merged_values[ITEMS];
+  values.land();
 #endif
+  keys.land();
 #if USE_BULK_COPY
   if (threadIdx.x == 0) bulk_wait(ticket, {args.fault, 0});
 #endif
@@ -159,8 +172,10 @@ KERNEL(merge_tiles, Arguments) {
 #if VALUE_BYTES
     merged_values[i] = values.items[take_b ? b_next - keys.b_first + values.b_first : a_next - keys.a_first + values.a_first];
 #endif
-    if (take_b) b = keys.items[++b_next];
-    else a = keys.items[++a_next];
+    const int next = (take_b ? b_next : a_next) + 1;  // one load for both sides, so that lanes do not diverge
+    const KeyBits key = keys.items[next];
+    if (take_b) b = key, b_next = next;
+    else a = key, a_next = next;
   }
   __syncthreads();
 
