@@ -1,5 +1,6 @@
 """Seeded inputs and policies that aim at a kernel's edges."""
 
+import copy
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -7,8 +8,8 @@ import ml_dtypes
 import numpy as np
 
 import muhlab
+from muhlab import kernels, selectors
 from muhlab import policy as policies
-from muhlab import selectors
 from muhlab.algorithm import ALGORITHMS
 from muhlab.lab.cases import case_of
 from muhlab.runtime.elements import FLOATS, NUMBERS
@@ -50,6 +51,15 @@ def runs(rng, size, dtype):
 
 def some_size(rng, tile):
     return int(pick(rng, [1, tile - 1, tile, tile + 1, 2 * tile, rng.integers(1, 6 * tile), 5 * tile + 3]))
+
+
+def with_few_notes(monkeypatch, device, launches):
+    """A twin of the device on which a small input takes the passes of a huge one: its scratch cannot note every run."""
+    monkeypatch.setattr(kernels.runs, "NOTED_BYTES", 0)
+    monkeypatch.setattr(kernels.runs, "MOST_TILES_IN_TWO_LAUNCHES", 1 << 20 if launches == 2 else 9)
+    twin = copy.copy(device)
+    twin.programs = {}
+    return twin
 
 
 def runs_around_the_notes(rng, device, room, tile, dtype):

@@ -104,15 +104,15 @@ def test_the_portable_look_back_has_both_its_fences(name):
         assert not is_fenced(portable_ptx(name, without))
 
 
-def test_the_portable_sort_has_a_barrier_after_each_place_that_it_takes():
-    def unordered_pairs(ptx):
-        # Counting drops an atomic's result; taking a place hands it to a shuffle.
-        order = "".join(word[0] for word in re.findall(r"atom\.shared|bar\.sync|shfl\.sync", ptx))
-        assert "a" in order
-        return order.count("asa")
+def test_the_portable_sort_has_a_barrier_on_both_sides_of_each_count_that_it_raises():
+    def takes(ptx):
+        """What lies between the votes of one item and those of the next: L reads a counter, A raises it."""
+        letters = {"ld.shared": "L", "atom.shared": "A", "bar.sync": "B", "vote.sync": "v"}
+        order = "".join(map(letters.get, re.findall("|".join(letters), ptx)))
+        return set(re.findall("vLB?AB?(?=v)", order))
 
-    assert unordered_pairs(portable_ptx("radix_sort")) == 0
-    assert unordered_pairs(portable_ptx("radix_sort", methodcaller("replace", "  order_shared_atomics();", ""))) > 0
+    assert takes(portable_ptx("radix_sort")) == {"vLBAB"}
+    assert takes(portable_ptx("radix_sort", methodcaller("replace", "    order_warp_accesses();", ""))) == {"vLA"}
 
 
 @pytest.mark.parametrize(

@@ -98,9 +98,11 @@ def test_bench_times_policies_in_every_spelling_under_their_names(clock, monkeyp
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_source_is_read_from_the_kernel_s_files(algorithm):
     excerpt = lab.source(algorithm, "warp_inclusive_scan")
-    assert excerpt.startswith("template <class Op> DEVICE") and excerpt.endswith("return value;\n}")
+    assert excerpt.startswith(
+        "// Only the first Lanes get their result.\ntemplate <class Op, int"
+    ) and excerpt.endswith("return value;\n}")
     assert excerpt in (KERNELS / "include" / "warp.cuh").read_text()
-    assert "&lt;class Op&gt;" in excerpt._repr_html_()
+    assert "&lt;class Op, int Lanes = WARP_SIZE&gt;" in excerpt._repr_html_()
     with pytest.raises(ValueError, match="did you mean 'warp_inclusive_scan'"):
         lab.source(algorithm, "warp_inclusive")
 

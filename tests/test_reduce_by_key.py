@@ -17,11 +17,12 @@ from inputs import (
     runs_around_the_notes,
     several_policies,
     some_size,
+    with_few_notes,
 )
 
 import muhlab
 from muhlab import selectors
-from muhlab.kernels.reduce_by_key import sizes, tiles_ahead
+from muhlab.kernels.reduce_by_key import sizes
 from muhlab.lab.cases.checking import assert_same
 from muhlab.lab.cases.reduce_by_key import reduce_check, reference
 from muhlab.runtime.elements import FLOATS
@@ -96,10 +97,12 @@ def test_extremes_pass_nan_on_and_keep_the_first_of_a_tie(device):
         assert_same(got[1], np.float32([-0.0, -NAN]))
 
 
-def test_tiles_with_runs_just_within_and_beyond_their_notes(device):
+@pytest.mark.parametrize("launches", [2, 3])
+def test_tiles_with_runs_just_within_and_beyond_their_notes(device, monkeypatch, launches):
+    device = with_few_notes(monkeypatch, device, launches)
     rng = np.random.default_rng(0)
     policy = replace(several_policies("reduce_by_key", device, 4, 4)[1], strategy="multi_pass")
-    room, tile = sizes(*[np.dtype(np.int32)] * 2).notes(policy), policy.tile_items
+    room, tile = sizes(*[np.dtype(np.int32)] * 2).notes(policy, 1), policy.tile_items
     keys = runs_around_the_notes(rng, device, room, tile, np.int32)
     values = any_bits(rng, len(keys), keys.dtype)
     assert room > 2
@@ -108,7 +111,7 @@ def test_tiles_with_runs_just_within_and_beyond_their_notes(device):
 
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
-def test_prefetching_stays_within_the_input_and_every_run_is_written(on_gpu, seed):
+def test_every_run_is_written_whether_or_not_its_key_was_fetched_early(on_gpu, seed):
     rng = np.random.default_rng(seed)
     small_card = replace(muhlab.profile("h100"), sm_count=1)
     device = muhlab.gpu(portable=False) if on_gpu else muhlab.emulator(small_card, seed=seed)
@@ -120,14 +123,24 @@ def test_prefetching_stays_within_the_input_and_every_run_is_written(on_gpu, see
         load_algorithm=pick(rng, ["vectorize", "warp_transpose"]),
         strategy="lookback",
     )
-    ahead = tiles_ahead(policy, device.profile, key_type.itemsize + value_type.itemsize)
-    if not device.profile.has_cache_hints:
-        pytest.skip("this build does not prefetch")
-    assert ahead
     for spare in (-1, 0, 1):
-        size = (ahead + 3) * policy.tile_items + spare
+        size = 12 * policy.tile_items + spare
         # From tile to tile, runs end anywhere between never and at every item.
-        density = rng.choice([0, 0.01, 0.3, 0.4, 1], ahead + 4).repeat(policy.tile_items)[:size]
+        density = rng.choice([0, 0.01, 0.3, 0.4, 1], 13).repeat(policy.tile_items)[:size]
         keys = any_bits(rng, size + 1, key_type)[np.cumsum(rng.random(size) < density)]
         values = any_bits(rng, size, value_type)
         reduce_check(keys, values, "sum")(muhlab.reduce_by_key(keys, values, policy=policy, device=device))
+
+
+def test_deterministic_sums_do_not_depend_on_the_number_of_sms():
+    rng, policy = (
+        np.random.default_rng(0),
+        replace(selectors.reduce_by_key(MUH), threads_per_block=32, items_per_thread=2),
+    )
+    keys = np.cumsum(rng.random(9000) < 0.002, dtype=np.int32)
+    values = rng.normal(size=len(keys)).astype(np.float32)
+    cards = (muhlab.emulator(replace(MUH, sm_count=sms)) for sms in (1, 8, 100))
+    first, *others = (muhlab.reduce_by_key(keys, values, deterministic=True, policy=policy, device=c) for c in cards)
+    reduce_check(keys, values)(first)
+    for other in others:
+        assert_same(other, first)

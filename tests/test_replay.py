@@ -17,6 +17,7 @@ from muhlab import selectors
 from muhlab.devices import arrays
 from muhlab.devices.cuda import CudaDevice, Mapped
 from muhlab.devices.emulation import Emulator
+from muhlab.kernels import runs
 from muhlab.lab.cases.checking import assert_same
 from muhlab.runtime import replay, tunings
 from muhlab.runtime.call import Call
@@ -156,10 +157,18 @@ def test_among_many_plans_an_option_is_recorded_only_when_it_comes_again(card, m
         assert len(tunings.plans) == plans
 
 
-def test_few_results_do_not_keep_a_large_allocation_alive(card):
-    for _ in range(2):
-        keys, counts = muhlab.rle_encode(there(np.zeros(arrays.KEPT_ITEMS + 1, np.int8)), device=card)
-        assert keys.base is None and counts.base is None and counts.tolist() == [arrays.KEPT_ITEMS + 1]
+@pytest.mark.parametrize("strategy", ["lookback", "multi_pass"])
+def test_few_results_are_right_and_keep_no_large_allocation_alive(card, monkeypatch, strategy):
+    size, policy = arrays.KEPT_ITEMS + 1, replace(selectors.rle_encode(MUH, 2), strategy=strategy)
+    for most_short, count in ((999, 1), (999, size // 128), (999, size // 128 + 1), (9, 9), (9, 10)):
+        monkeypatch.setattr(runs, "MOST_SHORT_ITEMS", most_short)
+        tunings.plans.clear()
+        given = (np.arange(size) * count // size).astype(np.int16)
+        for _ in range(2):  # the second follows a plan
+            found = muhlab.rle_encode(there(given), policy=policy, device=card)
+            assert_same(back(found), references.rle_encode(given))
+            held = [array.size if array.base is None else array.base.size for array in found]
+            assert max(held) <= size // 128 or 128 * count >= size
 
 
 def test_a_plan_keeps_no_array_alive(card):

@@ -13,6 +13,7 @@ from inputs import (
     runs_around_the_notes,
     several_policies,
     some_size,
+    with_few_notes,
 )
 
 import muhlab
@@ -61,9 +62,11 @@ def two_passes_of_words(device, key_size):
 
 
 @pytest.mark.parametrize("dtype", [np.dtype("uint8"), np.dtype("int32")], ids=str)
-def test_tiles_with_runs_just_within_and_beyond_their_notes(device, dtype):
+@pytest.mark.parametrize("launches", [2, 3])
+def test_tiles_with_runs_just_within_and_beyond_their_notes(device, monkeypatch, dtype, launches):
+    device = with_few_notes(monkeypatch, device, launches)
     rng, policy = np.random.default_rng(0), two_passes_of_words(device, dtype.itemsize)
-    room, tile = sizes(dtype).notes(policy), policy.tile_items
+    room, tile = sizes(dtype).notes(policy, 1), policy.tile_items
     keys = runs_around_the_notes(rng, device, room, tile, dtype)
     assert room > 2
     assert_same(muhlab.rle_encode(keys, policy=policy, device=device), reference(keys))

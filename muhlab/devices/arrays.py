@@ -12,7 +12,7 @@ import numpy as np
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 BYTE = np.dtype(np.uint8)
-KEPT_ITEMS = 1 << 16  # so few are not worth the launch of a copy
+KEPT_ITEMS, WASTE = 1 << 16, 128  # a result keeps an allocation of so many items, or of so many times its own
 
 Allocator = Callable[[tuple[int, ...], tuple[int, ...], Any], Any]  # takes a shape, its strides and the library's type
 
@@ -122,7 +122,7 @@ class Kind:
 
 
 def _is_wasteful(whole: int, length: int) -> bool:
-    return whole > KEPT_ITEMS and whole > 128 * length
+    return whole > KEPT_ITEMS and whole > WASTE * length
 
 
 class _CuPy(Kind):

@@ -1,13 +1,16 @@
-"""The host's side of include/: the shared memory that its building blocks take, and the launch of a chain of tiles."""
+"""The host's side of include/: the shared memory that its building blocks take, and the scratch of a chain of tiles."""
 
 from typing import Any
 
 from muhlab.hardware import Profile
+from muhlab.kernels.rules import has_long_lookback
 from muhlab.policy import Policy
 from muhlab.runtime.call import Call
+from muhlab.runtime.fitting import looks_back
 from muhlab.runtime.program import Program
 
-CHAIN_BYTES = COUNTER_BYTES = 16
+CHAIN_BYTES = 16
+SECTOR_BYTES, LINE_BYTES = 32, 128  # of L2
 
 
 def storage(nbytes: int) -> int:
@@ -33,17 +36,21 @@ def needs_neighbours(policy: Any) -> list[str]:
     return [reason] if policy.load_algorithm == "striped" else []
 
 
-def launch_chain(
-    call: Call, program: Program, size: int, prefix_bytes: int, *words: int, tiles_per_block: int = 1
-) -> None:
-    """`words` are the arguments that follow the `TileChain`. `tiles_per_block` is for the last launch."""
-    tiles = -(-size // program.policy.tile_items)
-    # Room for the portable TileState, a flag and two payloads, which is larger than the other layouts.
-    scratch = call.scratch(COUNTER_BYTES + tiles * (4 + 2 * prefix_bytes))
-    words = (scratch.address, tiles, call.device.fault_address, call.device.trace_address, *words)
-    if program.policy.strategy == "multi_pass":
-        call.launch(program, "total_tiles", tiles, *words)
-        call.launch(program, "scan_totals", 1, *words)
+def state_alignment(policy: Policy, hw: Profile) -> int:
+    """How far apart the tiles' look-back states lie. Small tiles cannot afford the scratch."""
+    if policy.tile_items < 1024:
+        return 16
+    is_crowded = policy.tile_items >= 4096 and has_long_lookback(hw) and not hw.has_indivisible_64bit
+    return LINE_BYTES if is_crowded else SECTOR_BYTES
+
+
+def chain_words(call: Call, program: Program, tiles: int, total_bytes: int) -> tuple[int, ...]:
+    """The fields of a `TileChain`, ready for the first launch. `total_bytes` is what a tile passes on."""
+    alignment, device = state_alignment(program.policy, call.device.profile), call.device
+    if looks_back(program.policy):
+        state = 16 if device.profile.has_indivisible_64bit else 4 + 2 * total_bytes
+        scratch = call.scratch(alignment + tiles * (-(-state // alignment) * alignment))
+        device.fill(scratch, 0, call.stream)
     else:
-        call.device.fill(scratch, 0, call.stream)
-    call.launch(program, "scan_tiles", -(-tiles // tiles_per_block), *words)
+        scratch = call.scratch(2 * tiles * total_bytes)
+    return scratch.address, tiles, device.fault_address, device.trace_address

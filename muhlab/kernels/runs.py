@@ -1,47 +1,52 @@
 """The host's side of include/runs.cuh, which run-length encode and reduce-by-key share."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from muhlab import annotation
 from muhlab.algorithm import Algorithm
-from muhlab.devices.arrays import Array
+from muhlab.devices.arrays import KEPT_ITEMS, WASTE, Array
 from muhlab.hardware import Profile
 from muhlab.kernels import rules
-from muhlab.kernels.blocks import launch_chain, needs_neighbours
+from muhlab.kernels.blocks import chain_words, needs_neighbours, state_alignment
 from muhlab.policy import RunPolicy
 from muhlab.runtime.call import Call, input_words
 from muhlab.runtime.elements import equality_type
 from muhlab.runtime.program import Program
+from muhlab.runtime.symbols import largest, smallest
 
 COUNT = np.dtype(np.int32)
 RESIDENT_THREADS = 1536  # on an SM
-NOTED_SHARE = 0.03  # of the input's bytes; all scratch must stay under 5%
-MOST_TOGETHER, LAST_BLOCKS_PER_SM = 8, 8  # in the last pass: tiles a block, as long as this many blocks remain
+NOTED_SHARE, NOTED_BYTES = 0.03, 14 << 20  # all scratch must stay under 5% of the input and 16 MiB
+GROUP, LAST_BLOCKS_PER_SM = 8, 4  # in the last pass: the most tiles a block, as long as this many blocks remain
+MOST_TILES_IN_TWO_LAUNCHES = 4096
+NOTED_ITEMS = 1 << 22  # with fewer, those bytes hold the runs unless most have one or two items
+FEW_ITEMS = 1 << 18  # with fewer, the time goes on launches and on the first loads
+MOST_SHORT_ITEMS = 1 << 16
 
 R = TypeVar("R", bound=RunPolicy)
 
 
 class RunAlgorithm(Algorithm[R]):
     wide_keys = True
-    few_items_per_sm: ClassVar[int]  # below this, large tiles leave SMs idle
 
     def regime(self, hw: Profile, key_size: int, value_size: int, shape: Mapping[str, int]) -> str:
-        if shape["size"] < self.few_items_per_sm * hw.sm_count:
+        if shape["size"] < FEW_ITEMS:
             return "small"
-        caches = shape["size"] * (key_size + value_size) / hw.l2_bytes
-        return "huge" if caches > 1 else "large" if caches > 0.5 else "medium"
+        if shape["size"] < NOTED_ITEMS:
+            return "medium"
+        return "huge" if shape["size"] * (key_size + value_size) > 2 * hw.l2_bytes else "large"
 
     def second_pass(self, hw: Profile, regime: str, may_wait: bool) -> str:
         """Why several passes beat a look-back here, or nothing if they do not."""
         if not may_wait:
             return rules.UNTRUSTED
-        if regime in ("large", "huge") and not hw.has_indivisible_64bit:
+        if regime == "medium" and not hw.has_indivisible_64bit:
             return (
-                "Here each step of a look-back needs a memory fence, so for this much input several passes are faster. "
-                "The last one reads again only the tiles that have many runs."
+                "Here each step of a look-back needs a memory fence. Scratch has room for most runs of an input this "
+                "size, so it is quicker to note them in one launch and to move them in a second."
             )
         return ""
 
@@ -65,48 +70,68 @@ class Sizes(NamedTuple):
     note: int
     prefix: int
 
-    def notes(self, policy: RunPolicy) -> int:
+    def notes(self, policy: RunPolicy, tiles: int) -> int:
         """How many runs of a tile the first of several passes keeps for the last."""
-        room = int(NOTED_SHARE * policy.tile_items * (self.key + self.value)) // (self.key + self.note)
-        return room if policy.strategy == "multi_pass" else 0
+        room = int(NOTED_SHARE * policy.tile_items * (self.key + self.value)) + NOTED_BYTES // tiles
+        return smallest(room // (self.key + self.note), policy.tile_items)
 
 
-def constants(
-    policy: RunPolicy, keys: np.dtype, sizes: Sizes, strided: bool, tiles_ahead: int = 0
-) -> dict[str, object]:
+class Outputs(NamedTuple):
+    """The runs' keys and results at their largest size, and the count of runs."""
+
+    keys: Array
+    results: Array
+    runs: Array
+    short: tuple[Array, ...]  # none, or small arrays that get the first keys and results too
+
+
+def constants(policy: RunPolicy, hw: Profile, keys: np.dtype, sizes: Sizes, strided: bool) -> dict[str, object]:
     loads_words = policy.load_algorithm == "vectorize" and policy.items_per_thread % 4 == 0 and not strided
     compares_words = loads_words and sizes.key == 1
     found = {
         "key_type": equality_type("keys", keys),
         "strided_input": strided,
-        "notes": sizes.notes(policy),
         "compares_words": compares_words,
-        "tiles_ahead": tiles_ahead,
+        "state_alignment": state_alignment(policy, hw),
+        "group": GROUP,
+        "most_tiles_in_two_launches": MOST_TILES_IN_TWO_LAUNCHES,
     }
-    if compares_words and not sizes.value:
-        # Or the item-by-item code, which then serves only the last tile, would set the count of registers.
+    # Or code that seldom runs, for the last tile or the look-back, would set the count of registers.
+    is_light = policy.items_per_thread <= 12 and max(sizes.key, sizes.value) <= 4 and policy.strategy == "lookback"
+    if is_light if sizes.value else compares_words:
         found["resident_blocks"] = max(1, RESIDENT_THREADS // policy.threads_per_block)
     return found
 
 
-def outputs(call: Call, size: int, keys: np.dtype, results: np.dtype) -> tuple[Array, Array, Array]:
-    """The runs' keys and results at their largest size, and the count of runs."""
-    found = call.output((size,), keys), call.output((size,), results), call.output((1,), COUNT)
+def outputs(call: Call, size: int, keys: np.dtype, results: np.dtype) -> Outputs:
+    whole = call.output((size,), keys), call.output((size,), results), call.output((1,), COUNT)
     if not size:
-        call.device.fill(found[2], 0, call.stream)
-    return found
+        call.device.fill(whole[2], 0, call.stream)
+    if size <= KEPT_ITEMS:
+        return Outputs(*whole, ())
+    # A few runs must not keep the large arrays alive, and a copy after the wait would take as long as a small call.
+    few = smallest(size // WASTE, MOST_SHORT_ITEMS)
+    return Outputs(*whole, (call.output((few,), keys), call.output((few,), results)))
 
 
-def launch(call: Call, program: Program, sizes: Sizes, keys: Array, to: tuple[Array, ...], *more: int) -> None:
-    tiles, together = -(-keys.size // program.policy.tile_items), 1
-    noted = tiles * sizes.notes(program.policy)
-    notes = [call.scratch(noted * nbytes).address if noted else 0 for nbytes in (sizes.key, sizes.note)]
-    if noted:
-        together = max(1, min(MOST_TOGETHER, tiles // (LAST_BLOCKS_PER_SM * call.device.profile.sm_count)))
-    words = (*input_words(keys), *(array.address for array in to), keys.size, *notes, together, *more)
-    launch_chain(call, program, keys.size, sizes.prefix, *words, tiles_per_block=together)
+def launch(call: Call, program: Program, sizes: Sizes, keys: Array, to: Outputs, *more: int) -> None:
+    tiles = -(-keys.size // program.policy.tile_items)
+    short = (*(array.address for array in to.short), to.short[0].size) if to.short else (0, 0, 0)
+    chain = chain_words(call, program, tiles, sizes.prefix)
+    words = (*chain, *input_words(keys), to.keys.address, to.results.address, to.runs.address, *short, keys.size)
+    if program.policy.strategy == "lookback":
+        call.launch(program, "scan_tiles", tiles, *words, 0, 0, 0, 1, *more)
+        return
+    room = sizes.notes(program.policy, tiles)
+    notes = [call.scratch(largest(1, tiles * room) * nbytes).address for nbytes in (sizes.key, sizes.note)]
+    spare = largest(1, smallest(GROUP, tiles // (LAST_BLOCKS_PER_SM * call.device.profile.sm_count)))
+    together = 1 << (spare.bit_length() - 1)
+    words = (*words, *notes, room, together, *more)
+    call.launch(program, "total_tiles", tiles, *words)
+    if tiles > MOST_TILES_IN_TWO_LAUNCHES:
+        call.launch(program, "scan_totals", 1, *words)
+    call.launch(program, "scan_tiles", -(-tiles // together), *words)
 
 
-def cut_to_count(call: Call, run_keys: Array, results: Array, run_count: Array) -> tuple[Any, Any]:
-    runs = int(call.device.download(run_count, call.stream)[0])
-    return call.result(run_keys, runs), call.result(results, runs)
+def cut_to_count(call: Call, found: Outputs) -> tuple[Any, ...]:
+    return call.counted_results(found.runs, found[:2], found.short)

@@ -1,6 +1,7 @@
 """One call's arrays, memory and stream, whatever kind of array came in and whichever device runs it."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from muhlab.devices.arrays import BYTE, NUMPY, Array, kind_of
 from muhlab.devices.base import Device, Launch
 from muhlab.notices import warn
 from muhlab.runtime.program import Program
+from muhlab.runtime.recorder import Recorder
 
 
 def as_array(name: str, value: Any) -> Any:
@@ -119,6 +121,14 @@ class Call:
         """`words` are the 8-byte fields of the kernel's Arguments struct, in order. `threads` narrows the block."""
         shape = (blocks, threads or program.policy.threads_per_block, program.shared_bytes)
         self.device.launch(Launch(program.module, name, *shape, words, self.stream, self.inputs, self.outputs))
+
+    def counted_results(self, count: Array, whole: Sequence[Array], short: Sequence[Array]) -> tuple[Any, ...]:
+        """Waits for `count`, and cuts outputs to it: the `short` ones if it fits them, or else the `whole`."""
+        if isinstance(self.device, Recorder):
+            self.device.cut_later(count, short)
+            return tuple(whole)
+        length = int(self.device.download(count, self.stream)[0])
+        return tuple(self.result(array, length) for array in (short if short and length <= short[0].size else whole))
 
     def result(self, array: Array, length: int | None = None) -> Any:
         """An output as the kind that came in, cut to its first `length` items."""

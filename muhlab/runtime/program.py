@@ -28,11 +28,12 @@ DEFAULTS = {
     "scan_algorithm": BlockScanAlgorithm.WARP_SCANS,
     "max_batches_per_block": 1,
     "strided_input": False,
+    "state_alignment": 16,
     "trace": False,
     "spin_limit": 1 << 24,  # several seconds on a GPU
 }
 # What NVIDIA documents of all its cards, and nobody has shown of another's. include/arch.cuh has a twin for each.
-NVIDIA_ONLY = ("has_ptx", "has_block_vote", "has_warp_order")
+NVIDIA_ONLY = ("has_ptx", "has_block_vote")
 
 T = TypeVar("T")
 

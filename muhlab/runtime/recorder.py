@@ -2,7 +2,7 @@
 
 import ctypes
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ class Recorder(Rehearsal):
         self.steps: list[str] = []
         self.filled: set[str] = set()
         self.count: Array | None = None  # that the call waits for, and cuts its results to
+        self.short: list[Array] = []  # which take the results' place if the count fits them
         self._packed, self._words = "", (ctypes.c_int64 * 0)()
 
     @property
@@ -61,20 +62,21 @@ class Recorder(Rehearsal):
         self.steps.append(f"{name(start)}({_listed((launch.blocks, launch.threads))}stream)")
 
     def download(self, array: Array, stream: int | None = None) -> np.ndarray:
-        if self.count is not None:
-            raise TypeError("a plan waits only once")
-        self.count = array
-        return super().download(array)
+        raise TypeError("a plan waits only for its results' length")
+
+    def cut_later(self, count: Array, short: Sequence[Array]) -> None:
+        self.count, self.short = count, list(short)
 
     def plan(self, results: Any, kind: Kind, like: Any) -> Callable[..., Any]:
         """`results` are what the call returned. The plan makes its own of this kind, where `like` is."""
         card, name = self.card, self.script.name
         lines: list[str] = []
         returned = [array.owner for array in ([results] if isinstance(results, Array) else results)]
-        scratch = {owner: array for owner, array in self.made.items() if owner not in returned}
+        short = [array.owner for array in self.short]
+        scratch = {owner: array for owner, array in self.made.items() if owner not in returned + short}
         if self.count is not None:
             wait = self._wait(self.count, scratch, lines)
-        lines += self._allocations([self.made[owner] for owner in returned], scratch.values(), kind, like)
+        lines += self._allocations([self.made[owner] for owner in returned + short], scratch.values(), kind, like)
         caller = f"{name(kind.stream_getter(like))}()"
         if card.sms:
             steps = [f"caller = {caller}", f"stream = {name(card.fork)}(caller)", *self.steps]
@@ -83,7 +85,9 @@ class Recorder(Rehearsal):
             steps = [f"stream = {caller}", *self.steps]
         if self.count is not None:
             steps += wait
-            returned = [f"{name(kind.cut)}({owner}, count)" for owner in returned]
+            returned, short = ([f"{name(kind.cut)}({owner}, count)" for owner in some] for some in (returned, short))
+            if short:
+                steps.append(f"if count <= {text(self.short[0].size)}: return {', '.join(short)},")
         steps.append(f"return {', '.join(returned)}{',' * (not isinstance(results, Array))}")
         checks = [f"if not {name(card.is_current)}(): return {name(NO_PLAN)}", f"{name(card.raise_fault)}()"]
         self.script.late = [*checks, *lines, *self.script.late, *steps]

@@ -102,15 +102,19 @@ DEVICE u128 load_word(const u128* from) {
 template <class T> DEVICE T load_word(const T* from) { return *from; }
 #endif
 
-// Asks for one line to be brought into L2, and does not wait for it.
-constexpr int LINE_BYTES = 128;
-DEVICE void prefetch_line(const u8* at) {
-#if defined(MUHLAB_EMULATOR)
-  [[gnu::unused]] const u8 checked = *static_cast<const volatile u8*>(at);  // a read, so that a stray address is reported
-#elif HAS_PTX
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(at) : "memory");
-#endif
+#if HAS_PTX  // two 64-bit words in one access that other blocks see; each word is indivisible
+DEVICE void store_pair(volatile u64* to, u64 low, u64 high) {
+  asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(low), "l"(high) : "memory");
 }
+DEVICE u128 load_pair(const volatile u64* from) {
+  u128 pair;
+  asm volatile("ld.volatile.global.v2.u64 {%0, %1}, [%2];" : "=l"(pair.low), "=l"(pair.high) : "l"(from) : "memory");
+  return pair;
+}
+#else
+DEVICE void store_pair(volatile u64* to, u64 low, u64 high) { to[0] = low, to[1] = high; }
+DEVICE u128 load_pair(const volatile u64* from) { return {from[0], from[1]}; }
+#endif
 
 // --- Waiting
 
@@ -188,15 +192,15 @@ DEVICE u32 word_from_lane(u32 word, int lane) { return __shfl_sync(ALL_LANES, wo
 DEVICE u32 warp_max(u32 word) { return __reduce_max_sync(ALL_LANES, word); }
 #endif
 
-// The lanes whose word has the same value as this one's in `bit`.
-DEVICE LaneMask lanes_that_agree(u32 word, u32 bit) {
-#if HAS_PTX  // from C++ the compiler makes twice the instructions
+// The lanes whose word has `bit` set.
+DEVICE LaneMask lanes_with(u32 word, u32 bit) {
+#if HAS_PTX  // the assembler then tests seven bits with one instruction
   LaneMask lanes;
-  asm volatile("{ .reg .pred clear; and.b32 %0, %1, %2; setp.eq.u32 clear, %0, 0;"
-               "  vote.sync.ballot.b32 %0, !clear, -1; @clear not.b32 %0, %0; }" : "=&r"(lanes) : "r"(word), "r"(bit));
+  asm volatile("{ .reg .pred set; and.b32 %0, %1, %2; setp.ne.u32 set, %0, 0; vote.sync.ballot.b32 %0, set, -1; }"
+               : "=&r"(lanes) : "r"(word), "r"(bit));
   return lanes;
 #else
-  return ballot(word & bit) ^ (word & bit ? 0 : ~LaneMask(0));
+  return ballot(word & bit);
 #endif
 }
 
@@ -220,10 +224,20 @@ template <int Bytes> DEVICE int any_in_block(bool vote, Storage<Bytes>& idle) {
 #endif
 }
 
-// A warp's earlier atomics on shared memory take effect before its later ones. Where a shuffle between them is known to
-// see to that, this is nothing.
-DEVICE void order_shared_atomics() {
-#if !HAS_WARP_ORDER
+// A warp's earlier accesses to shared memory take effect before its later ones.
+DEVICE void order_warp_accesses() {
+#if HAS_PTX
+  __syncwarp();
+#else
   __syncthreads();
 #endif
+}
+
+// A block's turn among those of its launch; all with an earlier one have started. NVIDIA's cards start blocks in the
+// order of their index, which CUB's scans count on too. Any other card needs `counter`, which is 0 at the launch.
+DEVICE u32 turn_of_block(u32* counter, u32& shared_word) {
+  if (HAS_PTX) return blockIdx.x;
+  if (threadIdx.x == 0) shared_word = atomicAdd(counter, 1u);
+  __syncthreads();
+  return shared_word;
 }

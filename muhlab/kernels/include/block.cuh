@@ -17,6 +17,11 @@ template <class Op, class T> DEVICE Scanned<T> scan_by_warps(T value, T* warp_to
   const T inclusive = warp_inclusive_scan<Op>(value), within_warp = exclusive_from_inclusive<Op>(inclusive);
   if (lane_index() == WARP_SIZE - 1) warp_totals[warp_index()] = inclusive;
   __syncthreads();
+  if (sizeof(T) > 4 && WARPS > 4 && WARPS <= WARP_SIZE) {  // fewer instructions: a lane takes each warp's total
+    const T running = warp_inclusive_scan<Op, WARPS>(warp_totals[lesser(lane_index(), WARPS - 1)]);
+    const T before = from_lane(running, warp_index() - 1);
+    return {warp_index() ? Op::combine(before, within_warp) : within_warp, from_lane(running, WARPS - 1)};
+  }
   T before = Op::identity(), total = warp_totals[0];
 #pragma unroll
   for (int warp = 1; warp < WARPS; ++warp) {

@@ -8,31 +8,29 @@ enum Status : u32 { UNPUBLISHED, OWN_TOTAL, RUNNING_TOTAL };
 
 template <class T> struct Published { u32 status; T value; };
 
-// Zeroed before each launch.
-template <class T> struct TileState {
+// Zeroed before each launch. Many blocks poll neighbouring states, so these lie apart, where L2 serves them side by side.
+template <class T> struct alignas(STATE_ALIGNMENT) TileState {
   static constexpr int WORDS = sizeof(T) / 4;
   using Words = Array<u32, WORDS>;
 
 #if HAS_INDIVISIBLE_64BIT
-  // Every 32 bits of payload travel with their own copy of the status, so no fence is needed.
-  volatile u64 tagged[WORDS];
+  static_assert(WORDS <= 3, "a state is read in one access");
+  // Each half holds 48 bits of payload and its own copy of the status, so no fence is needed.
+  volatile u64 halves[2];
 
   DEVICE void publish(Status status, T value) {
     const Words words = bit_cast<Words>(value);
-#pragma unroll
-    for (int i = 0; i < WORDS; ++i) tagged[i] = u64(status) << 32 | words.at[i];
+    const u32 third = WORDS > 2 ? words.at[WORDS - 1] : 0;
+    store_pair(halves, u64(status | third << 16) << 32 | words.at[0], u64(status | third >> 16 << 16) << 32 | words.at[WORDS > 1]);
   }
 
   DEVICE Published<T> read() const {
+    const u128 pair = load_pair(halves);
+    const u32 payload[] = {u32(pair.low), u32(pair.high), u32(pair.low >> 48 | pair.high >> 48 << 16)};
     Words words;
-    u32 status = OWN_TOTAL | RUNNING_TOTAL;  // words from different publications cancel to UNPUBLISHED
 #pragma unroll
-    for (int i = 0; i < WORDS; ++i) {
-      const u64 word = tagged[i];
-      words.at[i] = u32(word);
-      status &= u32(word >> 32);
-    }
-    return {status, bit_cast<T>(words)};
+    for (int i = 0; i < WORDS; ++i) words.at[i] = payload[i];
+    return {u16((pair.low & pair.high) >> 32), bit_cast<T>(words)};  // halves of two publications cancel to UNPUBLISHED
   }
 #else
   // Each payload is written once, so a reader never sees one change under its flag.

@@ -1,4 +1,4 @@
-// How a tile learns the total of the tiles before it: by look-back, or from two earlier launches.
+// How a tile learns the total of the tiles before it: by look-back, or from earlier launches.
 #pragma once
 #include "block.cuh"
 #include "lookback.cuh"
@@ -7,24 +7,23 @@
 struct TileTrace { u64 started, published, resolved, polls, tiles_read; };
 
 struct TileChain {
-  u8* scratch;  // look-back: a tile counter in 16 bytes, then a TileState a tile. Multi-pass: a total a tile
+  u8* scratch;  // look-back: a tile counter, then a TileState a tile. Multi-pass: a total a tile
   i64 tiles;
   volatile u32* fault;
   TileTrace* trace;
 
   template <class T> DEVICE T* totals() const { return reinterpret_cast<T*>(scratch); }
-  template <class T> DEVICE TileState<T>* states() const { return reinterpret_cast<TileState<T>*>(scratch + 16); }
+  template <class T> DEVICE TileState<T>* states() const { return reinterpret_cast<TileState<T>*>(scratch + STATE_ALIGNMENT); }
 };
 
 template <class T> struct alignas(16) ChainStorage { T prefix; u32 tile; };
 
-// Blocks may start in any order. Numbering tiles as they start means a tile waits only for running ones.
+// Numbering tiles as they start means a tile waits only for running ones.
 template <class T> DEVICE int claim_tile(const TileChain& chain, ChainStorage<T>& storage) {
   if (IS_MULTI_PASS) return blockIdx.x;
-  if (threadIdx.x == 0) storage.tile = atomicAdd(reinterpret_cast<u32*>(chain.scratch), 1u);
-  if (TRACE && threadIdx.x == 0) chain.trace[storage.tile].started = now();
-  __syncthreads();
-  return storage.tile;
+  const int tile = turn_of_block(reinterpret_cast<u32*>(chain.scratch), storage.tile);
+  if (TRACE && threadIdx.x == 0) chain.trace[tile].started = now();
+  return tile;
 }
 
 // Publishes this tile's total, looks back, and gives every thread the prefix. The first warp's arguments count.
@@ -48,11 +47,12 @@ DEVICE T chain_prefix(const TileChain& chain, int tile, T total, bool restarts, 
   return storage.prefix;
 }
 
-// The middle launch of multi-pass: one block turns the tiles' totals into their prefixes.
-template <class Op, int Bytes> DEVICE void totals_to_prefixes(const TileChain& chain, Storage<Bytes>& storage) {
+// The middle launch of multi-pass: one block turns the tiles' totals into their prefixes, in place or not.
+template <class Op, int Bytes>
+DEVICE void totals_to_prefixes(const TileChain& chain, typename Op::T* prefixes, Storage<Bytes>& storage) {
   using T = typename Op::T;
   constexpr int STRIP = 8;
-  T* totals = chain.totals<T>();
+  const T* totals = chain.totals<T>();
   T carried = Op::identity();
   for (i64 round = 0; round < chain.tiles; round += THREADS * STRIP) {
     // Neighbouring lanes take neighbouring totals: one SM is slow at accesses that do not coalesce.
@@ -70,7 +70,7 @@ template <class Op, int Bytes> DEVICE void totals_to_prefixes(const TileChain& c
     const T before_warp = Op::combine(carried, scanned.before);
 #pragma unroll
     for (int i = 0; i < STRIP; ++i) {
-      if (first + i * WARP_SIZE < chain.tiles) totals[first + i * WARP_SIZE] = Op::combine(before_warp, strip[i]);
+      if (first + i * WARP_SIZE < chain.tiles) prefixes[first + i * WARP_SIZE] = Op::combine(before_warp, strip[i]);
     }
     carried = Op::combine(carried, scanned.total);
     __syncthreads();

@@ -10,17 +10,28 @@
 
 static_assert(TILE <= 1 << 16, "positions within a tile are 16 bits");
 
+struct Runs {
+  Bits* keys;
+  Tally::Result* results;
+};
+
 struct Arguments {
   TileChain chain;
   Input<Bits> keys;
-  Bits* run_keys;
-  Tally::Result* results;
+  Runs runs;
   u32* run_count;
-  i64 size;
-  Bits* noted_keys;  // multi-pass: room for NOTES runs a tile, which spares a tile with so few its second read
+  Runs short_runs;  // a second copy of the first runs. If they prove to be all, the call returns these smaller arrays
+  i64 short_size, size;
+  Bits* noted_keys;  // multi-pass: room for `most_notes` runs a tile, which spares a tile with so few its second read
   Tally::Note* notes;
-  i64 tiles_per_block;  // in the last pass
+  i64 most_notes;
+  i64 tiles_per_block;  // in the last pass; it divides GROUP
   Tally::Inputs more;
+
+  DEVICE void write(u32 slot, Bits key, Tally::Result result) const {
+    runs.keys[slot] = key, runs.results[slot] = result;
+    if (slot < u32(short_size)) short_runs.keys[slot] = key, short_runs.results[slot] = result;
+  }
 };
 
 struct Shared {
@@ -29,14 +40,20 @@ struct Shared {
   ChainStorage<Tally::T> chain;
 };
 
-// This thread is number `lane` of `team` that share the work.
-template <class KeyOf> DEVICE void write_runs(const Arguments& args, u32 first, Tally::T before, u32 count,
-                                              const Tally::Note* notes, u32 lane, u32 team, KeyOf key_of) {
-#pragma unroll 4
-  for (u32 run = lane; run < count; run += team) {
-    const Tally::Result result = Tally::result(notes, run, first, before);
-    args.run_keys[before.count + run] = key_of(run);
-    args.results[before.count + run] = result;
+// Calls store(run, load(run)) for this thread's share: `from` and every `team`-th run after it. The compiler cannot move
+// a load above a store that may overlap it, so the loads of several runs come first.
+template <class Load, class Store> DEVICE void move_runs(u32 from, u32 count, u32 team, Load load, Store store) {
+  constexpr int BATCH = lesser(ITEMS, 4);
+  ROLLED for (; from < count; from += BATCH * team) {
+    decltype(load(0)) loaded[BATCH];
+#pragma unroll
+    for (u32 i = 0, run = from; i < BATCH; ++i, run += team) {
+      if (run < count) loaded[i] = load(run);
+    }
+#pragma unroll
+    for (u32 i = 0, run = from; i < BATCH; ++i, run += team) {
+      if (run < count) store(run, loaded[i]);
+    }
   }
 }
 
@@ -51,14 +68,14 @@ DEVICE void write_listed(const Arguments& args, int tile, u32 count, Shared& sha
     if (run < count) held[i] = key_of(run);
   }
   const Tally::T before = find_prefix();
+  const auto write = [&](u32 run, Bits key) {
+    args.write(before.count + run, key, Tally::result(Tally::notes(shared), run, first, before));
+  };
 #pragma unroll
   for (u32 i = 0, run = threadIdx.x; int(i) < Held; ++i, run += THREADS) {
-    if (run >= count) continue;
-    args.run_keys[before.count + run] = held[i];
-    args.results[before.count + run] = Tally::result(Tally::notes(shared), run, first, before);
+    if (run < count) write(run, held[i]);
   }
-  write_runs(args, first, before, count, Tally::notes(shared), Held * THREADS + threadIdx.x, THREADS, key_of);
-  if (tile == args.chain.tiles - 1 && threadIdx.x == 0) *args.run_count = before.count + count;
+  move_runs(Held * THREADS + threadIdx.x, count, THREADS, key_of, write);
 }
 
 #if !IS_MULTI_PASS
@@ -66,15 +83,11 @@ KERNEL(scan_tiles, Arguments) {
   Shared& shared = shared_memory<Shared>();
   const int tile = claim_tile(args.chain, shared.chain);
   const Tally::T own = Tally::list(args, i64(tile) * TILE, shared);
-#if TILES_AHEAD  // keeps memory busy during the look-back, with the input of a tile that is about to start
-  const i64 ahead = (i64(tile) + TILES_AHEAD) * TILE;
-  if (ahead + TILE <= args.size) {
-    prefetch_tile(args.keys.data + ahead);
-    prefetch_tile(args.more.data + ahead);
-  }
-#endif
-  write_listed<TILES_AHEAD ? lesser(ITEMS, 4) : 0>(args, tile, own.count, shared, [&] {
-    return chain_prefix<Tally>(args.chain, tile, own, tile == 0, tile != 0, shared.chain);
+  // Narrower keys must be widened as they arrive, which would hold up the look-back.
+  write_listed<sizeof(Bits) >= 4 ? lesser(ITEMS, 4) : 0>(args, tile, own.count, shared, [&] {
+    const Tally::T before = chain_prefix<Tally>(args.chain, tile, own, tile == 0, tile != 0, shared.chain);
+    if (tile == args.chain.tiles - 1 && threadIdx.x == 0) *args.run_count = before.count + own.count;
+    return before;
   });
 }
 #else
@@ -83,37 +96,67 @@ KERNEL(total_tiles, Arguments) {
   const i64 first = i64(blockIdx.x) * TILE;
   const Tally::T own = Tally::list(args, first, shared);
   if (threadIdx.x == 0) args.chain.totals<Tally::T>()[blockIdx.x] = own;
-  if (own.count > NOTES) return;
-  for (u32 run = threadIdx.x; run < own.count; run += THREADS) {
-    const Tally::Note note = Tally::notes(shared)[run];
-    args.noted_keys[blockIdx.x * NOTES + run] = args.keys[first + Tally::tails(shared)[run]];
-    args.notes[blockIdx.x * NOTES + run] = note;
-  }
+  if (own.count > args.most_notes) return;
+  const u32 noted = blockIdx.x * args.most_notes;
+  const auto key_of = [&](u32 run) { return args.keys[first + Tally::tails(shared)[run]]; };
+  move_runs(threadIdx.x, own.count, THREADS, key_of, [&](u32 run, Bits key) {
+    args.noted_keys[noted + run] = key, args.notes[noted + run] = Tally::notes(shared)[run];
+  });
 }
 
-KERNEL(scan_totals, Arguments) { totals_to_prefixes<Tally>(args.chain, shared_memory<Shared>().scan); }
+DEVICE Tally::T* prefixes(const TileChain& chain) { return chain.totals<Tally::T>() + chain.tiles; }
+
+KERNEL(scan_totals, Arguments) { totals_to_prefixes<Tally>(args.chain, prefixes(args.chain), shared_memory<Shared>().scan); }
+
+// With few tiles there is no middle launch, and each block adds up the totals before `tile` for itself.
+DEVICE Tally::T total_before(const TileChain& chain, int tile, Shared& shared) {
+  if (chain.tiles > MOST_TILES_IN_TWO_LAUNCHES) return prefixes(chain)[tile];
+  const int strip = (tile + THREADS - 1) / THREADS, begin = threadIdx.x * strip, end = lesser(begin + strip, tile);
+  Tally::T mine = Tally::identity();
+#pragma unroll 4
+  for (int earlier = begin; earlier < end; ++earlier) mine = Tally::combine(mine, chain.totals<Tally::T>()[earlier]);
+  const Tally::T total = block_scan<Tally>(mine, shared.scan).total;
+  __syncthreads();
+  return total;
+}
 
 // A block takes several tiles. Teams of its threads copy the noted ones at once, then all read the others again in turn.
 KERNEL(scan_tiles, Arguments) {
-  const Tally::T* before = args.chain.totals<Tally::T>();
+  Shared& shared = shared_memory<Shared>();
+  const Tally::T* totals = args.chain.totals<Tally::T>();
   const int tiles = args.chain.tiles, begin = blockIdx.x * args.tiles_per_block;
   const int end = lesser<i64>(begin + args.tiles_per_block, tiles);
-  // No prefix follows the last tile's, so that one counts as not noted.
-  const auto runs_in = [&](int tile) { return tile + 1 < tiles ? before[tile + 1].count - before[tile].count : ~0u; };
-
-  const u32 team = THREADS / args.tiles_per_block;
+  const u32 team = THREADS / args.tiles_per_block, most_notes = args.most_notes;
   const int mine = begin + threadIdx.x / team;
-  const u32 runs = mine < end ? runs_in(mine) : 0;
-  if (runs && runs <= NOTES) {
-    write_runs(args, u32(mine) * TILE, before[mine], runs, args.notes + mine * NOTES, threadIdx.x % team, team,
-               [&](u32 run) { return args.noted_keys[mine * NOTES + run]; });
+  const u32 runs = mine < end ? totals[mine].count : 0;
+
+  // Sums start from a group's first tile, so that their rounding does not depend on how many tiles a block takes.
+  const int group = begin / GROUP * GROUP;
+  const Tally::T before_group = total_before(args.chain, group, shared);
+  const auto before = [&](int tile) {
+    Tally::T sum = before_group;
+#pragma unroll
+    for (int earlier = group; earlier < group + GROUP - 1; ++earlier) {
+      if (earlier < tile) sum = Tally::combine(sum, totals[earlier]);
+    }
+    return sum;
+  };
+
+  if (runs && runs <= most_notes) {
+    struct Run { Bits key; Tally::Result result; };
+    const Tally::T prefix = before(mine);
+    const u32 noted = mine * most_notes;
+    const auto load = [&](u32 run) {
+      return Run{args.noted_keys[noted + run], Tally::result(args.notes + noted, run, u32(mine) * TILE, prefix)};
+    };
+    move_runs(threadIdx.x % team, runs, team, load, [&](u32 run, Run it) { args.write(prefix.count + run, it.key, it.result); });
   }
-  Shared& shared = shared_memory<Shared>();
-  if (!any_in_block(runs > NOTES, shared.scan)) return;
+  if (mine == tiles - 1 && mine < end && threadIdx.x % team == 0) *args.run_count = before(mine).count + runs;
+  if (most_notes == TILE || !any_in_block(runs > most_notes, shared.scan)) return;
 
   ROLLED for (int tile = begin; tile < end; ++tile) {
-    if (runs_in(tile) <= NOTES) continue;
-    const Tally::T prefix = before[tile];
+    if (totals[tile].count <= most_notes) continue;
+    const Tally::T prefix = before(tile);
     write_listed<0>(args, tile, Tally::list(args, i64(tile) * TILE, shared).count, shared, [&] { return prefix; });
     __syncthreads();
   }

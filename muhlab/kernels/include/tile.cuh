@@ -101,13 +101,6 @@ template <class T> DEVICE void fetch_tile(Input<T> tile, int valid, T (&items)[I
   }
 }
 
-// For a whole, dense tile. The last warps go first, which leaves the first one free to look back.
-template <class T> DEVICE void prefetch_tile(const T* tile) {
-  for (u32 at = (THREADS - 1 - threadIdx.x) * LINE_BYTES; at < TILE * sizeof(T); at += THREADS * LINE_BYTES) {
-    prefetch_line(reinterpret_cast<const u8*>(tile) + at);
-  }
-}
-
 template <class T> DEVICE void arrange_tile(T (&items)[ITEMS], T* buffer) {
   static_assert(sizeof(T) && LOAD_ALGORITHM != BlockLoadAlgorithm::STRIPED, "striped loads part an item from its neighbours");
   exchange<LOAD_PATTERN, Pattern::BLOCKED>(items, buffer);

@@ -15,9 +15,10 @@ template <class T> DEVICE T from_lane(T value, int lane) {
   return both.value;
 }
 
-template <class Op> DEVICE typename Op::T warp_inclusive_scan(typename Op::T value) {
+// Only the first Lanes get their result.
+template <class Op, int Lanes = WARP_SIZE> DEVICE typename Op::T warp_inclusive_scan(typename Op::T value) {
 #pragma unroll
-  for (int reach = 1; reach < WARP_SIZE; reach *= 2) {
+  for (int reach = 1; reach < Lanes; reach *= 2) {
     const auto earlier = from_lane(value, lane_index() - reach);
     if (lane_index() >= reach) value = Op::combine(earlier, value);
   }

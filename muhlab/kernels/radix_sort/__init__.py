@@ -61,7 +61,6 @@ def _launch(call: Call, program: Program, source: Sequence[Array], outputs: Sequ
     places = [call.scratch(4 * radix * (tiles if onesweep else spans)) for _ in range(min(passes, 1 + onesweep))]
     if onesweep:
         call.device.fill(totals, 0, call.stream)
-        call.device.fill(places[0], 0, call.stream)
     for done in range(passes):
         to = outputs if (passes - done) % 2 else spare
         words = (

@@ -1,4 +1,4 @@
-// Radix sort's digits: which one a key has, which ones a thread keeps the books of, and a warp's stable ranking.
+// Radix sort's digits: which one a key has, and which ones a thread keeps the books of.
 #pragma once
 #include "include/operators.cuh"
 #include "include/tile.cuh"
@@ -44,17 +44,4 @@ template <bool Whole, class T> DEVICE void fetch_in_warp_order(Input<T> tile, in
   const Input<T> mine = tile.from(position<Pattern::WARP_STRIPED>(0));
 #pragma unroll
   for (int i = 0; i < ITEMS; ++i) items[i] = is_held<Whole>(i, valid) ? mine[i * WARP_SIZE] : T{};
-}
-
-// Lanes with the same digit get the next places from their warp's counter of it, in their order. The whole block calls.
-DEVICE u32 take_place(u32* counters, u32 digit) {
-  LaneMask alike = ~LaneMask(0);
-#pragma unroll
-  for (int bit = 0; bit < BITS_PER_PASS; ++bit) alike &= lanes_that_agree(digit, 1 << bit);
-  const u32 up_to_me = count_bits(LaneMask(alike << (WARP_SIZE - 1 - lane_index())));
-  const int last = bit_width(alike) - 1;
-  u32 start = 0;
-  if (lane_index() == last) start = atomicAdd(counters + digit, up_to_me);
-  order_shared_atomics();
-  return word_from_lane(start, last) + up_to_me - 1;
 }

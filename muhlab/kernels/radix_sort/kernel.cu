@@ -2,10 +2,13 @@
 // of earlier tiles. Onesweep (Adinets and Merrill, 2022) counts all digits in one read, and learns those places by
 // look-back. The multi-pass form counts before every pass, and gives each block a span of tiles, so that none waits.
 #include "digits.cuh"
+#include "include/places.cuh"
 
 static_assert(TILE <= 1 << 16, "places within a tile are 16 bits");
 
-constexpr int WINDOW = 2;  // earlier tiles read at once, since each read waits for L2
+constexpr int WINDOW = 4;  // earlier tiles read at once, since each read waits for L2
+
+constexpr bool VALUES_WAIT = THREADS >= 512;  // for the look-back to end, since such a block is short of registers
 
 // One word says it all, so look-back needs no fence: 0 for nothing yet, a tile's own count plus one, or this bit and the
 // place where the next tile's items go.
@@ -98,15 +101,16 @@ template <bool Whole> DEVICE void sort_tile(const Arguments& args, int tile, u32
   __syncthreads();
 
   pass = from_lane(pass, 0);  // the same, but now the compiler works the digits out again and does not hold them all
+  const PlaceTaker taker(args.pass >> 32);
   u32 taken[(ITEMS + 1) / 2] = {};  // two places to a register
 #pragma unroll
   for (int i = 0; i < ITEMS; ++i) {
-    const u32 place = take_place(of_warp, digit_at(i));
+    const u32 place = taker.take(of_warp, digit_at(i));
     shared.keys.as<Bits>()[place] = keys[i];
     taken[i / 2] += place << i % 2 * 16;
   }
-  ValueBits values[ITEMS];  // they arrive during the look-back, in the registers that the keys have left
-  if (VALUE_BYTES) fetch_in_warp_order<Whole>(args.values.from(first), valid, values);
+  ValueBits values[ITEMS];  // they arrive in the registers that the keys have left
+  if (VALUE_BYTES && !VALUES_WAIT) fetch_in_warp_order<Whole>(args.values.from(first), valid, values);
 
   for_owned_digits([&](int i, u32 digit) {
     if (!IS_MULTI_PASS && tile) {
@@ -117,6 +121,7 @@ template <bool Whole> DEVICE void sort_tile(const Arguments& args, int tile, u32
     shared.shifts.as<u32>()[digit] = places[i] - starts[i];
     places[i] += counts[i];
   });
+  if (VALUE_BYTES && VALUES_WAIT) fetch_in_warp_order<Whole>(args.values.from(first), valid, values);
 #pragma unroll
   for (int i = 0; i < ITEMS && VALUE_BYTES; ++i) shared.values.as<ValueBits>()[u16(taken[i / 2] >> i % 2 * 16)] = values[i];
   __syncthreads();
@@ -160,6 +165,9 @@ KERNEL(count_digits, Arguments) {
   __syncthreads();
   i64 first = blockIdx.x * args.span;
   const i64 end = lesser(first + args.span, args.size);
+  if (!IS_MULTI_PASS) {  // the first pass's look-back words
+    ROLLED for (i64 i = first / TILE * RADIX + threadIdx.x; i < (end + TILE - 1) / TILE * RADIX; i += THREADS) args.places[i] = 0;
+  }
   ROLLED for (; first + TILE <= end; first += TILE) count_tile<true>(args, first, counters);
   if (first < end) count_tile<false>(args, first, counters);
   __syncthreads();
@@ -195,9 +203,7 @@ KERNEL(sort_tiles, Arguments) {
 KERNEL(sort_tiles, Arguments) {
   Shared& shared = shared_memory<Shared>();
   // Numbering tiles as they start means that a tile waits only for running ones.
-  if (threadIdx.x == 0) *shared.tile.as<u32>() = atomicAdd(args.totals + PASSES * RADIX + args.pass, 1u);
-  __syncthreads();
-  const int tile = *shared.tile.as<u32>();
+  const int tile = turn_of_block(args.totals + PASSES * RADIX + args.pass, *shared.tile.as<u32>());
   u32 places[OWNED] = {};
   if (tile == 0) digit_starts(args, places, shared);
   sort_any_tile(args, tile, places, shared);

@@ -7,7 +7,9 @@ using Op = OPERATOR<VALUE_TYPE>;
 struct Tally {
   using Note = Op::T;  // the total of the run's part in this tile. Only a tile's first run has an earlier part
   using Result = VALUE_TYPE::Bits;
-  struct T { Op::T open; Word<sizeof(Op::T)> count; };  // `open` is the total of the items after the last run
+#pragma pack(push, 4)  // padding would be shuffled and published too
+  struct T { Op::T open; u32 count; };  // `open` is the total of the items after the last run
+#pragma pack(pop)
   using Inputs = Input<Result>;
   static constexpr int TILE_BYTES =
       greater<int>(exchange_bytes(LOAD_PATTERN, greater(sizeof(Bits), sizeof(Result))), TILE * (sizeof(Note) + sizeof(u16)));

@@ -2,7 +2,7 @@ from muhlab import selectors
 from muhlab.algorithm import register
 from muhlab.hardware import Profile
 from muhlab.kernels import rules
-from muhlab.kernels.blocks import exchanged_items, scan_bytes, storage
+from muhlab.kernels.blocks import CHAIN_BYTES, exchanged_items, scan_bytes, storage
 from muhlab.kernels.runs import RunAlgorithm
 from muhlab.policy import ReduceByKeyPolicy, derived
 
@@ -12,32 +12,31 @@ class ReduceByKey(RunAlgorithm[ReduceByKeyPolicy]):
     policy = ReduceByKeyPolicy
     selectors = (selectors.reduce_by_key,)
     arrays = {"keys": "key_type", "values": "value_type"}
-    few_items_per_sm = 2048
 
     def default(self, hw: Profile, key_size: int, value_size: int) -> ReduceByKeyPolicy:
         return selectors.reduce_by_key(hw, key_size, value_size)
 
     def auto(self, hw: Profile, key_size: int, value_size: int, regime: str, may_wait: bool) -> ReduceByKeyPolicy:
-        crowded = regime != "small" and rules.has_long_lookback(hw)
-        # Where runs are short, a second pass reads everything again. That costs more than a short look-back's fences.
-        passes = self.second_pass(hw, regime, may_wait) if crowded or not may_wait else ""
-        widest, (load, why_load) = max(key_size, value_size), rules.load(hw, "warp_transpose")
+        passes, widest = self.second_pass(hw, regime, may_wait), max(key_size, value_size)
+        crowded, fenced, wide = rules.has_long_lookback(hw), not hw.has_indivisible_64bit, widest > 4
+        is_large = regime in ("large", "huge")
         if passes:
-            threads, items = 512 if widest <= 4 and regime != "small" else 256, 12
-            steps = [passes, "Each thread keeps 12 keys and 12 values in flight."]
-        elif crowded and regime == "medium":
-            threads, items = 512 if widest <= 4 else 256, 16
-            steps = ["Most tiles run at once here, and a look-back passes them all, so tiles are large and few."]
-        elif crowded and widest <= 4:
+            threads, items = 512 if is_large else 256, 48 // max(4, widest)
+            steps = [passes, "Each thread keeps up to 48 bytes of keys and as many of values in flight."]
+        elif fenced and (crowded or not is_large):
+            threads, items = 256 if wide and not is_large else 512, 15 if wide else 12
+            steps = ["Each look-back needs memory fences, so tiles are large."]
+        elif crowded and not wide:
             threads, items = 384, 12
             steps = ["With this many SMs a look-back takes several steps, so tiles are large and few."]
-        elif regime != "small" and not hw.has_indivisible_64bit:
-            threads, items = 256, 16
-            steps = ["Each look-back needs memory fences, so tiles are larger and fewer."]
+        elif crowded and not is_large:
+            threads, items = 256, 8
+            steps = ["Most tiles run at once here, so threads take few items and are soon done."]
         else:
-            threads, items = 128, 12 if widest <= 4 else 16
+            threads, items = (128, 15) if wide else (256, 12)
             steps = ["Blocks are small, so that several share an SM and hide each other's look-back."]
-        if widest > 4 and not passes:
+        load, why_load = rules.load(hw, "warp_transpose")
+        if items * widest > 64 and not passes:
             items, load = rules.odd_items(items, 128, widest), "warp_transpose"
             why_load = "A thread has so many bytes that they pass through shared memory."
         fields: dict = rules.chain(hw, waits=not passes) | {"load_algorithm": load}
@@ -46,7 +45,7 @@ class ReduceByKey(RunAlgorithm[ReduceByKeyPolicy]):
     def shared_bytes(self, policy: ReduceByKeyPolicy, hw: Profile, key_size: int, value_size: int) -> int:
         load, total = exchanged_items(policy, hw, policy.load_algorithm) * max(key_size, value_size), max(4, value_size)
         tile = max(load, (total + 2) * policy.tile_items)
-        return storage(tile) + scan_bytes(policy, hw, 2 * total) + storage(2 * total + 4)
+        return storage(tile) + scan_bytes(policy, hw, total + 4) + CHAIN_BYTES
 
 
 RECORD = register(ReduceByKey())

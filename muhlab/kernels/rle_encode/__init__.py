@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from muhlab.devices.arrays import Array
 from muhlab.devices.base import Device
 from muhlab.kernels import runs
 from muhlab.kernels.rle_encode.record import RECORD
@@ -25,10 +24,10 @@ def rle_encode(
 ) -> tuple[Any, Any]:
     """Each run's last key and its length, as (keys, counts). Waits for the device, to learn how many there are."""
     with Call(device, keys=keys) as call:
-        return runs.cut_to_count(call, *enqueue(call, policy))
+        return runs.cut_to_count(call, enqueue(call, policy))
 
 
-def enqueue(call: Call, wanted: RleEncodePolicy | str | None) -> tuple[Array, Array, Array]:
+def enqueue(call: Call, wanted: RleEncodePolicy | str | None) -> runs.Outputs:
     """All the device's work, with no wait."""
     size, dtype = call.length("keys"), call.dtype("keys")
     equality_type("keys", dtype)
@@ -47,4 +46,4 @@ def sizes(keys: np.dtype) -> runs.Sizes:
 @per_device
 def _program(device: Device, policy: RleEncodePolicy, dtype: np.dtype, strided: bool) -> Program:
     needed = RECORD.shared_bytes(policy, device.profile, dtype.itemsize, 0)
-    return build(device, SOURCE, policy, needed, **runs.constants(policy, dtype, sizes(dtype), strided))
+    return build(device, SOURCE, policy, needed, **runs.constants(policy, device.profile, dtype, sizes(dtype), strided))

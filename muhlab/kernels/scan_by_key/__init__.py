@@ -10,7 +10,7 @@ import numpy as np
 
 from muhlab.checks import flag
 from muhlab.devices.base import Device
-from muhlab.kernels.blocks import launch_chain
+from muhlab.kernels.blocks import chain_words, state_alignment
 from muhlab.kernels.scan_by_key.record import RECORD
 from muhlab.policy import ScanByKeyPolicy, Strategy
 from muhlab.runtime.call import Call, input_words
@@ -53,8 +53,13 @@ def scan_by_key(
         if size:
             keys, values = call.read("keys"), call.read("values")
             program = _program(call.device, chosen, *types, op, bool(exclusive), keys.is_strided or values.is_strided)
-            words = (*input_words(keys), *input_words(values), out.address, size, start)
-            launch_chain(call, program, size, max(4, types[1].itemsize), *words)
+            tiles = -(-size // chosen.tile_items)
+            chain = chain_words(call, program, tiles, max(4, types[1].itemsize))
+            words = (*chain, *input_words(keys), *input_words(values), out.address, size, start)
+            if chosen.strategy == "multi_pass":
+                call.launch(program, "total_tiles", tiles, *words)
+                call.launch(program, "scan_totals", 1, *words)
+            call.launch(program, "scan_tiles", tiles, *words)
         return call.result(out)
 
 
@@ -97,4 +102,5 @@ def _program(
         operator=op.title(),
         exclusive=exclusive,
         strided_input=strided,
+        state_alignment=state_alignment(policy, device.profile),
     )

@@ -88,5 +88,7 @@ KERNEL(total_tiles, Arguments) {
   if (threadIdx.x == 0) args.chain.totals<Segment>()[blockIdx.x] = tile.scanned.total;
 }
 
-KERNEL(scan_totals, Arguments) { totals_to_prefixes<Segmented<Op>>(args.chain, shared_memory<Shared>().scan); }
+KERNEL(scan_totals, Arguments) {
+  totals_to_prefixes<Segmented<Op>>(args.chain, args.chain.totals<Segment>(), shared_memory<Shared>().scan);
+}
 #endif

@@ -1,6 +1,7 @@
 // Top-k for a k that outgrows shared memory. Radix select narrows a cut until little more than k items reach it, those
 // are copied out with equal keys in their order, and a stable radix sort, lowest digit first, writes the best k.
 #include "spans.cuh"
+#include "include/places.cuh"
 
 struct Books {
   u32 digits[RADIX];  // a histogram, or for each digit the way from a place in the ordered tile to one in the row
@@ -124,21 +125,8 @@ DEVICE u32 count_kept(const Span& span, int pass, Books& books) {
   });
 }
 
-// Lanes with the same digit get the next values of their warp's counter, in their order. The whole block calls.
-DEVICE u32 next_in_turn(u32* counters, u32 digit) {
-  LaneMask alike = ~LaneMask(0);
-#pragma unroll
-  for (int bit = 0; bit < BITS_PER_PASS; ++bit) alike &= lanes_that_agree(digit, 1 << bit);
-  const u32 ahead = earlier_lanes(alike);
-  const int last = bit_width(alike) - 1;
-  u32 start = 0;
-  if (lane_index() == last) start = atomicAdd(counters + digit, ahead + 1);
-  order_shared_atomics();
-  return word_from_lane(start, last) + ahead;
-}
-
 // Leaves `valid` items in shared memory in the order of their digits. `next` is where this thread's digit goes in the row.
-DEVICE void order_tile(const Bits* distances, const u32* places, int valid, int pass, u32& next, Shared& shared) {
+DEVICE void order_tile(const Bits* distances, const u32* places, int valid, int pass, int zero, u32& next, Shared& shared) {
   // All warps share a short tile. Slots past its end get the last digit, and so stay last.
   const int steps = (valid - 1) / THREADS + 1, first = warp_index() * steps * WARP_SIZE + lane_index();
   const int left = lesser(valid - first, steps * WARP_SIZE);
@@ -173,25 +161,30 @@ DEVICE void order_tile(const Bits* distances, const u32* places, int valid, int 
   __syncthreads();
 
   pass = from_lane(pass, 0);  // the same, but now the compiler does not hold every digit in a register
+  const PlaceTaker taker(zero);
 #pragma unroll
   for (int i = 0; i < ITEMS; ++i) {
     if (i >= steps) break;
-    const u32 to = next_in_turn(of_warp, digit_of(held[i], pass));
+    const u32 to = taker.take(of_warp, digit_of(held[i], pass));
     shared.distances[to] = held[i], shared.places[to] = held_places[i];
   }
   __syncthreads();
 }
 
-DEVICE void sort_span(const Span& span, int pass, Tally tally, Shared& shared) {
+// `stays`: the row is one tile of one block, and so stays in shared memory between passes.
+DEVICE void sort_span(const Span& span, int pass, Tally tally, bool stays, Shared& shared) {
   const Arguments& args = span.args;
   const Batch& batch = args.batch;
-  u32 next = sum_of_earlier_threads(tally.total, shared.books) + tally.before;
+  u32 next = stays ? 0 : sum_of_earlier_threads(tally.total, shared.books) + tally.before;
   ROLLED for (u32 tile = span.begin; tile < span.end; tile += TILE) {
     const int valid = lesser<u32>(span.end - tile, TILE);
     const i64 from = side_of(span, pass) + tile;
-    order_tile(args.distances() + from, args.places() + from, valid, pass, next, shared);
-    const auto destination = [&](int at) { return shared.books.digits[digit_of(shared.distances[at], pass)] + at; };
+    const bool is_here = stays && pass;
+    order_tile(is_here ? shared.distances : args.distances() + from, is_here ? shared.places : args.places() + from, valid, pass,
+               args.step >> 32, next, shared);
+    const auto destination = [&](int at) { return (stays ? 0 : shared.books.digits[digit_of(shared.distances[at], pass)]) + at; };
     if (pass + 1 < PASSES_OF_KEY) {
+      if (stays) return;
       Bits* const distances = args.distances() + side_of(span, pass + 1);
       u32* const places = args.places() + side_of(span, pass + 1);
 #pragma unroll 4
@@ -220,9 +213,10 @@ KERNEL(sort_spans, Arguments) {
   Shared& shared = shared_memory<Shared>();
   Span span(args);
   span.share(args.kept()[span.slot]);
-  const bool alone = span.parts == 1;
+  const bool alone = span.parts == 1, stays = alone && span.end <= TILE;
   ROLLED for (int pass = args.step - PASSES_OF_KEY; pass < PASSES_OF_KEY; ++pass) {
-    sort_span(span, pass, alone ? Tally{0, count_kept(span, pass, shared.books)} : span.tally(args.step), shared);
+    const Tally tally = alone ? Tally{0, stays ? 0 : count_kept(span, pass, shared.books)} : span.tally(args.step);
+    sort_span(span, pass, tally, stays, shared);
     if (!alone) return;
     __syncthreads();
   }

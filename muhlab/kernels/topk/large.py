@@ -10,13 +10,14 @@ from muhlab.policy import TopkPolicy
 from muhlab.runtime.call import Call
 from muhlab.runtime.choosing import SURE_SHARED_BYTES
 from muhlab.runtime.program import Program, build, per_device
+from muhlab.runtime.symbols import largest, smallest
 
 TEAM, CUT_BYTES = 16, 32  # as in spans.cuh
 MOST_BITS, MOST_ITEMS = 8, 16  # of a digit, and of a thread
-RESIDENT_BLOCKS, WAVES = 4, 2  # rows are split until each SM gets this many blocks, this many times
+RESIDENT_BLOCKS, WAVES = 4, 3  # rows are split until each SM gets this many blocks, this many times
 SLACK = 8  # keeping one item in this many too much mostly spares the select its later passes
 DESIGNED_K = 2048  # up to which scratch stays small
-AMPLE_SCRATCH = 512 << 20  # beyond it; rows that share this much take far longer than their launches
+AMPLE_SCRATCH = 64 << 20  # beyond it; the passes over rows that share this much mostly stay in L2
 
 
 def launch(call: Call, batch: Batch) -> None:
@@ -26,9 +27,9 @@ def launch(call: Call, batch: Batch) -> None:
     tile, digit_bytes = sorting.policy.tile_items, 4 * sorting.policy.threads_per_block
     passes = -(-8 * key_size // sorting.policy.bits_per_pass)
 
-    room = min(length, k + k // SLACK)
+    room = smallest(length, k + k // SLACK)
     row_bytes, block_bytes = 2 * room * (key_size + 4) + 8, 2 * digit_bytes + CUT_BYTES
-    affordable = max(1, (AMPLE_SCRATCH if k > DESIGNED_K else MOST_SCRATCH) // (row_bytes + block_bytes))
+    affordable = largest(1, (AMPLE_SCRATCH if k > DESIGNED_K else MOST_SCRATCH) // (row_bytes + block_bytes))
     groups = -(-rows // affordable)
     together = -(-rows // groups)
     select_parts = _parts(hw, together, length, tile)
@@ -42,7 +43,7 @@ def launch(call: Call, batch: Batch) -> None:
     select_passes = passes if room < length else 0
     for group in range(groups):
         first = group * together
-        count = min(together, rows - first)
+        count = smallest(together, rows - first)
         if has_teams:
             call.device.fill(teams, 0, call.stream)
         for step in range(select_passes):
@@ -59,7 +60,7 @@ def launch(call: Call, batch: Batch) -> None:
 def _parts(hw: Profile, rows: int, items: int, tile: int) -> int:
     """Blocks for a row. Each reads the counts of the others, so one row gets no more than one wave."""
     wave = RESIDENT_BLOCKS * hw.sm_count
-    return min(-(-WAVES * wave // rows), wave, -(-items // tile))
+    return smallest(-(-WAVES * wave // rows), wave, -(-items // tile))
 
 
 @per_device
@@ -71,10 +72,11 @@ def _programs(device: Device, variant: Variant) -> tuple[Program, Program]:
         threads, warps = 1 << bits, (1 << bits) // hw.warp_size
         books = 4 * threads + storage(4 * warps) + CUT_BYTES
         fixed, step_bytes = books + 4 * warps * threads, threads * (variant.keys.itemsize + 4)
-        if (items := min(MOST_ITEMS * 8 // max(8, variant.keys.itemsize + 4), (limit - fixed) // step_bytes)) > 0:
+        if (items := min(MOST_ITEMS, (limit - fixed) // step_bytes)) > 0:
             break
     fields: dict = {"load_algorithm": "striped", "scan_algorithm": "warp_scans"}
     policy, source = TopkPolicy(threads, items, bits_per_pass=bits, **fields), Path(__file__).with_suffix(".cu")
     shared_bytes = fixed + items * step_bytes
-    program = build(device, source, policy, shared_bytes, **variant.constants, resident_blocks=RESIDENT_BLOCKS)
+    resident = RESIDENT_BLOCKS - (variant.keys.itemsize > 4)  # wide keys need more registers
+    program = build(device, source, policy, shared_bytes, **variant.constants, resident_blocks=resident)
     return program._replace(shared_bytes=books), program

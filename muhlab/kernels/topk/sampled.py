@@ -10,6 +10,7 @@ from muhlab.kernels.topk.batch import MOST_RANKS, MOST_SCRATCH, Batch, Variant, 
 from muhlab.policy import TopkPolicy
 from muhlab.runtime.call import Call
 from muhlab.runtime.program import Program, build, per_device
+from muhlab.runtime.symbols import largest, smallest
 
 SOURCE = Path(__file__).with_suffix(".cu")
 CROWD = 32  # as in bucket_sort.cuh
@@ -37,7 +38,8 @@ def launch(call: Call, policy: TopkPolicy, batch: Batch) -> None:
         call.launch(_program(device, policy, variant, 0), name, -(-rows // teams), *words)
         return
     most = _most_capacity(device, policy, key_size)
-    if 2 * k > most:
+    # Narrow keys take so few passes that sorting most of a row is quicker by radix.
+    if 2 * k > most or (key_size <= 2 and k > large.DESIGNED_K and 2 * k > length):
         large.launch(call, batch)
         return
     capacity = _doubled(min(USUAL_RANKS, most), 4 * k, most if 2 * k > MOST_RANKS else min(MOST_RANKS, most))
@@ -61,7 +63,9 @@ def warps_with_a_row(policy: TopkPolicy, hw: Profile, length: int, k: int) -> in
 def part_length(policy: TopkPolicy, hw: Profile, rows: int, length: int, buffer_bytes: int) -> int:
     tiles = -(-length // policy.tile_items)
     affordable = MOST_SCRATCH // (rows * buffer_bytes)
-    parts = max(1, min(_resident_blocks(policy) * hw.sm_count // rows, tiles, policy.threads_per_block, affordable))
+    parts = largest(
+        1, smallest(_resident_blocks(policy) * hw.sm_count // rows, tiles, policy.threads_per_block, affordable)
+    )
     if tiles - tiles / parts < TILES_WORTH_A_LAUNCH:
         return length
     return -(-length // (parts * PART_ALIGNMENT)) * PART_ALIGNMENT

@@ -54,7 +54,7 @@ class CountedProblem(RunProblem):
 
     def run(self, device: Device, inputs: tuple[Any, ...], policy: Policy | None) -> tuple[Any, ...]:
         with Call(device, **dict(zip(self.record.arrays, inputs, strict=True))) as call:
-            return type(self).enqueue(call, policy)
+            return type(self).enqueue(call, policy)[:3]
 
     def output_layouts(self) -> list[Layout]:
         keys, results = (*self.dtypes, COUNT)[:2]
