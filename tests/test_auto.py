@@ -90,12 +90,23 @@ def test_only_a_probe_vouches_for_another_vendor_s_shared_memory():
     assert unprobed <= 32768 < probed
 
 
-def test_several_passes_replace_a_fenced_look_back_unless_the_input_is_small():
-    for name in ("rle_encode", "reduce_by_key"):
-        small, large = shapes(name)[0], shapes(name)[-1]
-        waits = [looks_back(problem.policy("auto", hw)) for hw in (HOPPER, PORTABLE) for problem in (small, large)]
-        assert waits == [True, True, True, False]
-        assert looks_back(large.policy("auto", REPORTED)) == (name == "reduce_by_key")
+def test_two_launches_replace_a_fenced_look_back_where_scratch_can_note_the_runs():
+    for name, hw in product(("rle_encode", "reduce_by_key"), (HOPPER, PORTABLE, REPORTED)):
+        waits = [looks_back(case_of(name)(size, "int32").policy("auto", hw)) for size in (2**16, 2**20, 2**26)]
+        assert waits == [True, hw is HOPPER, True]
+    narrow = case_of("rle_encode")(2**26, "int16")
+    assert [looks_back(narrow.policy("auto", hw)) for hw in (HOPPER, PORTABLE, REPORTED)] == [True, False, False]
+
+
+@pytest.mark.parametrize("name", ["rle_encode", "reduce_by_key", "scan_by_key"])
+def test_scratch_stays_under_5_percent_and_16_mib(name):
+    for hw, types, waits in product(CARDS, (("int8",) * 2, ("int32",) * 2, ("int64",) * 2), (True, False)):
+        for problem in shapes(name, types)[10::2]:
+            device, layouts = DryDevice(hw), problem.input_layouts()
+            inputs = [dense(0, *layout, None) for layout in layouts]
+            outputs = problem.run(device, inputs, problem.auto(hw, waits))
+            scratch = sum(array.nbytes for array in device.allocated) - sum(array.nbytes for array in outputs)
+            assert scratch < 0.05 * sum(array.nbytes for array in inputs) + 2**24
 
 
 def test_the_sort_s_scratch_is_one_copy_and_15_percent():

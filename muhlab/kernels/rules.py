@@ -4,7 +4,8 @@ from typing import Any
 
 from muhlab.hardware import Profile
 
-SETTLING_NS = 800  # before a look-back's first poll, so that its neighbours' totals have reached L2
+# Before a look-back's first poll, so that its neighbours' totals have reached L2; by whether the look-back is long.
+SETTLING_NS = {True: 800, False: 400}
 WIDE_LOAD_SHARE = 0.9  # of the best read speed, below which 16-byte loads do not pay
 UNTRUSTED = "No block may wait for another until `muhlab selftest` has passed, so there are several passes."
 
@@ -41,6 +42,6 @@ def chain(hw: Profile, waits: bool) -> dict[str, Any]:
         "scan_algorithm": "warp_scans",
         "delay_kind": "no_delay",
         "delay_ns": 0,
-        "l2_write_latency": SETTLING_NS if waits and hw.has_sleep else 0,
+        "l2_write_latency": SETTLING_NS[has_long_lookback(hw)] if waits and hw.has_sleep else 0,
         "strategy": "lookback" if waits else "multi_pass",
     }

@@ -10,7 +10,7 @@ from muhlab.policy import MergePolicy, derived
 
 LARGEST_EXPONENT = 10  # of the threads in an annotation. A larger number can only be the count itself
 FEW_ITEMS_PER_SM = 16_000
-MANY_ITEMS_PER_SM = {True: 300_000, False: 64_000}  # by whether bulk copies hide a block's search for its ranges
+MANY_ITEMS_PER_SM = {True: 200_000, False: 100_000}  # by whether bulk copies hide a block's search for its ranges
 
 
 class Merge(Algorithm[MergePolicy]):
@@ -32,20 +32,20 @@ class Merge(Algorithm[MergePolicy]):
     def auto(self, hw: Profile, key_size: int, value_size: int, regime: str, may_wait: bool) -> MergePolicy:
         bulk, pair = hw.has_bulk_copy, key_size + value_size
         if regime == "large":
-            threads, most, strategy = 256, 23 if bulk or pair <= 4 else 15, "partitioned"
+            threads, items, strategy = 256, rules.odd_items(23, 192, pair), "partitioned"
             why = "Each SM has many tiles, so one launch finds all their ranges, and tiles are large."
-            if bulk and key_size <= 4 and hw.sm_count <= hw.warp_size:
-                threads = 160 if value_size else 192
+            if hw.sm_count <= hw.warp_size:
+                threads, items = 128, min(items, 19)
                 why += " So few SMs cannot keep memory busy, so blocks are narrower and more of them share an SM."
         elif regime == "medium":
-            threads, most, strategy = 128, 23 if bulk else 11, "fused"
+            threads, items, strategy = 128, rules.odd_items(19, 240 if bulk and pair > 8 else 120, pair), "fused"
             why = "A second launch would cost more than each block's search for its own ranges."
         else:
-            threads, most, strategy = 128, 11 if bulk else 7, "fused"
+            threads, items, strategy = 128, rules.odd_items(11, 120, pair), "fused"
             why = "There are few items for each SM, so one launch of small tiles fills the card."
-        loads = "Bulk copies load a tile." if bulk else "Loads pass through registers, so a thread takes fewer items."
+        loads = "Bulk copies load a tile." if bulk else "The card has no bulk copies, so loads pass through registers."
         fields: dict = {"load_modifier": "default", "store_algorithm": "warp_transpose", "strategy": strategy}
-        policy = MergePolicy(threads, rules.odd_items(most, 192, pair), use_bulk_copy=bulk, **fields)
+        policy = MergePolicy(threads, items, use_bulk_copy=bulk, **fields)
         return derived(policy, [why, loads])
 
     def shared_bytes(self, policy: MergePolicy, hw: Profile, key_size: int, value_size: int) -> int:

@@ -10,7 +10,7 @@ from muhlab.policy import RadixSortPolicy, derived
 
 # From this size on, the 2 KiB of look-back words that a tile has must stay under 15% of its bytes.
 THRIFTY_FROM, THRIFTY_ITEMS = 1 << 17, 15
-FEW_ITEMS_PER_SM = 16_000
+FEW_ITEMS_PER_SM, MANY_ITEMS_PER_SM = 6000, 60_000
 
 
 def sort_passes(policy: RadixSortPolicy, key_size: int) -> int:
@@ -36,22 +36,26 @@ class RadixSort(Algorithm[RadixSortPolicy]):
     def regime(self, hw: Profile, key_size: int, value_size: int, shape: Mapping[str, int]) -> str:
         if shape["size"] < min(THRIFTY_FROM, 1024 * hw.sm_count):
             return "tiny"
-        return "small" if shape["size"] < FEW_ITEMS_PER_SM * hw.sm_count else "large"
+        each = shape["size"] // hw.sm_count
+        return "small" if each < FEW_ITEMS_PER_SM else "medium" if each < MANY_ITEMS_PER_SM else "large"
 
     def auto(self, hw: Profile, key_size: int, value_size: int, regime: str, may_wait: bool) -> RadixSortPolicy:
         pair = key_size + value_size
         threads, items = 256, rules.odd_items(23, 192, pair)
         why = "A larger tile writes longer runs of each digit, so a thread takes what its registers hold."
         if regime == "tiny":
-            items, why = 4, "There are very few items, so tiles are small enough to use many SMs."
+            items, why = 8, "There are very few items, so tiles are small enough to use many SMs."
         elif pair < 4:
             threads, why = 384, "The items are narrow, so a tile takes more of them to write long runs of each digit."
         elif regime == "small":
             items = min(items, THRIFTY_ITEMS)
             why = "There are few items for each SM, so tiles are smaller."
-        elif (key_size, value_size) == (4, 4) and rules.has_long_lookback(hw):
-            threads, items = 512, 23 if hw.has_indivisible_64bit else 17
+        elif rules.has_long_lookback(hw) and regime == "large":
+            threads, items = 512 if value_size else 384, 23 if pair <= 8 or key_size == 4 else min(items, 15)
             why = "With this many SMs a look-back takes several steps, so tiles are large and few."
+        elif rules.has_long_lookback(hw) and value_size:
+            threads, items = 384, items if pair <= 8 else min(items, 15)
+            why = "Keys and values are written apart, so more threads share a tile to write long runs of both."
         digits = "Digits have 8 bits, so that the counters of all warps fit beside the tile."
         fields: dict = {"scan_algorithm": "warp_scans", "strategy": "lookback" if may_wait else "multi_pass"}
         policy = RadixSortPolicy(threads, items, bits_per_pass=8, **fields)

@@ -13,25 +13,29 @@ class RleEncode(RunAlgorithm[RleEncodePolicy]):
     selectors = (selectors.rle_encode,)
     arrays = {"keys": "key_type"}
     choices = {"items_per_thread": (*range(1, 25), 28, 32, 40, 48, 64)}
-    few_items_per_sm = 8192
 
     def default(self, hw: Profile, key_size: int, value_size: int) -> RleEncodePolicy:
         return selectors.rle_encode(hw, key_size)
 
     def auto(self, hw: Profile, key_size: int, value_size: int, regime: str, may_wait: bool) -> RleEncodePolicy:
         passes, (load, why_load) = self.second_pass(hw, regime, may_wait), rules.load(hw, "warp_transpose")
-        crowded = regime != "small" and rules.has_long_lookback(hw)
-        if not passes and key_size == 1 and regime == "huge" and crowded:
-            passes = "One-byte keys are read faster than a look-back can pass totals on, so there are several passes."
+        crowded, fenced = rules.has_long_lookback(hw), not hw.has_indivisible_64bit
+        is_large = regime in ("large", "huge")
+        outruns_fences = fenced and key_size <= 2 and is_large
+        outruns_any = crowded and key_size == 1 and regime == "huge"
+        if not passes and (outruns_fences or outruns_any):
+            passes = "Such narrow keys are read faster than a look-back passes totals on, so there are several passes."
         if passes:
-            threads, items = 256 if regime == "small" else 512, 48 // key_size
-            steps = [passes, "Each thread keeps 48 bytes in flight."]
-        elif crowded:
-            threads, items = 512, {1: 48, 2: 32}.get(key_size) or rules.odd_items(31, 192, key_size)
-            steps = ["With this many SMs a look-back takes several steps, so tiles are large and few."]
+            threads = 512 if is_large and key_size != 2 else 256
+            items = 32 if is_large and key_size == 2 else min(48 // key_size, 48 if is_large else 16)
+            steps = [passes, "Each thread keeps up to 64 bytes in flight."]
+        elif fenced and crowded and is_large:
+            threads, items = 512, rules.odd_items(31, 192, key_size)
+            steps = ["A look-back takes several steps here, each with a fence, so tiles are large and few."]
         else:
-            threads, items = 256, 32 if key_size <= 2 else rules.odd_items(23, 128, key_size)
-            steps = ["With few SMs or few items a look-back is short, so tiles are small enough to share an SM."]
+            narrow = {1: 32 if regime == "small" else 48, 2: 32 if is_large else 24}
+            threads, items = 256, narrow.get(key_size) or rules.odd_items(23, 128, key_size)
+            steps = ["Threads keep many items in flight, and several blocks on an SM hide each other's look-back."]
         if not passes and key_size > 2:
             load, why_load = "warp_transpose", "A thread has so many bytes that they pass through shared memory."
         fields: dict = rules.chain(hw, waits=not passes) | {"load_algorithm": load}

@@ -8,7 +8,7 @@ from muhlab.kernels import rules
 from muhlab.kernels.blocks import CHAIN_BYTES, exchanged_items, needs_neighbours, scan_bytes, storage
 from muhlab.policy import ScanByKeyPolicy, derived
 
-FEW_ITEMS_PER_SM = 4096  # below this, full tiles leave SMs idle
+FEW_ITEMS_PER_SM = 16_000  # below this, the largest tiles leave SMs idle
 
 
 class ScanByKey(Algorithm[ScanByKeyPolicy]):
@@ -27,16 +27,18 @@ class ScanByKey(Algorithm[ScanByKeyPolicy]):
     def auto(self, hw: Profile, key_size: int, value_size: int, regime: str, may_wait: bool) -> ScanByKeyPolicy:
         widest = max(key_size, value_size)
         threads, items = 128, rules.odd_items(21, 176, widest)
-        if regime == "small":
-            items, why = min(items, 11), "There are few items for each SM, so tiles are small enough to fill the card."
-        elif widest <= 4 and rules.has_long_lookback(hw) and not hw.has_indivisible_64bit:
-            threads, why = 384, "A look-back takes several steps here, each with a fence, so tiles are large and few."
-        else:
-            why = "Threads keep many items in flight, and blocks are small, so several hide each other's look-back."
-        fields: dict = rules.chain(hw, may_wait) | dict.fromkeys(
-            ("load_algorithm", "store_algorithm"), "warp_transpose"
-        )
-        return derived(ScanByKeyPolicy(threads, items, **fields), [why, *[rules.UNTRUSTED] * (not may_wait)])
+        why = "Threads keep many items in flight, and blocks are small, so several hide each other's look-back."
+        if regime == "large" and rules.has_long_lookback(hw) and not hw.has_indivisible_64bit:
+            threads = 384 if widest <= 4 else 256
+            why = "A look-back takes several steps here, each with a fence, so tiles are large and few."
+        load, why_load = "warp_transpose", "Items pass through shared memory, so that every access coalesces."
+        if widest <= 4 and (key_size < 4 or not rules.has_long_lookback(hw)) and rules.wide_loads_pay(hw):
+            items, load = 20, "vectorize"
+            why_load = "Instructions limit narrow items and few SMs, so threads load their own items in vectors."
+        fields: dict = rules.chain(hw, may_wait) | {"load_algorithm": load, "store_algorithm": "warp_transpose"}
+        fields["l2_write_latency"] = 0  # most tiles restart the sum, so the first poll mostly finds its answer
+        policy = ScanByKeyPolicy(threads, items, **fields)
+        return derived(policy, [why, why_load, *[rules.UNTRUSTED] * (not may_wait)])
 
     def shared_bytes(self, policy: ScanByKeyPolicy, hw: Profile, key_size: int, value_size: int) -> int:
         load = exchanged_items(policy, hw, policy.load_algorithm) * max(key_size, value_size)
