@@ -76,7 +76,7 @@ def search(model: PreTrainedModel, book: torch.Tensor, decode: Callable[[torch.T
     return {"log_probs": torch.stack(rows).numpy(), "beams": found.numpy(), "texts": texts}
 
 
-def batch(model: PreTrainedModel, sequences: list[list[int]]) -> dict[str, Any]:
+def batch(model: Any, sequences: list[list[int]]) -> dict[str, Any]:
     """The packed paragraphs. Each is scored alone, after an end-of-text token, as packing isolates them."""
     lengths = [len(sequence) for sequence in sequences]
     by_length = sorted(range(len(sequences)), key=lengths.__getitem__)
