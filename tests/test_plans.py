@@ -114,13 +114,18 @@ def keyed(rng):
     return flat(rng, size(rng, 2**30), "i4", "f4"), {"deterministic": rng.random() < 0.5}
 
 
+def sort(rng):
+    given = flat(rng, size(rng, 2**30), "f4", "i8")[: rng.choice((1, 2))]
+    return given, {"indices": len(given) == 1 and rng.random() < 0.5}
+
+
 CALLS = {
     "topk": topk,
     "merge": merge,
     "scan_by_key": keyed,
     "reduce_by_key": keyed,
     "rle_encode": lambda rng: (flat(rng, size(rng, 2**30), rng.choice(("u1", "i4"))), {}),
-    "radix_sort": lambda rng: (flat(rng, size(rng, 2**30), "f4", "i8")[: rng.choice((1, 2))], {}),
+    "radix_sort": sort,
     "sample": lambda rng: ([rows(rng)], {"top_k": 50, "seed": rng.getrandbits(64), "step": size(rng, 99)}),
     "truncate": lambda rng: ([rows(rng)], {"top_p": 0.5}),
 }

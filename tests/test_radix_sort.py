@@ -33,6 +33,33 @@ def test_matches_numpy(device, seed):
         assert_same(fetch(got, device), reference(*arrays, descending=descending))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "bits", "threads", "strategy"),
+    [("uint8", 8, 64, "lookback"), ("float16", 6, 512, "multi_pass"), ("float32", 8, 512, "lookback")],
+)
+def test_indices_are_those_of_a_stable_sort(device, dtype, bits, threads, strategy):
+    """With one pass, an odd number and an even number, so that each array takes the narrow indices."""
+    rng, dtype = np.random.default_rng(0), np.dtype(dtype)
+    changes = {"threads_per_block": threads, "items_per_thread": 2, "bits_per_pass": bits, "strategy": strategy}
+    policy = muhlab.fit(replace(selectors.radix_sort(MUH), **changes), device, dtype.itemsize, 4)
+    for size, descending in ((0, False), (5, False), (2 * policy.tile_items + 9, True)):
+        keys = any_bits(rng, 300, dtype)[rng.integers(300, size=size)]
+        how = {"descending": descending, "indices": True}
+        got = muhlab.radix_sort(as_view(rng, keys, device), **how, policy=policy, device=device)
+        assert_same(fetch(got, device), reference(keys, **how))
+    with pytest.raises(ValueError, match="indices=True takes the place of values"):
+        muhlab.radix_sort(keys, keys, indices=True, device=device)
+
+
+@pytest.mark.parametrize(("key_type", "value_type", "bits"), [("int64", "uint8", 8), ("int16", "int64", 9)])
+def test_values_follow_the_keys_through_a_large_block_s_shared_memory(device, key_type, value_type, bits):
+    rng = np.random.default_rng(0)
+    policy = replace(selectors.radix_sort(MUH), threads_per_block=512, items_per_thread=3, bits_per_pass=bits)
+    arrays = [any_bits(rng, policy.tile_items + 77, np.dtype(name)) for name in (key_type, value_type)]
+    policy = muhlab.fit(policy, device, *(array.itemsize for array in arrays))
+    assert_same(muhlab.radix_sort(*arrays, policy=policy, device=device), reference(*arrays))
+
+
 def test_hard_cases(device):
     top = np.iinfo(np.int32).max
     for policy in several_policies("radix_sort", device, 4, 4):

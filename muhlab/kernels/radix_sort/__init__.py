@@ -10,7 +10,7 @@ import numpy as np
 from muhlab.checks import flag
 from muhlab.devices.arrays import Array
 from muhlab.devices.base import Device
-from muhlab.kernels.radix_sort.record import RECORD, sort_passes
+from muhlab.kernels.radix_sort.record import RECORD, is_staggered, sort_passes
 from muhlab.policy import RadixSortPolicy
 from muhlab.runtime.call import Call, input_words
 from muhlab.runtime.choosing import choose
@@ -20,6 +20,7 @@ from muhlab.runtime.program import Program, build, per_device
 from muhlab.runtime.replay import replayed
 
 SOURCE = Path(__file__).with_name("kernel.cu")
+INDEX, NARROW_INDEX = np.dtype(np.int64), np.dtype(np.uint32)  # in the result, and between passes
 SPANS_PER_SM = 12  # a multiple of the blocks that an SM may hold, so that the last wave is full
 REGISTERS_PER_SM, REGISTERS_BESIDE_ITEMS, MOST_RESIDENT = 65536, 26, 8
 
@@ -30,32 +31,42 @@ def radix_sort(
     values: Any = None,
     *,
     descending: bool = False,
+    indices: bool = False,
     policy: RadixSortPolicy | str | None = None,
     device: Device | None = None,
 ) -> Any:
-    """Sort stably, with NaN as the highest key. Returns the keys, or (keys, values)."""
+    """Sort stably, with NaN as the highest key. Returns the keys, or (keys, values).
+
+    With `indices`, it returns (keys, indices): the int64 index in the input of each sorted key.
+    """
+    if flag("indices", indices) and values is not None:
+        raise ValueError("indices=True takes the place of values; pass only one of them")
     arrays = {"keys": keys} | ({} if values is None else {"values": values})
     with Call(device, **arrays) as call:
         size = call.length("keys") if values is None else call.same_length("keys", "values")
         types = tuple(map(call.dtype, arrays))
         for name, dtype in zip(arrays, types, strict=True):
             number_type(name, dtype)
-        chosen, descending = choose(RECORD, policy, call.device, types, size=size), flag("descending", descending)
-        outputs = [call.output((size,), dtype) for dtype in types]
+        carried = (*types, NARROW_INDEX) if indices else types
+        chosen, descending = choose(RECORD, policy, call.device, carried, size=size), flag("descending", descending)
+        outputs = [call.output((size,), dtype) for dtype in ((*types, INDEX) if indices else types)]
         if size:
             inputs = [call.read(name) for name in arrays]
             strided = any(array.is_strided for array in inputs)
-            _launch(call, _program(call.device, chosen, types, descending, strided), inputs, outputs)
-        return call.result(outputs[0]) if values is None else tuple(map(call.result, outputs))
+            program = _program(call.device, chosen, carried, descending, strided, bool(indices))
+            _launch(call, program, inputs, outputs, carried)
+        return call.result(outputs[0]) if len(outputs) == 1 else tuple(map(call.result, outputs))
 
 
-def _launch(call: Call, program: Program, source: Sequence[Array], outputs: Sequence[Array]) -> None:
+def _launch(
+    call: Call, program: Program, source: Sequence[Array], outputs: Sequence[Array], carried: Sequence[np.dtype]
+) -> None:
     policy, hw, size = program.policy, call.device.profile, outputs[0].size
     radix, passes = 1 << policy.bits_per_pass, sort_passes(policy, outputs[0].dtype.itemsize)
     tiles, onesweep = -(-size // policy.tile_items), looks_back(policy)
     span = -(-tiles // (SPANS_PER_SM * hw.sm_count)) * policy.tile_items
     spans = -(-size // span)
-    spare = [call.output(array.shape, array.dtype) for array in outputs] if passes > 1 else outputs
+    spare = [call.output((size,), dtype) for dtype in carried] if passes > 1 else outputs
     totals = call.scratch(4 * passes * (radix + 1))
     # Look-back takes turns between two arrays of words: a pass clears the other for the next.
     places = [call.scratch(4 * radix * (tiles if onesweep else spans)) for _ in range(min(passes, 1 + onesweep))]
@@ -77,7 +88,7 @@ def _launch(call: Call, program: Program, source: Sequence[Array], outputs: Sequ
 
 @per_device
 def _program(
-    device: Device, policy: RadixSortPolicy, types: tuple[np.dtype, ...], descending: bool, strided: bool
+    device: Device, policy: RadixSortPolicy, types: tuple[np.dtype, ...], descending: bool, strided: bool, indices: bool
 ) -> Program:
     sizes = item_sizes(types)
     needed = RECORD.shared_bytes(policy, device.profile, *sizes)
@@ -93,6 +104,8 @@ def _program(
         key_type=number_type("keys", types[0]),
         value_bytes=sizes[1],
         descending=descending,
+        indices=indices,
+        staggered=is_staggered(policy, sizes[1]),
         strided_input=strided,
         resident_blocks=max(1, min(MOST_RESIDENT, resident)),
     )

@@ -5,6 +5,7 @@
 
 using Key = KEY_TYPE;
 using Bits = Key::Bits;
+using Digit = Word<(BITS_PER_PASS + 7) / 8>;
 using ValueBits = Word<greater(VALUE_BYTES, 1)>;
 
 constexpr u32 RADIX = 1 << BITS_PER_PASS;

@@ -8,8 +8,6 @@ static_assert(TILE <= 1 << 16, "places within a tile are 16 bits");
 
 constexpr int WINDOW = 4;  // earlier tiles read at once, since each read waits for L2
 
-constexpr bool VALUES_WAIT = THREADS >= 512;  // for the look-back to end, since such a block is short of registers
-
 // One word says it all, so look-back needs no fence: 0 for nothing yet, a tile's own count plus one, or this bit and the
 // place where the next tile's items go.
 constexpr u32 RESOLVED = 1u << 31;
@@ -28,8 +26,9 @@ struct Arguments {
 };
 
 struct Shared {
-  Storage<TILE * sizeof(Bits)> keys;
-  Storage<TILE * VALUE_BYTES> values;
+  // STAGGERED: the values follow the keys through the first array, and the second holds each place's digit.
+  Storage<TILE * greater<int>(sizeof(Bits), STAGGERED * VALUE_BYTES)> keys;
+  Storage<TILE * (STAGGERED ? sizeof(Digit) : VALUE_BYTES)> values;
   Storage<greater(WARPS, PASSES) * RADIX * sizeof(u32)> counters;  // a histogram for each warp, or for each pass
   Storage<RADIX * sizeof(u32)> shifts;                             // from a place in the ordered tile to its final one
   ScanStorage<u32> scan;
@@ -61,6 +60,28 @@ DEVICE u32 look_back(const volatile u32* words, int tile, SpinBudget budget) {
       if (seen[i] & RESOLVED) return before + (seen[i] ^ RESOLVED);
       before += seen[i] - 1;
     }
+  }
+}
+
+// With INDICES, an item's value is its index in the input. It has 32 bits until the last pass widens it.
+template <bool Whole> DEVICE void fetch_values(const Arguments& args, i64 first, int valid, ValueBits (&values)[ITEMS]) {
+  if (!INDICES || args.pass) return fetch_in_warp_order<Whole>(args.values.from(first), valid, values);
+#pragma unroll
+  for (int i = 0; i < ITEMS; ++i) values[i] = first + position<Pattern::WARP_STRIPED>(i);
+}
+
+DEVICE void write_value(const Arguments& args, u32 to, ValueBits value) {
+  if (INDICES && args.pass == PASSES - 1) reinterpret_cast<u64*>(args.sorted_values)[to] = value;
+  else args.sorted_values[to] = value;
+}
+
+// Calls visit(at) for this thread's places in the ordered tile.
+template <bool Whole, class Visit> DEVICE void for_own_places(int valid, Visit visit) {
+#pragma unroll
+  for (int i = 0; i < ITEMS; ++i) {
+    const int at = threadIdx.x + i * THREADS;
+    if (!Whole && at >= valid) break;
+    visit(at);
   }
 }
 
@@ -109,8 +130,9 @@ template <bool Whole> DEVICE void sort_tile(const Arguments& args, int tile, u32
     shared.keys.as<Bits>()[place] = keys[i];
     taken[i / 2] += place << i % 2 * 16;
   }
-  ValueBits values[ITEMS];  // they arrive in the registers that the keys have left
-  if (VALUE_BYTES && !VALUES_WAIT) fetch_in_warp_order<Whole>(args.values.from(first), valid, values);
+  // They arrive in the registers that the keys have left: during the look-back, or if STAGGERED while the keys are written.
+  ValueBits values[ITEMS];
+  if (VALUE_BYTES && !STAGGERED) fetch_values<Whole>(args, first, valid, values);
 
   for_owned_digits([&](int i, u32 digit) {
     if (!IS_MULTI_PASS && tile) {
@@ -121,20 +143,29 @@ template <bool Whole> DEVICE void sort_tile(const Arguments& args, int tile, u32
     shared.shifts.as<u32>()[digit] = places[i] - starts[i];
     places[i] += counts[i];
   });
-  if (VALUE_BYTES && VALUES_WAIT) fetch_in_warp_order<Whole>(args.values.from(first), valid, values);
+  if (STAGGERED) fetch_values<Whole>(args, first, valid, values);
+  ValueBits* const ordered_values = STAGGERED ? shared.keys.as<ValueBits>() : shared.values.as<ValueBits>();
+  const auto order_values = [&] {
 #pragma unroll
-  for (int i = 0; i < ITEMS && VALUE_BYTES; ++i) shared.values.as<ValueBits>()[u16(taken[i / 2] >> i % 2 * 16)] = values[i];
+    for (int i = 0; i < ITEMS; ++i) ordered_values[u16(taken[i / 2] >> i % 2 * 16)] = values[i];
+  };
+  if (VALUE_BYTES && !STAGGERED) order_values();
   __syncthreads();
 
-#pragma unroll
-  for (int i = 0; i < ITEMS; ++i) {
-    const int at = threadIdx.x + i * THREADS;
-    if (!Whole && at >= valid) break;
+  for_own_places<Whole>(valid, [&](int at) {
     const Bits key = shared.keys.as<Bits>()[at];
-    const u32 to = shared.shifts.as<u32>()[digit_of(key, pass)] + at;
+    const u32 digit = digit_of(key, pass), to = shared.shifts.as<u32>()[digit] + at;
     args.sorted_keys[to] = key;
-    if (VALUE_BYTES) args.sorted_values[to] = shared.values.as<ValueBits>()[at];
-  }
+    if (STAGGERED) shared.values.as<Digit>()[at] = digit;
+    else if (VALUE_BYTES) write_value(args, to, ordered_values[at]);
+  });
+  if (!STAGGERED) return;
+  __syncthreads();
+  order_values();
+  __syncthreads();
+  for_own_places<Whole>(valid, [&](int at) {
+    write_value(args, shared.shifts.as<u32>()[shared.values.as<Digit>()[at]] + at, ordered_values[at]);
+  });
 }
 
 DEVICE void sort_any_tile(const Arguments& args, int tile, u32 (&places)[OWNED], Shared& shared) {

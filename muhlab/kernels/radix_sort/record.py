@@ -17,6 +17,11 @@ def sort_passes(policy: RadixSortPolicy, key_size: int) -> int:
     return -(-8 * key_size // policy.bits_per_pass)
 
 
+def is_staggered(policy: RadixSortPolicy, value_size: int) -> bool:
+    """Few blocks this large share an SM, so each keeps memory busy itself: it loads values while it writes keys."""
+    return bool(value_size) and policy.threads_per_block >= 512
+
+
 def _counter_bytes(policy: RadixSortPolicy, hw: Profile, key_size: int) -> int:
     histograms = max(policy.threads_per_block // hw.warp_size, sort_passes(policy, key_size))
     each = 4 << policy.bits_per_pass
@@ -51,7 +56,7 @@ class RadixSort(Algorithm[RadixSortPolicy]):
             items = min(items, THRIFTY_ITEMS)
             why = "There are few items for each SM, so tiles are smaller."
         elif rules.has_long_lookback(hw) and regime == "large":
-            threads, items = 512 if value_size else 384, 23 if pair <= 8 or key_size == 4 else min(items, 15)
+            threads, items = (512, 31) if value_size else (384, 23)
             why = "With this many SMs a look-back takes several steps, so tiles are large and few."
         elif rules.has_long_lookback(hw) and value_size:
             threads, items = 384, items if pair <= 8 else min(items, 15)
@@ -62,7 +67,9 @@ class RadixSort(Algorithm[RadixSortPolicy]):
         return derived(policy, [why, digits, *[rules.UNTRUSTED] * (not may_wait)])
 
     def shared_bytes(self, policy: RadixSortPolicy, hw: Profile, key_size: int, value_size: int) -> int:
-        tiles = sum(storage(policy.tile_items * size) for size in (key_size, value_size))
+        staggered = max(key_size, value_size), -(-policy.bits_per_pass // 8)
+        sizes = staggered if is_staggered(policy, value_size) else (key_size, value_size)
+        tiles = sum(storage(policy.tile_items * size) for size in sizes)
         return tiles + _counter_bytes(policy, hw, key_size) + scan_bytes(policy, hw, 4) + 16
 
     def shrunk(self, policy: RadixSortPolicy, hw: Profile, key_size: int) -> dict[str, int]:

@@ -12,7 +12,8 @@ from muhlab.lab.cases.problem import LARGE, SIZES, Drawn, Problem, Target, Work
 from muhlab.lab.inputs import workloads
 
 
-def reference(keys: np.ndarray, values: Any = None, *, descending: bool = False) -> Any:
+def reference(keys: np.ndarray, values: Any = None, *, descending: bool = False, indices: bool = False) -> Any:
+    values = np.arange(len(keys), dtype=np.int64) if indices else values
     if values is None and keys.dtype.kind in "iu":
         return np.sort(keys)[:: -1 if descending else 1].copy()  # equal integers cannot be told apart
     order = stable_order(keys, descending)
@@ -95,16 +96,11 @@ class RadixSort(Problem):
         return [cls(items, "float32", "int64", workload="logits"), cls(items, "int32", "int64")]
 
     def whole_calls(self, tensors: Sequence[Any], **keywords: Any) -> tuple[Work, Work | None]:
-        """Generated int64 values are the indices. PyTorch's sort makes those itself, so our time includes that too."""
+        """Generated int64 values are the indices. Both sides make those themselves."""
         if self.value_type != "int64" or self.is_own:
             return super().whole_calls(tensors, **keywords)
-        import torch
-
-        keys, size, place = tensors[0], self.size, tensors[0].device
-        return (
-            lambda: muhlab.radix_sort(keys, torch.arange(size, device=place), **keywords),
-            lambda: keys.sort(stable=True),
-        )
+        keys = tensors[0]
+        return lambda: muhlab.radix_sort(keys, indices=True, **keywords), lambda: keys.sort(stable=True)
 
     def generate(self) -> tuple[np.ndarray, ...]:
         if self.workload == "logits":
