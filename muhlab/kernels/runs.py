@@ -22,7 +22,7 @@ RESIDENT_THREADS = 1536  # on an SM
 NOTED_SHARE, NOTED_BYTES = 0.03, 14 << 20  # all scratch must stay under 5% of the input and 16 MiB
 GROUP, LAST_BLOCKS_PER_SM = 8, 4  # in the last pass: the most tiles a block, as long as this many blocks remain
 MOST_TILES_IN_TWO_LAUNCHES = 4096
-NOTED_ITEMS = 1 << 22  # with fewer, those bytes hold the runs unless most have one or two items
+NOTED_ITEMS, NOTED_RUN = 1 << 22, 2.5  # two launches pay for fewer items, if those bytes hold runs of this mean length
 FEW_ITEMS = 1 << 18  # with fewer, the time goes on launches and on the first loads
 MOST_SHORT_ITEMS = 1 << 16
 
@@ -35,7 +35,7 @@ class RunAlgorithm(Algorithm[R]):
     def regime(self, hw: Profile, key_size: int, value_size: int, shape: Mapping[str, int]) -> str:
         if shape["size"] < FEW_ITEMS:
             return "small"
-        if shape["size"] < NOTED_ITEMS:
+        if shape["size"] < min(NOTED_ITEMS, int(NOTED_RUN * NOTED_BYTES / (key_size + max(4, value_size)))):
             return "medium"
         return "huge" if shape["size"] * (key_size + value_size) > 2 * hw.l2_bytes else "large"
 

@@ -33,10 +33,10 @@ class ReduceByKey(RunAlgorithm[ReduceByKeyPolicy]):
             threads, items = 256, 8
             steps = ["Most tiles run at once here, so threads take few items and are soon done."]
         else:
-            threads, items = (128, 15) if wide else (256, 12)
+            threads, items = (128, 15) if wide else (256, 20 if fenced else 12)
             steps = ["Blocks are small, so that several share an SM and hide each other's look-back."]
         load, why_load = rules.load(hw, "warp_transpose")
-        if items * widest > 64 and not passes:
+        if items * widest > 80 and not passes:
             items, load = rules.odd_items(items, 128, widest), "warp_transpose"
             why_load = "A thread has so many bytes that they pass through shared memory."
         fields: dict = rules.chain(hw, waits=not passes) | {"load_algorithm": load}
