@@ -25,12 +25,11 @@ from muhlab.lab.measuring import results
 from muhlab.lab.measuring.results import Row
 from muhlab.lab.measuring.significance import faster
 from muhlab.lab.measuring.targets import (
-    DRAWN_SEED,
     LARGE_FROM,
     Standing,
     against_tunings,
+    auto_standings,
     default_on_whole_card,
-    for_auto,
     standings,
 )
 from muhlab.lab.showing import labels, target_plots
@@ -110,8 +109,8 @@ def short(card: str) -> str:
 
 @cache
 def auto_targets(card: str = CARD) -> list[Standing]:
-    wanted = for_auto() if card == CARD else default_on_whole_card(for_auto())
-    return list(standings(results.recorded(["auto"], card), wanted))
+    found = auto_standings(results.recorded(["auto"], card))
+    return [one for one in found if card == CARD or default_on_whole_card([one.target])]
 
 
 def against(*rivals: str, card: str = CARD) -> list[Standing]:
@@ -248,9 +247,10 @@ def beside_the_headline() -> str:
 
 @passage
 def auto_summary() -> str:
+    seeds = " or ".join(map(str, sorted({one.target.problems[0].seed for one in against("cub")})))
     return prose(
-        f"On the H100, muhlab meets {score(against('cub'))} targets against CUB. The rows are for seed {DRAWN_SEED}, "
-        'on which the rules of "auto" were not adjusted.'
+        f"On the H100, muhlab meets {score(against('cub'))} targets against CUB. Each target's problems were drawn "
+        f'with seed {seeds}, and timed before any rule of "auto" had been adjusted on that seed.'
     )
 
 

@@ -15,7 +15,7 @@ from muhlab.devices.arrays import kind_of
 from muhlab.lab.cases import case_of
 from muhlab.lab.cases.checking import assert_same, stable_order
 from muhlab.lab.inputs import workloads
-from muhlab.lab.measuring import cub, peers, results, wall_clock
+from muhlab.lab.measuring import cub, peers, results, targets, wall_clock
 from muhlab.lab.measuring import suite as run
 from muhlab.lab.measuring.targets import TARGETS, Target, against_pytorch, against_tunings, parts_of, standings
 from muhlab.lab.showing import target_plots as plots
@@ -270,3 +270,21 @@ def test_the_targets_against_pytorch_on_a_card(tmp_path):
     wanted = [one._replace(problems=[min(one.problems, key=lambda p: p.items)]) for one in against_pytorch()]
     rows = run.run(muhlab.gpu(), tmp_path / "a.csv", targets=wanted)
     assert all(standing.ratios for standing in standings(rows, wanted))
+
+
+def test_a_target_of_auto_is_listed_for_each_seed_that_measured_it():
+    first, second = (targets.drawn(["merge"], seed)[number] for seed, number in ((5, 0), (6, 1)))
+    rows = [row for target in (first, second) for one in target.problems for row in timed(one, auto=10, cub=20)]
+    found = [(one.target.name, one.outcome) for one in targets.auto_standings(rows, ["merge"])]
+    assert found[:2] == [("merge, large", "met"), ("merge, small", "met")] and len(found) == 8
+    assert all(outcome.startswith("0 of") for _, outcome in found[2:])
+
+
+def test_an_interrupted_suite_keeps_what_it_measured(clock, one_place, tmp_path):
+    def interrupt(line):
+        raise KeyboardInterrupt
+
+    problems = [case_of("merge")(size, "float32") for size in (100, 200)]
+    with pytest.raises(KeyboardInterrupt):
+        run.run(clock, tmp_path / "rows.csv", interrupt, [Target("", problems, 1, rival="copy")])
+    assert {row["size"] for row in results.read(tmp_path / "rows.csv")} == {100}

@@ -71,13 +71,16 @@ def run(
     with device.current():
         for batch in _batches(wanted):
             cases, measured = _prepared(batch, wanted, device), []
-            while cases:
-                benchmark = Benchmark(cases.pop(0), device)
-                for contest in wanted[benchmark.problem].values():
-                    if found := _measure(benchmark := benchmark.on(contest.device), contest, stopwatch, say_once):
-                        progress(_line(contest, found))
-                    measured += [row | {"experiment": contest.suite} for row in found]
-            results.append(out, measured)
+            try:
+                while cases:
+                    benchmark = Benchmark(cases.pop(0), device)
+                    for contest in wanted[benchmark.problem].values():
+                        found = _measure(benchmark := benchmark.on(contest.device), contest, stopwatch, say_once)
+                        measured += [row | {"experiment": contest.suite} for row in found]
+                        if found:
+                            progress(_line(contest, found))
+            finally:  # an interrupted batch keeps what it has measured
+                results.append(out, measured)
             rows += measured
     return rows
 

@@ -138,6 +138,15 @@ def standings(rows: Sequence[results.Row], targets: Sequence[Target] = TARGETS) 
         yield Standing(target, ratios, shares)
 
 
+def auto_standings(rows: Sequence[results.Row], algorithms: Collection[str] = ALGORITHMS) -> list[Standing]:
+    """Each target of "auto", for every seed of the rows on which it was measured, or else once without figures."""
+    by_name: dict[str, list[Standing]] = {}
+    for seed in sorted({row["seed"] for row in rows}) or [DRAWN_SEED]:
+        for one in standings([row for row in rows if row["seed"] == seed], for_auto(algorithms, seed)):
+            by_name.setdefault(one.target.name, []).append(one)
+    return [one for alike in by_name.values() for one in [one for one in alike if one.ratios] or alike[:1]]
+
+
 def _with_default(times: dict[str, float]) -> dict[str, float]:
     """The suite calls our default policy "muhlab", and a plain benchmark calls it by its source."""
     ours = next((name for name in results.OURS if name in times), None)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from statistics import geometric_mean
-from typing import Any, cast
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -13,7 +13,7 @@ from muhlab.algorithm import ALGORITHMS
 from muhlab.display import Table
 from muhlab.lab.cases.problem import Target
 from muhlab.lab.measuring import results, suite
-from muhlab.lab.measuring.targets import Standing, against_tunings, for_auto, involving, standings
+from muhlab.lab.measuring.targets import Standing, against_tunings, auto_standings, involving, standings
 from muhlab.lab.showing import labels
 from muhlab.lab.showing.plots import BLUE, GREY, ORANGE, tidy
 from muhlab.lab.showing.tables import Shown
@@ -101,7 +101,6 @@ def targets(rows: pd.DataFrame) -> pd.DataFrame:
     peers = rest[rest["experiment"] == suite.EXPERIMENT]
     beside = _algorithms(peers[peers["implementation"] == suite.AUTO])
     found += standings(peers.to_dict("records"), against_tunings(beside))
-    for seed, drawn in auto.groupby("seed"):
-        found += standings(drawn.to_dict("records"), for_auto(_algorithms(drawn), cast(int, seed)))
+    found += auto_standings(auto.to_dict("records"), _algorithms(auto))
     lines = [{"card": cards[0], "algorithm": "Speed targets"} | _line(standing) for standing in found]
     return Shown.of(list(map(_numbers, found)), lines, CAPTION)
