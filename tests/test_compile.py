@@ -104,6 +104,15 @@ def test_the_portable_look_back_has_both_its_fences(name):
         assert not is_fenced(portable_ptx(name, without))
 
 
+@pytest.mark.parametrize("strategy", ["lookback", "multi_pass"])
+def test_the_sort_keeps_its_tile_in_registers(strategy):
+    """A compiler that takes every vote first spills over 800 bytes a thread, which halves the speed."""
+    device = DryDevice(PORTABLE, lambda source: nvrtc_cubin(source)[1])
+    policy = replace(selectors.radix_sort(MUH), threads_per_block=256, items_per_thread=23, strategy=strategy)
+    muhlab.radix_sort(np.zeros(9, np.uint32), policy=policy, device=device)
+    assert max(map(int, re.findall(r"(\d+) bytes spill stores", device.built[0]))) < 200
+
+
 def test_the_portable_sort_has_a_barrier_on_both_sides_of_each_count_that_it_raises():
     def takes(ptx):
         """What lies between the votes of one item and those of the next: L reads a counter, A raises it."""

@@ -129,6 +129,8 @@ template <bool Whole> DEVICE void sort_tile(const Arguments& args, int tile, u32
     const u32 place = taker.take(of_warp, digit_at(i));
     shared.keys.as<Bits>()[place] = keys[i];
     taken[i / 2] += place << i % 2 * 16;
+    // This adds 0. Without it, the compiler takes all of a tile's votes first in this form, and spills their results.
+    if (IS_MULTI_PASS && i % 2) pass += place >> 31;
   }
   // They arrive in the registers that the keys have left: during the look-back, or if STAGGERED while the keys are written.
   ValueBits values[ITEMS];
