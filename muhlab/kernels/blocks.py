@@ -51,6 +51,6 @@ def chain_words(call: Call, program: Program, tiles: int, total_bytes: int) -> t
         state = 16 if device.profile.has_indivisible_64bit else 4 + 2 * total_bytes
         scratch = call.scratch(alignment + tiles * (-(-state // alignment) * alignment))
         device.fill(scratch, 0, call.stream)
-    else:
+    else:  # a total and a prefix for each tile, or in a scan one total with its flag
         scratch = call.scratch(2 * tiles * total_bytes)
     return scratch.address, tiles, device.fault_address, device.trace_address

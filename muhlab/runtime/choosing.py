@@ -36,13 +36,18 @@ def choose(record: Algorithm[P], wanted: Any, card: Device | Profile, types: Seq
     return _remembered(card, record, wanted, *sizes)
 
 
+def sure_shared_bytes(hw: Profile) -> int:
+    """What a block may count on. Only NVIDIA's cards and probed ones are taken at their word."""
+    return hw.smem_per_block if hw.vendor == "nvidia" or hw.probed else min(hw.smem_per_block, SURE_SHARED_BYTES)
+
+
 def automatic(hw: Profile, record: Algorithm[P], regime: str, key_size: int, value_size: int, waits: bool = True) -> P:
     policy = record.auto(hw, key_size, value_size, regime, waits)
     if not waits and looks_back(policy):  # a record with no rule of its own does not know whether it may wait
         policy = without_lookback(policy, hw.name)
-    if hw.vendor != "nvidia" and not hw.probed and hw.smem_per_block > SURE_SHARED_BYTES:
-        step = f"Until `muhlab probe` has tried this card's shared memory, only {SURE_SHARED_BYTES} B are counted on."
-        policy, hw = derived(policy, [step]), replace(hw, smem_per_block=SURE_SHARED_BYTES)
+    if (sure := sure_shared_bytes(hw)) < hw.smem_per_block:
+        step = f"Until `muhlab probe` has tried this card's shared memory, only {sure} B are counted on."
+        policy, hw = derived(policy, [step]), replace(hw, smem_per_block=sure)
     return fit(policy, hw, key_size, value_size)
 
 

@@ -8,7 +8,7 @@ from muhlab.kernels.blocks import storage
 from muhlab.kernels.topk.batch import MOST_SCRATCH, Batch, Variant
 from muhlab.policy import TopkPolicy
 from muhlab.runtime.call import Call
-from muhlab.runtime.choosing import SURE_SHARED_BYTES
+from muhlab.runtime.choosing import sure_shared_bytes
 from muhlab.runtime.program import Program, build, per_device
 from muhlab.runtime.symbols import largest, smallest
 
@@ -66,8 +66,7 @@ def _parts(hw: Profile, rows: int, items: int, tile: int) -> int:
 @per_device
 def _programs(device: Device, variant: Variant) -> tuple[Program, Program]:
     """One build, without and with the sort's shared memory. The card shapes it, and the call's policy does not."""
-    hw = device.profile
-    limit = hw.smem_per_block if hw.vendor == "nvidia" or hw.probed else min(hw.smem_per_block, SURE_SHARED_BYTES)
+    hw, limit = device.profile, sure_shared_bytes(device.profile)
     for bits in range(min(MOST_BITS, hw.max_threads_per_block.bit_length() - 1), hw.warp_size.bit_length() - 2, -1):
         threads, warps = 1 << bits, (1 << bits) // hw.warp_size
         books = 4 * threads + storage(4 * warps) + CUT_BYTES

@@ -1,6 +1,5 @@
 """Top-k by radix select: the division of rows among blocks, and launch."""
 
-import math
 from pathlib import Path
 
 from muhlab.devices.base import Device
@@ -11,6 +10,7 @@ from muhlab.kernels.topk.batch import MOST_RANKS, MOST_SCRATCH, Batch, Variant, 
 from muhlab.policy import TopkPolicy
 from muhlab.runtime.call import Call
 from muhlab.runtime.program import Program, build, per_device
+from muhlab.runtime.symbols import largest, root, smallest
 
 ITEMS_PER_STEP = 16  # that a thread aims to have in flight
 BLOCKS_PER_SM = 2  # rows are split until the card has about this many
@@ -39,7 +39,7 @@ def divide(device: Device, policy: TopkPolicy, key_size: int, rows: int, length:
         return 1 << (most_teams.bit_length() - 1), length
     # Beyond the square root, the winners of the parts would be more work than one part.
     affordable = MOST_SCRATCH // (rows * k * rank_bytes(key_size))
-    parts = max(1, min(BLOCKS_PER_SM * hw.sm_count // rows, math.isqrt(length // k), affordable))
+    parts = largest(1, smallest(BLOCKS_PER_SM * hw.sm_count // rows, root(length // k), affordable))
     return 1, -(-length // (parts * step)) * step
 
 
