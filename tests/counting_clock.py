@@ -27,7 +27,7 @@ def clock(monkeypatch):
     def absent(*_):
         raise muhlab.DeviceError("no card")
 
-    for name, value in {"WARM_UPS": 1, "SAMPLES": 3, "FLUSH_US": 0}.items():
+    for name, value in {"WARM_UPS": 1, "SAMPLES": 3, "FLUSH_US": 0, "FLUSHES": (1,)}.items():
         monkeypatch.setattr(timing, name, value)
     monkeypatch.setattr(cub, "default", absent)
     monkeypatch.setattr(peers, "torch", lambda *_: [])

@@ -47,6 +47,19 @@ def test_every_algorithm_is_checked_timed_in_turns_and_stored(clock, tmp_path, c
     assert capsys.readouterr().out.count("CUB is left out: no card") == 1
 
 
+@pytest.mark.parametrize(("host_us", "tries"), [([299], [1]), ([301, 20], [1, 6]), ([9000, 9000], [1, 6])])
+def test_a_sample_that_the_host_queued_late_is_taken_again(clock, monkeypatch, host_us, tries):
+    stopwatch, waits, events = timing.Stopwatch(clock), iter(host_us), []
+    for name, value in {"WARM_UPS": 0, "FLUSH_US": 300, "FLUSHES": (1, 6)}.items():
+        monkeypatch.setattr(timing, name, value)
+    spent = []
+    monkeypatch.setattr(timing, "perf_counter", lambda: sum(spent) / 1e6)
+    monkeypatch.setattr(stopwatch, "_sweep", partial(events.append, "flush"))
+    found = stopwatch.samples([lambda: spent.append(next(waits))], 1, partial(events.append, "before"))
+    assert events == [event for flushes in tries for event in ("before", *["flush"] * flushes)]
+    assert found == [[clock.ticks]] and spent == host_us
+
+
 def test_a_wrong_result_is_never_stored(clock, tmp_path, monkeypatch):
     flattened = program._flattened
     monkeypatch.setattr(program, "_flattened", lambda file: flattened(file).replace("heads >> i & 1", "false"))

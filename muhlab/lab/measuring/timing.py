@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from operator import itemgetter
+from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ WARM_UPS, SAMPLES = 3, 15
 POISON = 0xA5
 HOST_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 FLUSH_US = 300  # long enough for the host to queue the timed work behind it, so that Python is not timed
+FLUSHES = (1, 6)  # ahead of a sample, and ahead of its second try if the host was late
 COPY_SHAPES = ((16, 1), (16, 2), (16, 4), (4, 4), (4, 8))  # bytes a load, and loads a thread
 
 
@@ -61,10 +63,23 @@ class Stopwatch:
         stream(self.device, "read_words", self._junk, self._junk)
 
     def _cold(self, work: Callable[[], object], before: Callable[[], object] | None = None) -> float:
-        if before:
-            before()
-        self._sweep()
-        return self.device.time(work)
+        """If the flush ends before the host has queued all the work, the card's idle time would count as the work's."""
+
+        def queue() -> None:
+            nonlocal is_late
+            work()
+            is_late = 1e6 * (perf_counter() - flushing_since) > FLUSH_US
+
+        for flushes in FLUSHES:
+            if before:
+                before()
+            flushing_since, is_late = perf_counter(), False
+            for _ in range(flushes):
+                self._sweep()
+            us = self.device.time(queue)
+            if not is_late:
+                break
+        return us
 
 
 class Prepared(NamedTuple):
