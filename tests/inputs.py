@@ -11,7 +11,9 @@ import muhlab
 from muhlab import kernels, selectors
 from muhlab import policy as policies
 from muhlab.algorithm import ALGORITHMS
+from muhlab.devices.rehearsal import Rehearsal
 from muhlab.lab.cases import case_of
+from muhlab.runtime.call import Call
 from muhlab.runtime.elements import FLOATS, NUMBERS
 
 TYPES = list(NUMBERS)
@@ -53,20 +55,41 @@ def some_size(rng, tile):
     return int(pick(rng, [1, tile - 1, tile, tile + 1, 2 * tile, rng.integers(1, 6 * tile), 5 * tile + 3]))
 
 
-def with_few_notes(monkeypatch, device, launches):
-    """A twin of the device on which a small input takes the passes of a huge one: its scratch cannot note every run."""
-    monkeypatch.setattr(kernels.runs, "NOTED_BYTES", 0)
+def with_few_notes(monkeypatch, device, launches, in_scratch):
+    """A twin of the device on which a small input takes the passes of a huge one, with no room to note every run."""
+    monkeypatch.setattr(kernels.runs, "NOTED_BYTES", 1250 * device.profile.sm_count * in_scratch)
     monkeypatch.setattr(kernels.runs, "MOST_TILES_IN_TWO_LAUNCHES", 1 << 20 if launches == 2 else 9)
+    if in_scratch:
+        monkeypatch.setattr(kernels.runs, "LENT_SIXTEENTHS", 0)
     twin = copy.copy(device)
     twin.programs = {}
     return twin
 
 
-def runs_around_the_notes(rng, device, room, tile, dtype):
-    """Tiles with about `room` runs, with none, and with all; so many that a block of the last pass takes several."""
-    ends = rng.choice([0, 0, 1, room - 1, room, room + 1, tile], 25 * device.profile.sm_count)
-    tails = np.concatenate([rng.permutation(tile) < count for count in ends])
-    return np.cumsum([False, *tails]).astype(dtype)
+def runs_around_the_notes(device, sizes, tile, dtype, results):
+    """Keys whose tiles have about as many runs as they can note, or none, or all.
+
+    There are so many tiles that a block of the last pass takes several. Where the notes lie in the outputs, further
+    inputs have just enough runs to reach the notes of a middle tile, and one run more.
+    """
+    rng, tiles = np.random.default_rng(0), 25 * device.profile.sm_count
+    with Call(Rehearsal(device), keys=np.zeros(1, dtype)) as call:
+        outputs = kernels.runs.outputs(call, tiles * tile, dtype, results)
+        _, _, room, safe_runs, span = kernels.runs.place_notes(call, sizes, outputs, tiles, tile)
+    assert 2 < room < tile
+
+    def keys(counts):
+        """Of every tile but the last, which has one run."""
+        tails = np.concatenate([rng.permutation(tile) < count for count in counts] + [np.zeros(tile - 1, bool)])
+        return np.cumsum(np.r_[False, tails]).astype(dtype)
+
+    yield keys(rng.choice([0, 0, 1, room - 1, room, room + 1, tile], tiles - 1))
+    for more in (0, 1) if span else ():
+        # The first half's tiles are noted. The second half's bring the runs up to the notes of an earlier tile.
+        noted, reached = np.full(tiles // 2, room), tiles // 8
+        share, rest = divmod(safe_runs + reached * span + more - noted.sum() - 1, others := tiles - len(noted) - 1)
+        assert 0 < share < tile
+        yield keys([*noted, *(share + (np.arange(others) < rest))])
 
 
 def as_view(rng, array, device, steps=(1, 1, 1, 1, 3, -1)):

@@ -97,16 +97,16 @@ def test_extremes_pass_nan_on_and_keep_the_first_of_a_tie(device):
         assert_same(got[1], np.float32([-0.0, -NAN]))
 
 
-@pytest.mark.parametrize("launches", [2, 3])
-def test_tiles_with_runs_just_within_and_beyond_their_notes(device, monkeypatch, launches):
-    device = with_few_notes(monkeypatch, device, launches)
-    rng = np.random.default_rng(0)
-    policy = replace(several_policies("reduce_by_key", device, 4, 4)[1], strategy="multi_pass")
-    room, tile = sizes(*[np.dtype(np.int32)] * 2).notes(policy, 1), policy.tile_items
-    keys = runs_around_the_notes(rng, device, room, tile, np.int32)
-    values = any_bits(rng, len(keys), keys.dtype)
-    assert room > 2
-    assert_same(muhlab.reduce_by_key(keys, values, policy=policy, device=device), reference(keys, values))
+@pytest.mark.parametrize(
+    ("launches", "in_scratch", "value_type"), [(2, True, "i4"), (3, True, "i4"), (2, False, "i8"), (3, False, "i2")]
+)
+def test_tiles_with_runs_just_within_and_beyond_their_notes(device, monkeypatch, launches, in_scratch, value_type):
+    device, types = with_few_notes(monkeypatch, device, launches, in_scratch), (np.dtype("i4"), np.dtype(value_type))
+    policy = replace(selectors.reduce_by_key(MUH), threads_per_block=64, items_per_thread=8, strategy="multi_pass")
+    policy = muhlab.fit(policy, device.profile, 4, types[1].itemsize)
+    for keys in runs_around_the_notes(device, sizes(*types), policy.tile_items, *types):
+        values = any_bits(np.random.default_rng(0), len(keys), types[1])
+        assert_same(muhlab.reduce_by_key(keys, values, policy=policy, device=device), reference(keys, values))
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -62,14 +62,12 @@ def two_passes_of_words(device, key_size):
 
 
 @pytest.mark.parametrize("dtype", [np.dtype("uint8"), np.dtype("int32")], ids=str)
-@pytest.mark.parametrize("launches", [2, 3])
-def test_tiles_with_runs_just_within_and_beyond_their_notes(device, monkeypatch, dtype, launches):
-    device = with_few_notes(monkeypatch, device, launches)
-    rng, policy = np.random.default_rng(0), two_passes_of_words(device, dtype.itemsize)
-    room, tile = sizes(dtype).notes(policy, 1), policy.tile_items
-    keys = runs_around_the_notes(rng, device, room, tile, dtype)
-    assert room > 2
-    assert_same(muhlab.rle_encode(keys, policy=policy, device=device), reference(keys))
+@pytest.mark.parametrize(("launches", "in_scratch"), [(2, True), (2, False), (3, False)])
+def test_tiles_with_runs_just_within_and_beyond_their_notes(device, monkeypatch, dtype, launches, in_scratch):
+    device = with_few_notes(monkeypatch, device, launches, in_scratch)
+    policy = two_passes_of_words(device, dtype.itemsize)
+    for keys in runs_around_the_notes(device, sizes(dtype), policy.tile_items, dtype, np.dtype(np.int32)):
+        assert_same(muhlab.rle_encode(keys, policy=policy, device=device), reference(keys))
 
 
 def test_every_pair_of_bytes_is_told_apart_within_a_word(device):

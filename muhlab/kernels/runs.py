@@ -9,7 +9,6 @@ from muhlab import annotation
 from muhlab.algorithm import Algorithm
 from muhlab.devices.arrays import KEPT_ITEMS, WASTE, Array
 from muhlab.hardware import Profile
-from muhlab.kernels import rules
 from muhlab.kernels.blocks import chain_words, needs_neighbours, state_alignment
 from muhlab.policy import RunPolicy
 from muhlab.runtime.call import Call, input_words
@@ -19,12 +18,17 @@ from muhlab.runtime.symbols import largest, smallest
 
 COUNT = np.dtype(np.int32)
 RESIDENT_THREADS = 1536  # on an SM
-NOTED_SHARE, NOTED_BYTES = 0.03, 14 << 20  # all scratch must stay under 5% of the input and 16 MiB
+NOTED_BYTES = 14 << 20  # all scratch must stay under 5% of the input and 16 MiB
+LENT_SIXTEENTHS = 9  # of the outputs, for notes: a little more than runs of two items need
 GROUP, LAST_BLOCKS_PER_SM = 8, 4  # in the last pass: the most tiles a block, as long as this many blocks remain
 MOST_TILES_IN_TWO_LAUNCHES = 4096
 NOTED_ITEMS, NOTED_RUN = 1 << 22, 2.5  # two launches pay for fewer items, if those bytes hold runs of this mean length
 FEW_ITEMS = 1 << 18  # with fewer, the time goes on launches and on the first loads
 MOST_SHORT_ITEMS = 1 << 16
+NOTES_BEAT_FENCES = (
+    "Here each step of a look-back needs a memory fence, so it is quicker to note the runs in one launch and to move "
+    "them in another."
+)
 
 R = TypeVar("R", bound=RunPolicy)
 
@@ -38,17 +42,6 @@ class RunAlgorithm(Algorithm[R]):
         if shape["size"] < min(NOTED_ITEMS, int(NOTED_RUN * NOTED_BYTES / (key_size + max(4, value_size)))):
             return "medium"
         return "huge" if shape["size"] * (key_size + value_size) > 2 * hw.l2_bytes else "large"
-
-    def second_pass(self, hw: Profile, regime: str, may_wait: bool) -> str:
-        """Why several passes beat a look-back here, or nothing if they do not."""
-        if not may_wait:
-            return rules.UNTRUSTED
-        if regime == "medium" and not hw.has_indivisible_64bit:
-            return (
-                "Here each step of a look-back needs a memory fence. Scratch has room for most runs of an input this "
-                "size, so it is quicker to note them in one launch and to move them in a second."
-            )
-        return ""
 
     def obstacles(self, policy: R, hw: Profile) -> list[str]:
         return needs_neighbours(policy)
@@ -70,11 +63,6 @@ class Sizes(NamedTuple):
     note: int
     prefix: int
 
-    def notes(self, policy: RunPolicy, tiles: int) -> int:
-        """How many runs of a tile the first of several passes keeps for the last."""
-        room = int(NOTED_SHARE * policy.tile_items * (self.key + self.value)) + NOTED_BYTES // tiles
-        return smallest(room // (self.key + self.note), policy.tile_items)
-
 
 class Outputs(NamedTuple):
     """The runs' keys and results at their largest size, and the count of runs."""
@@ -83,6 +71,16 @@ class Outputs(NamedTuple):
     results: Array
     runs: Array
     short: tuple[Array, ...]  # none, or small arrays that get the first keys and results too
+
+
+class Notes(NamedTuple):
+    """Where the first of several passes keeps each tile's runs for the last. include/runs.cuh explains the fields."""
+
+    keys: int = 0
+    notes: int = 0
+    room: int = 0
+    safe_runs: int = 0
+    span: int = 0
 
 
 def constants(policy: RunPolicy, hw: Profile, keys: np.dtype, sizes: Sizes, strided: bool) -> dict[str, object]:
@@ -114,19 +112,32 @@ def outputs(call: Call, size: int, keys: np.dtype, results: np.dtype) -> Outputs
     return Outputs(*whole, (call.output((few,), keys), call.output((few,), results)))
 
 
+def place_notes(call: Call, sizes: Sizes, to: Outputs, tiles: int, tile_items: int) -> Notes:
+    """In scratch, or in the outputs' ends if those have more room. Only very short runs ever reach that far."""
+    size, result = to.keys.size, to.results.dtype.itemsize
+    width, end = -(-sizes.note // result), size & -32  # a note takes the place of `width` results
+    lent = end * LENT_SIXTEENTHS // (16 * width * tiles) & -32
+    room = smallest(NOTED_BYTES // tiles // (sizes.key + sizes.note), tile_items)
+    if lent <= room:
+        keys, notes = (call.scratch(largest(1, tiles * room) * nbytes).address for nbytes in (sizes.key, sizes.note))
+        return Notes(keys, notes, room, size)
+    keys = to.keys.address + (end - tiles * lent) * sizes.key
+    notes = to.results.address + end * result - tiles * lent * sizes.note
+    return Notes(keys, notes, lent, end - tiles * lent * width, lent * width)
+
+
 def launch(call: Call, program: Program, sizes: Sizes, keys: Array, to: Outputs, *more: int) -> None:
     tiles = -(-keys.size // program.policy.tile_items)
     short = (*(array.address for array in to.short), to.short[0].size) if to.short else (0, 0, 0)
     chain = chain_words(call, program, tiles, sizes.prefix)
     words = (*chain, *input_words(keys), to.keys.address, to.results.address, to.runs.address, *short, keys.size)
     if program.policy.strategy == "lookback":
-        call.launch(program, "scan_tiles", tiles, *words, 0, 0, 0, 1, *more)
+        call.launch(program, "scan_tiles", tiles, *words, *Notes(), 1, *more)
         return
-    room = sizes.notes(program.policy, tiles)
-    notes = [call.scratch(largest(1, tiles * room) * nbytes).address for nbytes in (sizes.key, sizes.note)]
+    notes = place_notes(call, sizes, to, tiles, program.policy.tile_items)
     spare = largest(1, smallest(GROUP, tiles // (LAST_BLOCKS_PER_SM * call.device.profile.sm_count)))
     together = 1 << (spare.bit_length() - 1)
-    words = (*words, *notes, room, together, *more)
+    words = (*words, *notes, together, *more)
     call.launch(program, "total_tiles", tiles, *words)
     if tiles > MOST_TILES_IN_TWO_LAUNCHES:
         call.launch(program, "scan_totals", 1, *words)

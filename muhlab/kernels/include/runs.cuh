@@ -25,6 +25,9 @@ struct Arguments {
   Bits* noted_keys;  // multi-pass: room for `most_notes` runs a tile, which spares a tile with so few its second read
   Tally::Note* notes;
   i64 most_notes;
+  // Notes may lie in the outputs' ends, where the last pass writes too. A tile's notes stay whole if the input has at
+  // most safe_runs + tile * note_span runs. With a span of 0 they lie in scratch.
+  i64 safe_runs, note_span;
   i64 tiles_per_block;  // in the last pass; it divides GROUP
   Tally::Inputs more;
 
@@ -108,23 +111,38 @@ DEVICE Tally::T* prefixes(const TileChain& chain) { return chain.totals<Tally::T
 
 KERNEL(scan_totals, Arguments) { totals_to_prefixes<Tally>(args.chain, prefixes(args.chain), shared_memory<Shared>().scan); }
 
-// With few tiles there is no middle launch, and each block adds up the totals before `tile` for itself.
-DEVICE Tally::T total_before(const TileChain& chain, int tile, Shared& shared) {
-  if (chain.tiles > MOST_TILES_IN_TWO_LAUNCHES) return prefixes(chain)[tile];
-  const int strip = (tile + THREADS - 1) / THREADS, begin = threadIdx.x * strip, end = lesser(begin + strip, tile);
-  Tally::T mine = Tally::identity();
+struct Place {
+  Tally::T before;
+  u32 all_runs;  // may be left at 0 if the notes lie in scratch
+};
+
+// With few tiles there is no middle launch, and each block adds up the totals for itself.
+DEVICE Place place_of(const Arguments& args, int tile, Shared& shared) {
+  const Tally::T *totals = args.chain.totals<Tally::T>(), *scanned = prefixes(args.chain);
+  const int tiles = args.chain.tiles, needed = args.note_span ? tiles : tile;
+  if (tiles > MOST_TILES_IN_TWO_LAUNCHES) return {scanned[tile], scanned[tiles - 1].count + totals[tiles - 1].count};
+  const int strip = (needed + THREADS - 1) / THREADS, begin = threadIdx.x * strip, end = lesser(begin + strip, needed);
+  Place mine = {Tally::identity(), 0};
 #pragma unroll 4
-  for (int earlier = begin; earlier < end; ++earlier) mine = Tally::combine(mine, chain.totals<Tally::T>()[earlier]);
-  const Tally::T total = block_scan<Tally>(mine, shared.scan).total;
+  for (int other = begin; other < end; ++other) {
+    const Tally::T total = totals[other];
+    if (other < tile) mine.before = Tally::combine(mine.before, total);
+    mine.all_runs += total.count;
+  }
+  const Tally::T before = block_scan<Tally>(mine.before, shared.scan).total;
   __syncthreads();
-  return total;
+  if (!args.note_span) return {before, 0};
+  const u32 all_runs = block_scan<Count>(mine.all_runs, shared.scan).total;
+  __syncthreads();
+  return {before, all_runs};
 }
 
 // A block takes several tiles. Teams of its threads copy the noted ones at once, then all read the others again in turn.
+// The last tiles go first, since their notes are still in L2.
 KERNEL(scan_tiles, Arguments) {
   Shared& shared = shared_memory<Shared>();
   const Tally::T* totals = args.chain.totals<Tally::T>();
-  const int tiles = args.chain.tiles, begin = blockIdx.x * args.tiles_per_block;
+  const int tiles = args.chain.tiles, begin = (gridDim.x - 1 - blockIdx.x) * args.tiles_per_block;
   const int end = lesser<i64>(begin + args.tiles_per_block, tiles);
   const u32 team = THREADS / args.tiles_per_block, most_notes = args.most_notes;
   const int mine = begin + threadIdx.x / team;
@@ -132,9 +150,12 @@ KERNEL(scan_tiles, Arguments) {
 
   // Sums start from a group's first tile, so that their rounding does not depend on how many tiles a block takes.
   const int group = begin / GROUP * GROUP;
-  const Tally::T before_group = total_before(args.chain, group, shared);
+  const Place place = place_of(args, group, shared);
+  const auto is_noted = [&](int tile, u32 runs) {
+    return !runs || (runs <= most_notes && place.all_runs <= args.safe_runs + tile * args.note_span);
+  };
   const auto before = [&](int tile) {
-    Tally::T sum = before_group;
+    Tally::T sum = place.before;
 #pragma unroll
     for (int earlier = group; earlier < group + GROUP - 1; ++earlier) {
       if (earlier < tile) sum = Tally::combine(sum, totals[earlier]);
@@ -142,7 +163,7 @@ KERNEL(scan_tiles, Arguments) {
     return sum;
   };
 
-  if (runs && runs <= most_notes) {
+  if (runs && is_noted(mine, runs)) {
     struct Run { Bits key; Tally::Result result; };
     const Tally::T prefix = before(mine);
     const u32 noted = mine * most_notes;
@@ -152,10 +173,10 @@ KERNEL(scan_tiles, Arguments) {
     move_runs(threadIdx.x % team, runs, team, load, [&](u32 run, Run it) { args.write(prefix.count + run, it.key, it.result); });
   }
   if (mine == tiles - 1 && mine < end && threadIdx.x % team == 0) *args.run_count = before(mine).count + runs;
-  if (most_notes == TILE || !any_in_block(runs > most_notes, shared.scan)) return;
+  if (most_notes == TILE || !any_in_block(!is_noted(mine, runs), shared.scan)) return;
 
   ROLLED for (int tile = begin; tile < end; ++tile) {
-    if (totals[tile].count <= most_notes) continue;
+    if (is_noted(tile, totals[tile].count)) continue;
     const Tally::T prefix = before(tile);
     write_listed<0>(args, tile, Tally::list(args, i64(tile) * TILE, shared).count, shared, [&] { return prefix; });
     __syncthreads();

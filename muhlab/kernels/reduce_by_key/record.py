@@ -3,7 +3,7 @@ from muhlab.algorithm import register
 from muhlab.hardware import Profile
 from muhlab.kernels import rules
 from muhlab.kernels.blocks import CHAIN_BYTES, exchanged_items, scan_bytes, storage
-from muhlab.kernels.runs import RunAlgorithm
+from muhlab.kernels.runs import NOTES_BEAT_FENCES, RunAlgorithm
 from muhlab.policy import ReduceByKeyPolicy, derived
 
 
@@ -17,15 +17,12 @@ class ReduceByKey(RunAlgorithm[ReduceByKeyPolicy]):
         return selectors.reduce_by_key(hw, key_size, value_size)
 
     def auto(self, hw: Profile, key_size: int, value_size: int, regime: str, may_wait: bool) -> ReduceByKeyPolicy:
-        passes, widest = self.second_pass(hw, regime, may_wait), max(key_size, value_size)
-        crowded, fenced, wide = rules.has_long_lookback(hw), not hw.has_indivisible_64bit, widest > 4
-        is_large = regime in ("large", "huge")
+        passes = rules.UNTRUSTED if not may_wait else "" if hw.has_indivisible_64bit else NOTES_BEAT_FENCES
+        widest, crowded = max(key_size, value_size), rules.has_long_lookback(hw)
+        wide, is_large = widest > 4, regime in ("large", "huge")
         if passes:
             threads, items = 512 if is_large else 256, 48 // max(4, widest)
             steps = [passes, "Each thread keeps up to 48 bytes of keys and as many of values in flight."]
-        elif fenced and (crowded or not is_large):
-            threads, items = 256 if wide and not is_large else 512, 15 if wide else 12
-            steps = ["Each look-back needs memory fences, so tiles are large."]
         elif crowded and not wide:
             threads, items = 384, 12
             steps = ["With this many SMs a look-back takes several steps, so tiles are large and few."]
@@ -33,7 +30,7 @@ class ReduceByKey(RunAlgorithm[ReduceByKeyPolicy]):
             threads, items = 256, 8
             steps = ["Most tiles run at once here, so threads take few items and are soon done."]
         else:
-            threads, items = (128, 15) if wide else (256, 20 if fenced else 12)
+            threads, items = (128, 15) if wide else (256, 12)
             steps = ["Blocks are small, so that several share an SM and hide each other's look-back."]
         load, why_load = rules.load(hw, "warp_transpose")
         if items * widest > 80 and not passes:

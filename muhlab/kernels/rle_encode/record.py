@@ -3,7 +3,7 @@ from muhlab.algorithm import register
 from muhlab.hardware import Profile
 from muhlab.kernels import rules
 from muhlab.kernels.blocks import CHAIN_BYTES, exchanged_items, scan_bytes, storage
-from muhlab.kernels.runs import RunAlgorithm
+from muhlab.kernels.runs import NOTES_BEAT_FENCES, RunAlgorithm
 from muhlab.policy import RleEncodePolicy, derived
 
 
@@ -18,11 +18,13 @@ class RleEncode(RunAlgorithm[RleEncodePolicy]):
         return selectors.rle_encode(hw, key_size)
 
     def auto(self, hw: Profile, key_size: int, value_size: int, regime: str, may_wait: bool) -> RleEncodePolicy:
-        passes, (load, why_load) = self.second_pass(hw, regime, may_wait), rules.load(hw, "warp_transpose")
+        passes, (load, why_load) = "" if may_wait else rules.UNTRUSTED, rules.load(hw, "warp_transpose")
         crowded, fenced = rules.has_long_lookback(hw), not hw.has_indivisible_64bit
         is_large = regime in ("large", "huge")
         outruns_fences = fenced and key_size <= 2 and is_large
         outruns_any = crowded and key_size == 1 and regime == "huge"
+        if not passes and fenced and regime == "medium":
+            passes = NOTES_BEAT_FENCES
         if not passes and (outruns_fences or outruns_any):
             passes = "Such narrow keys are read faster than a look-back passes totals on, so there are several passes."
         if passes:
