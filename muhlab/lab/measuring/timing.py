@@ -64,6 +64,7 @@ class Stopwatch:
 
     def _cold(self, work: Callable[[], object], before: Callable[[], object] | None = None) -> float:
         """If the flush ends before the host has queued all the work, the card's idle time would count as the work's."""
+        flushing_since, is_late = 0.0, False
 
         def queue() -> None:
             nonlocal is_late
@@ -73,7 +74,7 @@ class Stopwatch:
         for flushes in FLUSHES:
             if before:
                 before()
-            flushing_since, is_late = perf_counter(), False
+            flushing_since = perf_counter()
             for _ in range(flushes):
                 self._sweep()
             us = self.device.time(queue)
