@@ -93,7 +93,7 @@ def test_only_a_probe_vouches_for_another_vendor_s_shared_memory():
 def test_notes_replace_a_fenced_look_back():
     for name, hw in product(("rle_encode", "reduce_by_key"), (HOPPER, PORTABLE, REPORTED)):
         waits = [looks_back(case_of(name)(size, "int32").policy("auto", hw)) for size in (2**16, 2**20, 2**26)]
-        assert waits == ([True, hw is HOPPER, True] if name == "rle_encode" else [hw is HOPPER] * 3)
+        assert waits == [True, hw is HOPPER, hw is HOPPER or name == "rle_encode"]
     narrow = case_of("rle_encode")(2**26, "int16")
     assert [looks_back(narrow.policy("auto", hw)) for hw in (HOPPER, PORTABLE, REPORTED)] == [True, False, False]
 

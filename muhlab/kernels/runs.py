@@ -20,7 +20,8 @@ COUNT = np.dtype(np.int32)
 RESIDENT_THREADS = 1536  # on an SM
 NOTED_BYTES = 14 << 20  # all scratch must stay under 5% of the input and 16 MiB
 LENT_SIXTEENTHS = 9  # of the outputs, for notes: a little more than runs of two items need
-GROUP, LAST_BLOCKS_PER_SM = 8, 4  # in the last pass: the most tiles a block, as long as this many blocks remain
+LAST_THREADS = 1024  # on an SM in the last pass, whose blocks take so many tiles that all of them run at once
+LEAST_TEAM = 32  # threads for a tile there
 MOST_TILES_IN_TWO_LAUNCHES = 4096
 NOTED_ITEMS, NOTED_RUN = 1 << 22, 2.5  # two launches pay for fewer items, if those bytes hold runs of this mean length
 FEW_ITEMS = 1 << 18  # with fewer, the time goes on launches and on the first loads
@@ -91,7 +92,6 @@ def constants(policy: RunPolicy, hw: Profile, keys: np.dtype, sizes: Sizes, stri
         "strided_input": strided,
         "compares_words": compares_words,
         "state_alignment": state_alignment(policy, hw),
-        "group": GROUP,
         "most_tiles_in_two_launches": MOST_TILES_IN_TWO_LAUNCHES,
     }
     # Or code that seldom runs, for the last tile or the look-back, would set the count of registers.
@@ -135,8 +135,9 @@ def launch(call: Call, program: Program, sizes: Sizes, keys: Array, to: Outputs,
         call.launch(program, "scan_tiles", tiles, *words, *Notes(), 1, *more)
         return
     notes = place_notes(call, sizes, to, tiles, program.policy.tile_items)
-    spare = largest(1, smallest(GROUP, tiles // (LAST_BLOCKS_PER_SM * call.device.profile.sm_count)))
-    together = 1 << (spare.bit_length() - 1)
+    threads = program.policy.threads_per_block
+    at_once = call.device.profile.sm_count * max(1, LAST_THREADS // threads)
+    together = smallest(-(-tiles // at_once), max(1, threads // LEAST_TEAM))
     words = (*words, *notes, together, *more)
     call.launch(program, "total_tiles", tiles, *words)
     if tiles > MOST_TILES_IN_TWO_LAUNCHES:

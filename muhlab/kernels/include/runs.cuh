@@ -28,7 +28,7 @@ struct Arguments {
   // Notes may lie in the outputs' ends, where the last pass writes too. A tile's notes stay whole if the input has at
   // most safe_runs + tile * note_span runs. With a span of 0 they lie in scratch.
   i64 safe_runs, note_span;
-  i64 tiles_per_block;  // in the last pass; it divides GROUP
+  i64 tiles_per_block;  // in the last pass
   Tally::Inputs more;
 
   DEVICE void write(u32 slot, Bits key, Tally::Result result) const {
@@ -111,73 +111,66 @@ DEVICE Tally::T* prefixes(const TileChain& chain) { return chain.totals<Tally::T
 
 KERNEL(scan_totals, Arguments) { totals_to_prefixes<Tally>(args.chain, prefixes(args.chain), shared_memory<Shared>().scan); }
 
-struct Place {
-  Tally::T before;
-  u32 all_runs;  // may be left at 0 if the notes lie in scratch
+// The tiles of a block in the last pass.
+struct Share {
+  int first, step, count;
+  DEVICE int operator[](int turn) const { return first + turn * step; }
 };
 
-// With few tiles there is no middle launch, and each block adds up the totals for itself.
-DEVICE Place place_of(const Arguments& args, int tile, Shared& shared) {
-  const Tally::T *totals = args.chain.totals<Tally::T>(), *scanned = prefixes(args.chain);
-  const int tiles = args.chain.tiles, needed = args.note_span ? tiles : tile;
-  if (tiles > MOST_TILES_IN_TWO_LAUNCHES) return {scanned[tile], scanned[tiles - 1].count + totals[tiles - 1].count};
-  const int strip = (needed + THREADS - 1) / THREADS, begin = threadIdx.x * strip, end = lesser(begin + strip, needed);
-  Place mine = {Tally::identity(), 0};
+// Returns the input's number of runs. With few tiles there is no middle launch, so each block scans all the totals and
+// stores the prefixes of its own tiles. The order of a sum's terms does not depend on which tiles those are.
+DEVICE u32 complete_prefixes(const TileChain& chain, Share share, Shared& shared) {
+  const Tally::T* totals = chain.totals<Tally::T>();
+  const int tiles = chain.tiles;
+  if (tiles > MOST_TILES_IN_TWO_LAUNCHES) return prefixes(chain)[tiles - 1].count + totals[tiles - 1].count;
+  const int strip = (tiles + THREADS - 1) / THREADS, begin = threadIdx.x * strip, end = lesser(begin + strip, tiles);
+  Tally::T sum = Tally::identity();
 #pragma unroll 4
-  for (int other = begin; other < end; ++other) {
-    const Tally::T total = totals[other];
-    if (other < tile) mine.before = Tally::combine(mine.before, total);
-    mine.all_runs += total.count;
+  for (int tile = begin; tile < end; ++tile) sum = Tally::combine(sum, totals[tile]);
+  const Scanned<Tally::T> scanned = block_scan<Tally>(sum, shared.scan);
+
+  sum = scanned.before;
+  int turn = greater(0, (begin - share.first + share.step - 1) / share.step);
+  ROLLED for (int tile = begin; turn < share.count && share[turn] < end; ++tile) {
+    if (tile == share[turn]) prefixes(chain)[tile] = sum, ++turn;
+    sum = Tally::combine(sum, totals[tile]);
   }
-  const Tally::T before = block_scan<Tally>(mine.before, shared.scan).total;
   __syncthreads();
-  if (!args.note_span) return {before, 0};
-  const u32 all_runs = block_scan<Count>(mine.all_runs, shared.scan).total;
-  __syncthreads();
-  return {before, all_runs};
+  return scanned.total.count;
 }
 
 // A block takes several tiles. Teams of its threads copy the noted ones at once, then all read the others again in turn.
-// The last tiles go first, since their notes are still in L2.
 KERNEL(scan_tiles, Arguments) {
   Shared& shared = shared_memory<Shared>();
   const Tally::T* totals = args.chain.totals<Tally::T>();
-  const int tiles = args.chain.tiles, begin = (gridDim.x - 1 - blockIdx.x) * args.tiles_per_block;
-  const int end = lesser<i64>(begin + args.tiles_per_block, tiles);
-  const u32 team = THREADS / args.tiles_per_block, most_notes = args.most_notes;
-  const int mine = begin + threadIdx.x / team;
-  const u32 runs = mine < end ? totals[mine].count : 0;
+  const int tiles = args.chain.tiles, count = args.tiles_per_block;
+  // A block's tiles lie far apart, since those that must be read again are mostly neighbours.
+  const Share share = {int(blockIdx.x), int(gridDim.x), count};
+  const u32 team = THREADS / count, most_notes = args.most_notes;
+  const int my_turn = threadIdx.x / team, mine = share[my_turn];
+  const u32 runs = my_turn < count && mine < tiles ? totals[mine].count : 0;
 
-  // Sums start from a group's first tile, so that their rounding does not depend on how many tiles a block takes.
-  const int group = begin / GROUP * GROUP;
-  const Place place = place_of(args, group, shared);
+  const u32 all_runs = complete_prefixes(args.chain, share, shared);
+  if (blockIdx.x == 0 && threadIdx.x == 0) *args.run_count = all_runs;
   const auto is_noted = [&](int tile, u32 runs) {
-    return !runs || (runs <= most_notes && place.all_runs <= args.safe_runs + tile * args.note_span);
-  };
-  const auto before = [&](int tile) {
-    Tally::T sum = place.before;
-#pragma unroll
-    for (int earlier = group; earlier < group + GROUP - 1; ++earlier) {
-      if (earlier < tile) sum = Tally::combine(sum, totals[earlier]);
-    }
-    return sum;
+    return !runs || (runs <= most_notes && all_runs <= args.safe_runs + tile * args.note_span);
   };
 
   if (runs && is_noted(mine, runs)) {
     struct Run { Bits key; Tally::Result result; };
-    const Tally::T prefix = before(mine);
+    const Tally::T prefix = prefixes(args.chain)[mine];
     const u32 noted = mine * most_notes;
     const auto load = [&](u32 run) {
       return Run{args.noted_keys[noted + run], Tally::result(args.notes + noted, run, u32(mine) * TILE, prefix)};
     };
     move_runs(threadIdx.x % team, runs, team, load, [&](u32 run, Run it) { args.write(prefix.count + run, it.key, it.result); });
   }
-  if (mine == tiles - 1 && mine < end && threadIdx.x % team == 0) *args.run_count = before(mine).count + runs;
   if (most_notes == TILE || !any_in_block(!is_noted(mine, runs), shared.scan)) return;
 
-  ROLLED for (int tile = begin; tile < end; ++tile) {
+  ROLLED for (int turn = 0; turn < count && share[turn] < tiles; ++turn) {
+    const int tile = share[turn];
     if (is_noted(tile, totals[tile].count)) continue;
-    const Tally::T prefix = before(tile);
+    const Tally::T prefix = prefixes(args.chain)[tile];
     write_listed<0>(args, tile, Tally::list(args, i64(tile) * TILE, shared).count, shared, [&] { return prefix; });
     __syncthreads();
   }

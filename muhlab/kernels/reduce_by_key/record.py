@@ -17,12 +17,16 @@ class ReduceByKey(RunAlgorithm[ReduceByKeyPolicy]):
         return selectors.reduce_by_key(hw, key_size, value_size)
 
     def auto(self, hw: Profile, key_size: int, value_size: int, regime: str, may_wait: bool) -> ReduceByKeyPolicy:
-        passes = rules.UNTRUSTED if not may_wait else "" if hw.has_indivisible_64bit else NOTES_BEAT_FENCES
-        widest, crowded = max(key_size, value_size), rules.has_long_lookback(hw)
+        crowded, fenced = rules.has_long_lookback(hw), not hw.has_indivisible_64bit
+        passes = rules.UNTRUSTED if not may_wait else NOTES_BEAT_FENCES if fenced and regime != "small" else ""
+        widest = max(key_size, value_size)
         wide, is_large = widest > 4, regime in ("large", "huge")
         if passes:
-            threads, items = 512 if is_large else 256, 48 // max(4, widest)
+            threads, items = 512 if crowded and is_large else 256, 48 // max(4, widest)
             steps = [passes, "Each thread keeps up to 48 bytes of keys and as many of values in flight."]
+        elif fenced:
+            threads, items = (256, 15) if wide else (512, 12)
+            steps = ["Each look-back needs memory fences, so tiles are large."]
         elif crowded and not wide:
             threads, items = 384, 12
             steps = ["With this many SMs a look-back takes several steps, so tiles are large and few."]
