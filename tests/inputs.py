@@ -58,7 +58,7 @@ def some_size(rng, tile):
 def with_few_notes(monkeypatch, device, launches, in_scratch):
     """A twin of the device on which a small input takes the passes of a huge one, with no room to note every run."""
     monkeypatch.setattr(kernels.runs, "NOTED_BYTES", 1250 * device.profile.sm_count * in_scratch)
-    monkeypatch.setattr(kernels.runs, "MOST_TILES_IN_TWO_LAUNCHES", 1 << 20 if launches == 2 else 9)
+    monkeypatch.setattr(kernels.runs, "LONGEST_STRIP", 1 << 10 if launches == 2 else 1)
     monkeypatch.setattr(kernels.runs, "LAST_THREADS", 640)  # so three tiles share 64 threads, and one is left over
     monkeypatch.setattr(kernels.runs, "LEAST_TEAM", 16)
     if in_scratch:

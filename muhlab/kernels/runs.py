@@ -22,7 +22,7 @@ NOTED_BYTES = 14 << 20  # all scratch must stay under 5% of the input and 16 MiB
 LENT_SIXTEENTHS = 9  # of the outputs, for notes: a little more than runs of two items need
 LAST_THREADS = 1024  # on an SM in the last pass, whose blocks take so many tiles that all of them run at once
 LEAST_TEAM = 32  # threads for a tile there
-MOST_TILES_IN_TWO_LAUNCHES = 4096
+LONGEST_STRIP = 4  # the most totals that a thread of the last pass adds up; with more, a launch in between does
 NOTED_ITEMS, NOTED_RUN = 1 << 22, 2.5  # two launches pay for fewer items, if those bytes hold runs of this mean length
 FEW_ITEMS = 1 << 18  # with fewer, the time goes on launches and on the first loads
 MOST_SHORT_ITEMS = 1 << 16
@@ -92,7 +92,7 @@ def constants(policy: RunPolicy, hw: Profile, keys: np.dtype, sizes: Sizes, stri
         "strided_input": strided,
         "compares_words": compares_words,
         "state_alignment": state_alignment(policy, hw),
-        "most_tiles_in_two_launches": MOST_TILES_IN_TWO_LAUNCHES,
+        "longest_strip": LONGEST_STRIP,
     }
     # Or code that seldom runs, for the last tile or the look-back, would set the count of registers.
     is_light = policy.items_per_thread <= 12 and max(sizes.key, sizes.value) <= 4 and policy.strategy == "lookback"
@@ -140,7 +140,7 @@ def launch(call: Call, program: Program, sizes: Sizes, keys: Array, to: Outputs,
     together = smallest(-(-tiles // at_once), max(1, threads // LEAST_TEAM))
     words = (*words, *notes, together, *more)
     call.launch(program, "total_tiles", tiles, *words)
-    if tiles > MOST_TILES_IN_TWO_LAUNCHES:
+    if tiles > LONGEST_STRIP * threads:
         call.launch(program, "scan_totals", 1, *words)
     call.launch(program, "scan_tiles", -(-tiles // together), *words)
 

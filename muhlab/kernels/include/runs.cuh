@@ -3,10 +3,12 @@
 //   T, identity, combine         a prefix: `count`, the runs that have ended, and what the open run needs of the past
 //   list(args, first, shared)    lists the tile's tails and a note for each in shared memory; returns the tile's T
 //   tails(shared), notes(shared) those two lists
-//   result(notes, run, first, before)
+//   result(own, previous, run, first, before)    from the notes of a tile's run and of the one before it, if any
 #pragma once
 #include "prefix.cuh"
 #include "tails.cuh"
+
+constexpr int MOST_TILES_IN_TWO_LAUNCHES = LONGEST_STRIP * THREADS;
 
 static_assert(TILE <= 1 << 16, "positions within a tile are 16 bits");
 
@@ -43,10 +45,17 @@ struct Shared {
   ChainStorage<Tally::T> chain;
 };
 
+// A run's two notes, as loaded. Any arithmetic on them would make a thread wait before its next load.
+struct Noted {
+  Tally::Note own, previous;
+  static DEVICE Noted at(const Tally::Note* notes, u32 run) { return {notes[run], notes[run ? run - 1 : 0]}; }
+  DEVICE Tally::Result result(u32 run, u32 first, Tally::T before) const { return Tally::result(own, previous, run, first, before); }
+};
+
 // Calls store(run, load(run)) for this thread's share: `from` and every `team`-th run after it. The compiler cannot move
 // a load above a store that may overlap it, so the loads of several runs come first.
-template <class Load, class Store> DEVICE void move_runs(u32 from, u32 count, u32 team, Load load, Store store) {
-  constexpr int BATCH = lesser(ITEMS, 4);
+template <int BATCH = lesser(ITEMS, 4), class Load, class Store>
+DEVICE void move_runs(u32 from, u32 count, u32 team, Load load, Store store) {
   ROLLED for (; from < count; from += BATCH * team) {
     decltype(load(0)) loaded[BATCH];
 #pragma unroll
@@ -72,7 +81,7 @@ DEVICE void write_listed(const Arguments& args, int tile, u32 count, Shared& sha
   }
   const Tally::T before = find_prefix();
   const auto write = [&](u32 run, Bits key) {
-    args.write(before.count + run, key, Tally::result(Tally::notes(shared), run, first, before));
+    args.write(before.count + run, key, Noted::at(Tally::notes(shared), run).result(run, first, before));
   };
 #pragma unroll
   for (u32 i = 0, run = threadIdx.x; int(i) < Held; ++i, run += THREADS) {
@@ -157,13 +166,13 @@ KERNEL(scan_tiles, Arguments) {
   };
 
   if (runs && is_noted(mine, runs)) {
-    struct Run { Bits key; Tally::Result result; };
+    struct Run { Bits key; Noted noted; };
     const Tally::T prefix = prefixes(args.chain)[mine];
     const u32 noted = mine * most_notes;
-    const auto load = [&](u32 run) {
-      return Run{args.noted_keys[noted + run], Tally::result(args.notes + noted, run, u32(mine) * TILE, prefix)};
-    };
-    move_runs(threadIdx.x % team, runs, team, load, [&](u32 run, Run it) { args.write(prefix.count + run, it.key, it.result); });
+    const auto load = [&](u32 run) { return Run{args.noted_keys[noted + run], Noted::at(args.notes + noted, run)}; };
+    move_runs<4>(threadIdx.x % team, runs, team, load, [&](u32 run, Run it) {
+      args.write(prefix.count + run, it.key, it.noted.result(run, u32(mine) * TILE, prefix));
+    });
   }
   if (most_notes == TILE || !any_in_block(!is_noted(mine, runs), shared.scan)) return;
 

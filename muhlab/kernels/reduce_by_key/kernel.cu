@@ -47,8 +47,8 @@ struct Tally {
     return scanned.total;
   }
 
-  static DEVICE Result result(const Note* totals, u32 run, u32, T before) {
-    return Op::narrow(run ? totals[run] : Op::combine(before.open, totals[run]));
+  static DEVICE Result result(Note total, Note, u32 run, u32, T before) {
+    return Op::narrow(run ? total : Op::combine(before.open, total));
   }
 };
 

@@ -23,8 +23,8 @@ struct Tally {
     return {scanned.total, scanned.total ? u32(first) + tails(shared)[scanned.total - 1] + 1 : 0};
   }
 
-  static DEVICE Result result(const Note* ends, u32 run, u32 first, T before) {
-    return run ? ends[run] - ends[run - 1] : first + ends[run] + 1 - before.end;
+  static DEVICE Result result(Note tail, Note previous, u32 run, u32 first, T before) {
+    return run ? tail - previous : first + tail + 1 - before.end;
   }
 };
 
