@@ -23,8 +23,8 @@ LENT_SIXTEENTHS = 9  # of the outputs, for notes: a little more than runs of two
 LAST_THREADS = 1024  # on an SM in the last pass, whose blocks take so many tiles that all of them run at once
 LEAST_TEAM = 32  # threads for a tile there
 LONGEST_STRIP = 4  # the most totals that a thread of the last pass adds up; with more, a launch in between does
-NOTED_ITEMS, NOTED_RUN = 1 << 22, 2.5  # two launches pay for fewer items, if those bytes hold runs of this mean length
-FEW_ITEMS = 1 << 18  # with fewer, the time goes on launches and on the first loads
+FEW_ITEMS = 180_000  # with fewer, the time goes on launches and on the first loads, and a look-back takes one step
+MEDIUM_ITEMS, MEDIUM_BYTES = 1 << 22, 35 << 20  # with fewer, most tiles run at once on a large card
 MOST_SHORT_ITEMS = 1 << 16
 NOTES_BEAT_FENCES = (
     "Here each step of a look-back needs a memory fence, so it is quicker to note the runs in one launch and to move "
@@ -38,11 +38,12 @@ class RunAlgorithm(Algorithm[R]):
     wide_keys = True
 
     def regime(self, hw: Profile, key_size: int, value_size: int, shape: Mapping[str, int]) -> str:
-        if shape["size"] < FEW_ITEMS:
+        items, nbytes = shape["size"], shape["size"] * (key_size + value_size)
+        if items < FEW_ITEMS:
             return "small"
-        if shape["size"] < min(NOTED_ITEMS, int(NOTED_RUN * NOTED_BYTES / (key_size + max(4, value_size)))):
+        if items < MEDIUM_ITEMS and nbytes < MEDIUM_BYTES:
             return "medium"
-        return "huge" if shape["size"] * (key_size + value_size) > 2 * hw.l2_bytes else "large"
+        return "huge" if nbytes > 2 * hw.l2_bytes else "large"
 
     def obstacles(self, policy: R, hw: Profile) -> list[str]:
         return needs_neighbours(policy)

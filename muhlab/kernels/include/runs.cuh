@@ -54,8 +54,8 @@ struct Noted {
 
 // Calls store(run, load(run)) for this thread's share: `from` and every `team`-th run after it. The compiler cannot move
 // a load above a store that may overlap it, so the loads of several runs come first.
-template <int BATCH = lesser(ITEMS, 4), class Load, class Store>
-DEVICE void move_runs(u32 from, u32 count, u32 team, Load load, Store store) {
+template <class Load, class Store> DEVICE void move_runs(u32 from, u32 count, u32 team, Load load, Store store) {
+  constexpr int BATCH = lesser(ITEMS, 4);
   ROLLED for (; from < count; from += BATCH * team) {
     decltype(load(0)) loaded[BATCH];
 #pragma unroll
@@ -170,7 +170,7 @@ KERNEL(scan_tiles, Arguments) {
     const Tally::T prefix = prefixes(args.chain)[mine];
     const u32 noted = mine * most_notes;
     const auto load = [&](u32 run) { return Run{args.noted_keys[noted + run], Noted::at(args.notes + noted, run)}; };
-    move_runs<4>(threadIdx.x % team, runs, team, load, [&](u32 run, Run it) {
+    move_runs(threadIdx.x % team, runs, team, load, [&](u32 run, Run it) {
       args.write(prefix.count + run, it.key, it.noted.result(run, u32(mine) * TILE, prefix));
     });
   }

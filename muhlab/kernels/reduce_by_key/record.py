@@ -22,7 +22,8 @@ class ReduceByKey(RunAlgorithm[ReduceByKeyPolicy]):
         widest = max(key_size, value_size)
         wide, is_large = widest > 4, regime in ("large", "huge")
         if passes:
-            threads, items = 512 if crowded and is_large else 256, 48 // max(4, widest)
+            has_many_tiles = is_large or (wide and regime == "medium")
+            threads, items = 512 if crowded and has_many_tiles else 256, 48 // max(4, widest)
             steps = [passes, "Each thread keeps up to 48 bytes of keys and as many of values in flight."]
         elif fenced:
             threads, items = (256, 15) if wide else (512, 12)

@@ -28,7 +28,8 @@ class RleEncode(RunAlgorithm[RleEncodePolicy]):
         if not passes and (outruns_fences or outruns_any):
             passes = "Such narrow keys are read faster than a look-back passes totals on, so there are several passes."
         if passes:
-            threads = 512 if is_large and key_size != 2 else 256
+            has_many_tiles = key_size != 2 if is_large else crowded and key_size > 4 and regime == "medium"
+            threads = 512 if has_many_tiles else 256
             items = 32 if is_large and key_size == 2 else min(48 // key_size, 48 if is_large else 16)
             steps = [passes, "Each thread keeps up to 64 bytes in flight."]
         elif fenced and crowded and is_large:
