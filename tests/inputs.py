@@ -62,7 +62,7 @@ def with_few_notes(monkeypatch, device, launches, in_scratch):
     monkeypatch.setattr(kernels.runs, "LAST_THREADS", 640)  # so three tiles share 64 threads, and one is left over
     monkeypatch.setattr(kernels.runs, "LEAST_TEAM", 16)
     if in_scratch:
-        monkeypatch.setattr(kernels.runs, "LENT_SIXTEENTHS", 0)
+        monkeypatch.setattr(kernels.runs, "LENT_SIXTEENTHS", (0, 0))
     twin = copy.copy(device)
     twin.programs = {}
     return twin
@@ -72,7 +72,7 @@ def runs_around_the_notes(device, sizes, tile, dtype, results):
     """Keys whose tiles have about as many runs as they can note, or none, or all.
 
     There are so many tiles that a block of the last pass takes several. Where the notes lie in the outputs, further
-    inputs have just enough runs to reach the notes of a middle tile, and one run more.
+    inputs have just enough runs to reach the notes of an early tile, and one run more.
     """
     rng, tiles = np.random.default_rng(0), 25 * device.profile.sm_count
     with Call(Rehearsal(device), keys=np.zeros(1, dtype)) as call:
@@ -87,8 +87,8 @@ def runs_around_the_notes(device, sizes, tile, dtype, results):
 
     yield keys(rng.choice([0, 0, 1, room - 1, room, room + 1, tile], tiles - 1))
     for more in (0, 1) if span else ():
-        # The first half's tiles are noted. The second half's bring the runs up to the notes of an earlier tile.
-        noted, reached = np.full(tiles // 2, room), tiles // 8
+        # The first tiles are noted, and the others bring the runs up to the notes of one of them.
+        noted, reached = np.full(tiles // 8, room), tiles // 16
         share, rest = divmod(safe_runs + reached * span + more - noted.sum() - 1, others := tiles - len(noted) - 1)
         assert 0 < share < tile
         yield keys([*noted, *(share + (np.arange(others) < rest))])

@@ -19,7 +19,8 @@ from muhlab.runtime.symbols import largest, smallest
 COUNT = np.dtype(np.int32)
 RESIDENT_THREADS = 1536  # on an SM
 NOTED_BYTES = 14 << 20  # all scratch must stay under 5% of the input and 16 MiB
-LENT_SIXTEENTHS = 9  # of the outputs, for notes: a little more than runs of two items need
+# The outputs' share for notes, without values and with. Keys alone are quicker read again if runs have under 5 items.
+LENT_SIXTEENTHS = 3, 9
 LAST_THREADS = 1024  # on an SM in the last pass, whose blocks take so many tiles that all of them run at once
 LEAST_TEAM = 32  # threads for a tile there
 LONGEST_STRIP = 4  # the most totals that a thread of the last pass adds up; with more, a launch in between does
@@ -117,7 +118,7 @@ def place_notes(call: Call, sizes: Sizes, to: Outputs, tiles: int, tile_items: i
     """In scratch, or in the outputs' ends if those have more room. Only very short runs ever reach that far."""
     size, result = to.keys.size, to.results.dtype.itemsize
     width, end = -(-sizes.note // result), size & -32  # a note takes the place of `width` results
-    lent = end * LENT_SIXTEENTHS // (16 * width * tiles) & -32
+    lent = end * LENT_SIXTEENTHS[sizes.value > 0] // (16 * width * tiles) & -32
     room = smallest(NOTED_BYTES // tiles // (sizes.key + sizes.note), tile_items)
     if lent <= room:
         keys, notes = (call.scratch(largest(1, tiles * room) * nbytes).address for nbytes in (sizes.key, sizes.note))
