@@ -368,25 +368,20 @@ def default_build() -> str:
 def portable_build() -> str:
     lines = [
         [
-            *problem(as_muh(one)),
-            with_spread(as_muh(one)),
-            versus(as_muh(one), one["cub"]),
-            versus(one.get("multi_pass"), one["cub"]),
-            versus(one.get("tuned"), one["cub"]),
+            *problem(ours := default(one)),
+            with_spread(ours),
+            *(versus(row, one["cub"]) for row in (ours, one.get("multi_pass"), as_muh(one))),
         ]
         for one in tabulated(contests(build="portable"))
         if "cub" in one
     ]
-    return table(
-        ["Work", "Items", "H100, muh's policy, µs", "muh's policy, vs CUB", "Multi-pass, vs CUB", "Tuned, vs CUB"],
-        lines,
-    )
+    return table(["Work", "Items", "H100, µs", "vs CUB", "No waiting, vs CUB", "muh's policy, vs CUB"], lines)
 
 
 @passage
 def slice_scan() -> str:
     names = {
-        "tuned": "muhlab, tuned",
+        "auto": 'muhlab, "auto"',
         "muh": "muhlab, muh's policy",
         "cub_muh": "CUB, muh's policy",
         "cub_exported": "CUB, exported tuning",
@@ -423,9 +418,7 @@ def sampling() -> str:
 
 @passage
 def targets_table() -> str:
-    older = 'These rows are for the tuned policy, also where a tuning does not beat "auto" and so is not the default.'
-    has_auto = any("auto" in one and "cub" in one for one in contests(experiment="peers"))
-    return f"{prose(older)}\n\n" * (not has_auto) + standing_table(targets())
+    return standing_table(targets())
 
 
 @passage
@@ -471,8 +464,8 @@ def tuning_losses() -> str:
     found = [one for where in ((CARD,), (CARD, "portable"), (SLICE,)) for one in contests(*where) if "tuned" in one]
     losses = [one for one in found if faster(as_muh(one), one["tuned"])]
     opening = prose(
-        f"In the benchmarks of this page, a tuning covers {len(found)} problems. It is really slower than muh's "
-        f"policy on {len(losses)} of them."
+        f"In the benchmarks of this page, a tuning is the default for {len(found)} problems. It is really slower than "
+        f"muh's policy on {len(losses)} of them."
     )
     lines = [
         [
