@@ -22,7 +22,7 @@ def compare(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
     contender, those two are compared with each other.
 
     >>> rows = lab.benchmark("merge", sizes=2**24).query("build == 'default' and device == device.iloc[0]")
-    >>> lab.compare(rows.query("implementation == 'muh'"), rows.query("implementation == 'tuned'"))
+    >>> lab.compare(rows.query("implementation == 'muh'"), rows.query("implementation == 'auto'"))
     """
     sides = [_contenders(rows) for rows in (before, after)]
     key = [name for name in results.PROBLEM if name != "seed"]
