@@ -62,7 +62,7 @@ def two_passes_of_words(device, key_size):
 
 
 @pytest.mark.parametrize("dtype", [np.dtype("uint8"), np.dtype("int32")], ids=str)
-@pytest.mark.parametrize(("launches", "in_scratch"), [(2, True), (2, False), (3, False)])
+@pytest.mark.parametrize(("launches", "in_scratch"), [(2, True), (3, True), (2, False), (3, False)])
 def test_tiles_with_runs_just_within_and_beyond_their_notes(device, monkeypatch, dtype, launches, in_scratch):
     device = with_few_notes(monkeypatch, device, launches, in_scratch)
     policy = two_passes_of_words(device, dtype.itemsize)
