@@ -13,6 +13,7 @@ from muhlab.devices.emulation import Emulator
 from muhlab.lab.cases.checking import assert_same
 from muhlab.lab.cases.radix_sort import reference
 from muhlab.runtime import program
+from muhlab.runtime.call import Call
 
 
 @pytest.mark.parametrize("seed", range(2 * len(TYPES)))
@@ -55,9 +56,23 @@ def test_indices_are_those_of_a_stable_sort(device, dtype, bits, threads, strate
 def test_values_follow_the_keys_through_a_large_block_s_shared_memory(device, key_type, value_type, bits):
     rng = np.random.default_rng(0)
     policy = replace(selectors.radix_sort(MUH), threads_per_block=512, items_per_thread=3, bits_per_pass=bits)
-    arrays = [any_bits(rng, policy.tile_items + 77, np.dtype(name)) for name in (key_type, value_type)]
-    policy = muhlab.fit(policy, device, *(array.itemsize for array in arrays))
-    assert_same(muhlab.radix_sort(*arrays, policy=policy, device=device), reference(*arrays))
+    types = np.dtype(key_type), np.dtype(value_type)
+    policy = muhlab.fit(policy, device, *(dtype.itemsize for dtype in types))
+    for whole_tiles in (1, 2):  # in one launch, and in several
+        arrays = [any_bits(rng, whole_tiles * policy.tile_items + 77, dtype) for dtype in types]
+        assert_same(muhlab.radix_sort(*arrays, policy=policy, device=device), reference(*arrays))
+
+
+@pytest.mark.parametrize(("dtype", "strategy"), [("uint8", "lookback"), ("float32", "multi_pass")])
+def test_two_tiles_take_one_launch_and_one_more_item_does_not(device, dtype, strategy, monkeypatch):
+    rng, dtype, launched, launch = np.random.default_rng(0), np.dtype(dtype), [], Call.launch
+    monkeypatch.setattr(Call, "launch", lambda *words: launched.append(words[2]) or launch(*words))
+    policy = replace(selectors.radix_sort(MUH), threads_per_block=128, items_per_thread=3, strategy=strategy)
+    for size in (1, 383, 384, 385, 768, 769):
+        arrays = any_bits(rng, 40, dtype)[rng.integers(40, size=size)], np.arange(size)
+        launched.clear()
+        assert_same(muhlab.radix_sort(*arrays, policy=policy, device=device), reference(*arrays))
+        assert (launched == ["sort_alone"]) == (size <= 768)
 
 
 def test_hard_cases(device):

@@ -22,6 +22,7 @@ from muhlab.runtime.replay import replayed
 SOURCE = Path(__file__).with_name("kernel.cu")
 INDEX, NARROW_INDEX = np.dtype(np.int64), np.dtype(np.uint32)  # in the result, and between passes
 SPANS_PER_SM = 12  # a multiple of the blocks that an SM may hold, so that the last wave is full
+ALONE_TILES, ALONE_ITEMS = 2, 4096  # the most that one block sorts in one launch
 REGISTERS_PER_SM, REGISTERS_BESIDE_ITEMS, MOST_RESIDENT = 65536, 26, 8
 
 
@@ -68,22 +69,31 @@ def _launch(
     spans = -(-size // span)
     spare = [call.output((size,), dtype) for dtype in carried] if passes > 1 else outputs
     totals = call.scratch(4 * passes * (radix + 1))
+    if size <= min(ALONE_TILES * policy.tile_items, ALONE_ITEMS):
+        to, other = (outputs, spare) if passes % 2 else (spare, outputs)
+        unused = 0, 0, 0  # no places, and no fault
+        words = (*_pass_words(source, to, 0, span, totals), *unused, other[0].address, other[-1].address)
+        call.launch(program, "sort_alone", 1, *words)
+        return
     # Look-back takes turns between two arrays of words: a pass clears the other for the next.
     places = [call.scratch(4 * radix * (tiles if onesweep else spans)) for _ in range(min(passes, 1 + onesweep))]
     if onesweep:
         call.device.fill(totals, 0, call.stream)
     for done in range(passes):
         to = outputs if (passes - done) % 2 else spare
-        words = (
-            *(*input_words(source[0]), *input_words(source[-1]), to[0].address, to[-1].address, size, done, span),
-            *(totals.address, places[0].address, places[-1].address, call.device.fault_address),
-        )
+        chain = places[0].address, places[-1].address, call.device.fault_address
+        words = (*_pass_words(source, to, done, span, totals), *chain)
         if not (onesweep and done):
             call.launch(program, "count_digits", spans, *words)
         if not onesweep:
             call.launch(program, "scan_spans", -(-radix * hw.warp_size // policy.threads_per_block), *words)
         call.launch(program, "sort_tiles", tiles if onesweep else spans, *words)
         source, places = to, places[::-1]
+
+
+def _pass_words(source: Sequence[Array], to: Sequence[Array], done: int, span: int, totals: Array) -> tuple[int, ...]:
+    arrays = *input_words(source[0]), *input_words(source[-1]), to[0].address, to[-1].address
+    return *arrays, to[0].size, done, span, totals.address
 
 
 @per_device

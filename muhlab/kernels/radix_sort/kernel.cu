@@ -1,6 +1,7 @@
 // Radix sort, lowest digit first. A pass orders each tile by its digit in shared memory, and writes it behind the items
 // of earlier tiles. Onesweep (Adinets and Merrill, 2022) counts all digits in one read, and learns those places by
 // look-back. The multi-pass form counts before every pass, and gives each block a span of tiles, so that none waits.
+// In either form, one block does all of that for a tile or two, since launches would take longer than the work.
 #include "digits.cuh"
 #include "include/places.cuh"
 
@@ -86,9 +87,10 @@ template <bool Whole, class Visit> DEVICE void for_own_places(int valid, Visit v
 }
 
 // The counters must be clear. `places` holds where each digit's items go, except in a tile that looks back.
-template <bool Whole> DEVICE void sort_tile(const Arguments& args, int tile, u32 (&places)[OWNED], Shared& shared) {
+template <bool Whole, bool LooksBack = !IS_MULTI_PASS>
+DEVICE void sort_tile(const Arguments& args, int tile, u32 (&places)[OWNED], Shared& shared) {
   const i64 first = i64(tile) * TILE;
-  const int valid = Whole ? TILE : args.size - first;
+  const int valid = Whole ? TILE : lesser<i64>(args.size - first, TILE);
   int pass = args.pass;
   u32* const counters = shared.counters.as<u32>();
   u32* const of_warp = counters + warp_index() * RADIX;
@@ -107,7 +109,7 @@ template <bool Whole> DEVICE void sort_tile(const Arguments& args, int tile, u32
 #pragma unroll
     for (int warp = 0; warp < WARPS; ++warp) counts[i] += counters[warp * RADIX + digit];
     starts[i] = counts[i];
-    if (!IS_MULTI_PASS && Whole) own_words[digit] = tile ? counts[i] + 1 : RESOLVED | (places[i] + counts[i]);
+    if (LooksBack && Whole) own_words[digit] = tile ? counts[i] + 1 : RESOLVED | (places[i] + counts[i]);
   });
   scan_owned(starts, shared.scan);
   for_owned_digits([&](int i, u32 digit) {
@@ -130,18 +132,18 @@ template <bool Whole> DEVICE void sort_tile(const Arguments& args, int tile, u32
     shared.keys.as<Bits>()[place] = keys[i];
     taken[i / 2] += place << i % 2 * 16;
     // This adds 0. Without it, the compiler takes all of a tile's votes first in this form, and spills their results.
-    if (IS_MULTI_PASS && i % 2) pass += place >> 31;
+    if (!LooksBack && i % 2) pass += place >> 31;
   }
   // They arrive in the registers that the keys have left: during the look-back, or if STAGGERED while the keys are written.
   ValueBits values[ITEMS];
   if (VALUE_BYTES && !STAGGERED) fetch_values<Whole>(args, first, valid, values);
 
   for_owned_digits([&](int i, u32 digit) {
-    if (!IS_MULTI_PASS && tile) {
+    if (LooksBack && tile) {
       places[i] = look_back(args.places + digit, tile, {args.fault, 0});
       if (Whole) own_words[digit] = RESOLVED | (places[i] + counts[i]);
     }
-    if (!IS_MULTI_PASS && pass + 1 < PASSES) args.next_places[i64(tile) * RADIX + digit] = 0;
+    if (LooksBack && pass + 1 < PASSES) args.next_places[i64(tile) * RADIX + digit] = 0;
     shared.shifts.as<u32>()[digit] = places[i] - starts[i];
     places[i] += counts[i];
   });
@@ -177,7 +179,7 @@ DEVICE void sort_any_tile(const Arguments& args, int tile, u32 (&places)[OWNED],
   else sort_tile<false>(args, tile, places, shared);
 }
 
-template <bool Whole> DEVICE void count_tile(const Arguments& args, i64 first, u32* counters) {
+template <bool Whole, bool AllPasses = !IS_MULTI_PASS> DEVICE void count_tile(const Arguments& args, i64 first, u32* counters) {
   const int valid = Whole ? TILE : args.size - first;
   Bits keys[ITEMS];
   fetch_in_warp_order<Whole>(args.keys.from(first), valid, keys);
@@ -185,8 +187,8 @@ template <bool Whole> DEVICE void count_tile(const Arguments& args, i64 first, u
   for (int i = 0; i < ITEMS; ++i) {
     if (!is_held<Whole>(i, valid)) break;
 #pragma unroll
-    for (int row = 0; row < (IS_MULTI_PASS ? 1 : PASSES); ++row) {
-      atomicAdd(counters + row * RADIX + digit_of(keys[i], IS_MULTI_PASS ? args.pass : row), 1u);
+    for (int row = 0; row < (AllPasses ? PASSES : 1); ++row) {
+      atomicAdd(counters + row * RADIX + digit_of(keys[i], AllPasses ? row : args.pass), 1u);
     }
   }
 }
@@ -207,6 +209,38 @@ KERNEL(count_digits, Arguments) {
   for (u32 i = threadIdx.x; i < (IS_MULTI_PASS ? 1 : PASSES) * RADIX; i += THREADS) {
     if (IS_MULTI_PASS) args.places[blockIdx.x * RADIX + i] = counters[i];
     else if (counters[i]) atomicAdd(args.totals + i, counters[i]);
+  }
+}
+
+struct AloneArguments {
+  Arguments first_pass;
+  Bits* other_keys;  // where the second pass writes
+  ValueBits* other_values;
+};
+
+KERNEL(sort_alone, AloneArguments) {
+  Shared& shared = shared_memory<Shared>();
+  u32* const counters = shared.counters.as<u32>();
+  Arguments now = args.first_pass;
+  clear_counters(shared);
+  __syncthreads();
+  ROLLED for (int first = 0; first < now.size; first += TILE) count_tile<false, true>(now, first, counters);
+  __syncthreads();
+  for (u32 i = threadIdx.x; i < PASSES * RADIX; i += THREADS) now.totals[i] = counters[i];
+  __syncthreads();
+  ROLLED while (now.pass < PASSES) {
+    u32 places[OWNED] = {};
+    digit_starts(now, places, shared);
+    ROLLED for (int tile = 0; tile * TILE < now.size; ++tile) {
+      clear_counters(shared);
+      __syncthreads();
+      sort_tile<false, false>(now, tile, places, shared);
+    }
+    __syncthreads();
+    const bool is_odd = ++now.pass & 1;
+    now.keys = {now.sorted_keys, 1}, now.values = {now.sorted_values, 1};
+    now.sorted_keys = is_odd ? args.other_keys : args.first_pass.sorted_keys;
+    now.sorted_values = is_odd ? args.other_values : args.first_pass.sorted_values;
   }
 }
 
