@@ -3,6 +3,7 @@
 import json
 import math
 from collections import Counter
+from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -142,6 +143,7 @@ def torch(monkeypatch):
     monkeypatch.setattr(peers, "tensors", lambda _, host: tuple(kind_of(like).from_numpy(a, like) for a in host))
     monkeypatch.setattr(torch.cuda, "synchronize", lambda _: None)
     monkeypatch.setattr(wall_clock, "WARM_UPS", 1)
+    monkeypatch.setattr(wall_clock, "REWARMS", 1)
     return torch
 
 
@@ -215,11 +217,19 @@ def test_whole_calls_have_auto_and_each_unseen_shape_comes_once(
     for _ in range(2):
         rows = run.run(clock, tmp_path / "rows.csv", targets=wanted)
     assert [row["implementation"] for row in rows] == ["host", "wall", "unseen_wall", "torch_host", "torch_wall"] * 2
-    assert sorted(shapes.values()) == [1] * 24 + [10] * 2
+    assert sorted(shapes.values()) == [1] * 24 + [16] * 2
     assert all(0.9 < math.prod(shape) / items < 1.1 for _, *shape in shapes)
     assert [len(standing.ratios) for standing in standings(results.read(tmp_path / "rows.csv"), wanted)] == [2] * 3
     if algorithm == "topk":  # many rows vary in their number, and few in their length
         assert {rows == 4 or length == 256 for _, rows, length in shapes} == {True}
+
+
+def test_a_host_that_slows_down_does_so_for_every_contender(clock, torch, monkeypatch):
+    spent = [100]  # by each call so far, in microseconds: every call takes 1% longer than the last
+    monkeypatch.setattr(wall_clock.timing, "SAMPLES", 15)
+    monkeypatch.setattr(wall_clock, "time", SimpleNamespace(perf_counter=lambda: sum(spent) / 1e6))
+    rows = wall_clock.before_and_after(ONE, clock, *[lambda: spent.append(1.01 * spent[-1])] * 2)
+    assert rows[1]["median_us"] / rows[0]["median_us"] == pytest.approx(1.01**2, abs=0.001)
 
 
 def test_our_sort_makes_its_indices_within_the_timed_call(torch):

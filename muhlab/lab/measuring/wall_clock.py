@@ -1,12 +1,12 @@
 """What a call on GPU tensors costs its caller: until it returns ("host"), and until the card is done ("wall")."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import count, islice
+from itertools import count, islice, product
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import muhlab
 from muhlab.devices.arrays import kind_of
@@ -17,26 +17,45 @@ from muhlab.lab.measuring import peers, results, timing
 
 EXPERIMENT = "decode"
 WARM_UPS = 20  # Python specialises code only after several runs
+REWARMS = 5  # before each sample, or it would find the host's caches full of another contender
+UNSEEN = "unseen_wall"
 MANY_ROWS = 128  # with fewer, there are not enough batch sizes nearby
 
 
-def series(work: Work, device: CudaDevice) -> tuple[list[float], list[float]]:
-    """Microseconds of host and wall. Contenders do not take turns, or each would find the host's caches cold."""
+class Series(NamedTuple):
+    """Samples in microseconds."""
+
+    host: list[float]
+    wall: list[float]
+
+
+def in_turns(works: Mapping[str, Work], device: CudaDevice) -> dict[str, Series]:
+    """A shared host changes its speed within milliseconds, so contenders take turns for every sample."""
     import torch
 
-    host, wall = [], []
+    found = {name: Series([], []) for name in works}
     stream = peers.torch_stream(device) if device.sms else None  # a slice confines PyTorch too
     wait = partial(torch.cuda.synchronize, device.gpu_index) if stream is None else stream.synchronize
     torch.cuda.synchronize(device.gpu_index)  # the inputs may have been made on another stream
-    with torch.cuda.stream(stream):
-        for _ in range(WARM_UPS + timing.SAMPLES):
+
+    def last_of(calls: int, work: Work) -> tuple[float, float]:
+        for _ in range(calls):
             started = time.perf_counter()
             work()
             returned = time.perf_counter()
             wait()
-            wall.append(1e6 * (time.perf_counter() - started))
-            host.append(1e6 * (returned - started))
-    return host[WARM_UPS:], wall[WARM_UPS:]
+            done = time.perf_counter()
+        return 1e6 * (returned - started), 1e6 * (done - started)
+
+    with torch.cuda.stream(stream):
+        for work in works.values():
+            last_of(WARM_UPS, work)
+        for _, (name, work) in product(range(timing.SAMPLES), works.items()):
+            # Unseen shapes are few, and their turn follows that of the repeated call, which runs the same code.
+            host, wall = last_of(1 if name == UNSEEN else REWARMS + 1, work)
+            found[name].host.append(host)
+            found[name].wall.append(wall)
+    return found
 
 
 def rows(benchmark: timing.Benchmark, policy: str | None = None, unseen: bool = False) -> list[results.Row]:
@@ -48,13 +67,15 @@ def rows(benchmark: timing.Benchmark, policy: str | None = None, unseen: bool = 
     keywords = problem.arguments(lambda host: peers.tensors(device, (host,))[0]) | {"device": device, "policy": policy}
     ours, theirs = problem.whole_calls(tensors, **keywords)
 
-    found = dict(zip(("host", "wall"), series(ours, device), strict=True))
+    fresh, check_fresh = _unseen(problem, tensors, keywords) if unseen else (None, None)
+    trivial = partial(torch.neg, tensors[0][..., :1])
+    works = {"wall": ours, UNSEEN: fresh, "torch_host": trivial, "torch_wall": theirs}
+    timed = in_turns({name: work for name, work in works.items() if work}, device)
     benchmark.check(_on_host(as_tuple(ours())))  # afterwards, since a repeated call takes another path than the first
-    if unseen:
-        found["unseen_wall"] = _unseen(problem, tensors, device, keywords)
-    found["torch_host"] = series(partial(torch.neg, tensors[0][..., :1]), device)[0]
-    if theirs:
-        found["torch_wall"] = series(theirs, device)[1]
+    if check_fresh:
+        check_fresh()
+    found = {"host": timed["wall"].host}
+    found |= {name: one.host if name == "torch_host" else one.wall for name, one in timed.items()}
     row = partial(results.row, problem, device, benchmark.nbytes)
     return [
         row(name, peers.torch_version() if name in results.PEERS else muhlab.__version__, "", us)
@@ -77,8 +98,8 @@ def _neighbours(problem: Problem) -> Iterator[Problem]:
             yield replace(problem, **changes)
 
 
-def _unseen(problem: Problem, tensors: Sequence[Any], device: CudaDevice, keywords: dict[str, Any]) -> list[float]:
-    """The wall clock of calls that each have a shape of their own."""
+def _unseen(problem: Problem, tensors: Sequence[Any], keywords: dict[str, Any]) -> tuple[Work, Callable[[], None]]:
+    """A call that has a new shape each time, and a check of two more such calls."""
     import torch
 
     # The furthest come first, so that the warm-ups build every kernel and grow the allocator's pool.
@@ -91,12 +112,13 @@ def _unseen(problem: Problem, tensors: Sequence[Any], device: CudaDevice, keywor
     ]
     calls = [one.whole_calls(given, **keywords) for one, given in zip(near, views, strict=True)]
     waiting = iter(calls)
-    wall = series(lambda: next(waiting)[0](), device)[1]
-    # Two more are checked. A check between the samples would leave the host's caches cold.
-    for one, given, (ours, theirs) in zip(near[-2:], views[-2:], calls[-2:], strict=True):
-        if not _as_in_pytorch(one, given, got := ours(), theirs):
-            assert_within(_on_host(as_tuple(got)), one.bounds(_on_host(given)))
-    return wall
+
+    def check() -> None:
+        for one, given, (ours, theirs) in zip(near[-2:], views[-2:], calls[-2:], strict=True):
+            if not _as_in_pytorch(one, given, got := ours(), theirs):
+                assert_within(_on_host(as_tuple(got)), one.bounds(_on_host(given)))
+
+    return lambda: next(waiting)[0](), check
 
 
 def _as_in_pytorch(problem: Problem, tensors: Sequence[Any], got: Any, theirs: Work | None) -> bool:
@@ -109,8 +131,8 @@ def _as_in_pytorch(problem: Problem, tensors: Sequence[Any], got: Any, theirs: W
 
 def before_and_after(problem: Problem, device: CudaDevice, before: Work, after: Work) -> list[results.Row]:
     nbytes = problem.items * sum(problem.sizes)
-    sides = ("before", peers.torch_version(), before), ("after", muhlab.__version__, after)
+    versions = {"before": peers.torch_version(), "after": muhlab.__version__}
     return [
-        results.row(problem, device, nbytes, name, version, "", series(work, device)[1]) | {"experiment": EXPERIMENT}
-        for name, version, work in sides
+        results.row(problem, device, nbytes, name, versions[name], "", one.wall) | {"experiment": EXPERIMENT}
+        for name, one in in_turns({"before": before, "after": after}, device).items()
     ]
