@@ -100,7 +100,8 @@ class Recorder(Rehearsal):
         if alone and (mapped := card.thread_word()):
             del scratch[count.owner]
             lines.append(f"{text(count.address)} = {text(mapped.address)}")
-            return [f"{name(card.wait)}(stream)", f"count = {name(mapped.word)}.value"]
+            early = ["del scratch"] * bool(scratch)  # its pool keeps the stream's order, and the host is idle now
+            return [*early, f"{name(card.wait)}(stream)", f"count = {name(mapped.word)}.value"]
         array = f"{name(dense)}({text(count.address)}, (1,), {name(count.dtype)}, None)"
         return [f"count = {name(card.download)}({array}, stream).item()"]
 
