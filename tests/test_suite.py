@@ -200,7 +200,7 @@ def whole_calls(algorithm, items):
 
 
 @pytest.mark.parametrize(("algorithm", "items"), [("rle_encode", 2**10), ("radix_sort", 2**10), ("topk", 2**15)])
-def test_whole_calls_have_auto_and_each_unseen_shape_comes_once(
+def test_whole_calls_have_auto_and_each_unseen_sample_has_a_new_shape(
     algorithm, items, clock, one_place, torch, tmp_path, monkeypatch
 ):
     case, shapes, call = case_of(algorithm), Counter(), getattr(muhlab, algorithm)
@@ -211,13 +211,19 @@ def test_whole_calls_have_auto_and_each_unseen_shape_comes_once(
             shapes[(first.dtype, *first.shape)] += 1
         return call(first, *others, **options)
 
+    # A shape's first call takes 101 microseconds, and any other call of ours takes 1.
+    seconds = SimpleNamespace(perf_counter=lambda: (100 * len(shapes) + shapes.total()) / 1e6)
+    monkeypatch.setattr(wall_clock, "time", seconds)
     monkeypatch.setattr(case, "call", spy)
     monkeypatch.setattr(muhlab, algorithm, spy)
     wanted = whole_calls(algorithm, items)
     for _ in range(2):
         rows = run.run(clock, tmp_path / "rows.csv", targets=wanted)
     assert [row["implementation"] for row in rows] == ["host", "wall", "unseen_wall", "torch_host", "torch_wall"] * 2
-    assert sorted(shapes.values()) == [1] * 24 + [16] * 2
+    for name, us in {"wall": 1, "unseen_wall": 101}.items():
+        samples = [float(one) for row in rows if row["implementation"] == name for one in row["samples_us"].split()]
+        assert samples == [us] * 6
+    assert len(shapes) == 26
     assert all(0.9 < math.prod(shape) / items < 1.1 for _, *shape in shapes)
     assert [len(standing.ratios) for standing in standings(results.read(tmp_path / "rows.csv"), wanted)] == [2] * 3
     if algorithm == "topk":  # many rows vary in their number, and few in their length

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import count, islice, product
+from itertools import chain, count, islice, product
 from math import prod
 from typing import Any, NamedTuple
 
@@ -18,7 +18,6 @@ from muhlab.lab.measuring import peers, results, timing
 EXPERIMENT = "decode"
 WARM_UPS = 20  # Python specialises code only after several runs
 REWARMS = 5  # before each sample, or it would find the host's caches full of another contender
-UNSEEN = "unseen_wall"
 MANY_ROWS = 128  # with fewer, there are not enough batch sizes nearby
 
 
@@ -51,8 +50,7 @@ def in_turns(works: Mapping[str, Work], device: CudaDevice) -> dict[str, Series]
         for work in works.values():
             last_of(WARM_UPS, work)
         for _, (name, work) in product(range(timing.SAMPLES), works.items()):
-            # Unseen shapes are few, and their turn follows that of the repeated call, which runs the same code.
-            host, wall = last_of(1 if name == UNSEEN else REWARMS + 1, work)
+            host, wall = last_of(REWARMS + 1, work)
             found[name].host.append(host)
             found[name].wall.append(wall)
     return found
@@ -69,7 +67,7 @@ def rows(benchmark: timing.Benchmark, policy: str | None = None, unseen: bool = 
 
     fresh, check_fresh = _unseen(problem, tensors, keywords) if unseen else (None, None)
     trivial = partial(torch.neg, tensors[0][..., :1])
-    works = {"wall": ours, UNSEEN: fresh, "torch_host": trivial, "torch_wall": theirs}
+    works = {"wall": ours, "unseen_wall": fresh, "torch_host": trivial, "torch_wall": theirs}
     timed = in_turns({name: work for name, work in works.items() if work}, device)
     benchmark.check(_on_host(as_tuple(ours())))  # afterwards, since a repeated call takes another path than the first
     if check_fresh:
@@ -99,7 +97,7 @@ def _neighbours(problem: Problem) -> Iterator[Problem]:
 
 
 def _unseen(problem: Problem, tensors: Sequence[Any], keywords: dict[str, Any]) -> tuple[Work, Callable[[], None]]:
-    """A call that has a new shape each time, and a check of two more such calls."""
+    """A call that has a new shape whenever `in_turns` times it, and a check of two more new shapes."""
     import torch
 
     # The furthest come first, so that the warm-ups build every kernel and grow the allocator's pool.
@@ -111,7 +109,8 @@ def _unseen(problem: Problem, tensors: Sequence[Any], keywords: dict[str, Any]) 
         for one in near
     ]
     calls = [one.whole_calls(given, **keywords) for one, given in zip(near, views, strict=True)]
-    waiting = iter(calls)
+    turns = (calls[new - REWARMS : new + 1] for new in range(WARM_UPS, WARM_UPS + timing.SAMPLES))
+    waiting = iter([*calls[:WARM_UPS], *chain.from_iterable(turns)])
 
     def check() -> None:
         for one, given, (ours, theirs) in zip(near[-2:], views[-2:], calls[-2:], strict=True):
