@@ -1,6 +1,7 @@
 """policy="auto", and the problems on which it is judged."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -107,6 +108,12 @@ def test_scratch_stays_under_5_percent_and_16_mib(name):
             outputs = problem.run(device, inputs, problem.auto(hw, waits))
             scratch = sum(array.nbytes for array in device.allocated) - sum(array.nbytes for array in outputs)
             assert scratch < 0.05 * sum(array.nbytes for array in inputs) + 2**24
+
+
+@pytest.mark.parametrize(("key_size", "value_size", "millions"), [(2, 8, 21), (4, 4, 10), (4, 8, 7), (8, 1, 7)])
+def test_narrow_pairs_take_the_sort_s_largest_tile_later(key_size, value_size, millions):
+    regime = partial(ALGORITHMS["radix_sort"].regime, muhlab.profile("h100"), key_size, value_size)
+    assert [regime({"size": count * 10**6}) for count in (millions, millions + 1)] == ["medium", "large"]
 
 
 def test_the_sort_s_scratch_is_one_copy_and_15_percent():

@@ -11,6 +11,8 @@ from muhlab.policy import RadixSortPolicy, derived
 # From this size on, the 2 KiB of look-back words that a tile has must stay under 15% of its bytes.
 THRIFTY_FROM, THRIFTY_ITEMS = 1 << 17, 15
 FEW_ITEMS_PER_SM, MANY_ITEMS_PER_SM = 6000, 60_000
+# The largest tiles run in few, long waves, and the last leaves SMs idle. Narrow pairs take longer to make up for that.
+NARROW_PAIR, MANY_KEY_BYTES_PER_SM = 10, 320_000
 
 
 def sort_passes(policy: RadixSortPolicy, key_size: int) -> int:
@@ -41,8 +43,10 @@ class RadixSort(Algorithm[RadixSortPolicy]):
     def regime(self, hw: Profile, key_size: int, value_size: int, shape: Mapping[str, int]) -> str:
         if shape["size"] < min(THRIFTY_FROM, 1024 * hw.sm_count):
             return "tiny"
-        each = shape["size"] // hw.sm_count
-        return "small" if each < FEW_ITEMS_PER_SM else "medium" if each < MANY_ITEMS_PER_SM else "large"
+        each, many = shape["size"] // hw.sm_count, MANY_ITEMS_PER_SM
+        if value_size and key_size + value_size <= NARROW_PAIR:
+            many = max(many, MANY_KEY_BYTES_PER_SM // key_size)
+        return "small" if each < FEW_ITEMS_PER_SM else "medium" if each < many else "large"
 
     def auto(self, hw: Profile, key_size: int, value_size: int, regime: str, may_wait: bool) -> RadixSortPolicy:
         pair = key_size + value_size

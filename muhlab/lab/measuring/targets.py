@@ -15,7 +15,7 @@ from muhlab.lab.measuring import results
 
 PEERS, AUTO = "peers", "auto"  # the suites
 DRAWN_PROBLEMS, LARGE_FROM = 24, 2**22
-DRAWN_SEED = 6  # the rules were adjusted on the seeds before it, so those would flatter them
+DRAWN_SEED = 7  # the rules were adjusted on the seeds before it, so those would flatter them
 FLOORS = {False: 0.95, True: 0.8}  # for every drawn problem, by whether the build is portable
 CALL_SIZES, AHEAD_FROM = [2**power for power in range(10, 27, 2)], 2**20  # by the wall clock
 UNSEEN_COST, AUTO_COST = 1.5, 1.05  # the most time over a repeated call's, and over a tuned policy's in the mean
