@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from muhlab import annotation, compatibility, notices, policy, selectors
+from muhlab import annotation, notices, policy, selectors
 from muhlab._version import __version__
 from muhlab.algorithm import ALGORITHMS
 from muhlab.devices import emulator, gpu
@@ -25,7 +25,6 @@ from muhlab.kernels.sample import sample as sample, truncate as truncate
 __all__ = ["DeviceError", "Profile", "__version__", "annotation", "emulator", "fit", "gpu", "policy", "profile"]
 __all__ += ["RawKernel", "selectors", "shared_bytes", "truncate", "tune", *ALGORITHMS]
 
-compatibility.install()
 notices.shorten_tracebacks()
 
 

@@ -17,9 +17,9 @@ from matplotlib.colors import to_rgb
 import muhlab
 from muhlab.cli import main
 from muhlab.files import PACKAGE
-from muhlab.lab.porting.audit import Flag, audit, maps, output
-from muhlab.lab.porting.audit.findings import ILLEGAL
-from muhlab.lab.porting.tree.search import GRID
+from muhlab.lab.audit import audit, output
+from muhlab.lab.audit.findings import ILLEGAL, Flag
+from muhlab.lab.tree.search import GRID
 from muhlab.runtime.fitting import obstacles
 
 MUH, REPORTED = muhlab.profile("bi-v100"), muhlab.profile("bi-v100-reported")

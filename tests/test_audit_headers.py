@@ -9,8 +9,8 @@ from trees import FIXTURES, edit, keep_only, later_tree, line_of
 import muhlab
 from muhlab import lab
 from muhlab.cli import main
-from muhlab.lab.porting.audit import audit, output, summary
-from muhlab.lab.porting.tree.building import tuning_folder
+from muhlab.lab.audit import audit, output, summary
+from muhlab.lab.tree.building import tuning_folder
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from itertools import product
 import pytest
 
 import muhlab
-from muhlab.lab.porting.audit.questions import SIZES, questions
+from muhlab.lab.audit.questions import SIZES, questions
 from muhlab.policy import Choice, TopkPolicy
 from muhlab.runtime.fitting import shared_bytes
 

@@ -151,7 +151,7 @@ def test_one_problem_is_drawn_as_bars_of_throughput():
     assert (heights([axes]), axes.get_ylabel()) == ([12, 6], "throughput, GB/s")
 
 
-@pytest.mark.parametrize("module", ["showing.plots", "porting.audit.maps"])
+@pytest.mark.parametrize("module", ["showing.plots"])
 def test_a_name_in_any_script_is_drawn_without_a_warning(module):
     """In a process of its own, since pytest resets the filters of warnings."""
     code = f"from muhlab.lab.{module} import plt; plt.title({'天垓100 कार्ड'!a}); plt.gcf().canvas.draw()"

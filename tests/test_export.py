@@ -18,10 +18,10 @@ from muhlab import annotation, selectors
 from muhlab.algorithm import named
 from muhlab.checks import INT32_MAX
 from muhlab.cli import main
+from muhlab.lab.audit import audit
 from muhlab.lab.cases import case_of
+from muhlab.lab.export import export
 from muhlab.lab.measuring import cub
-from muhlab.lab.porting.audit import audit
-from muhlab.lab.porting.export import export
 from muhlab.policy import (
     BatchedTopkPolicy,
     MergePolicy,

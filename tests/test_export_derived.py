@@ -6,9 +6,9 @@ import pytest
 from test_export import BY_RULES, save, tuning
 from trees import edit, later_tree
 
-from muhlab.lab.porting.export import export
-from muhlab.lab.porting.tree.dataflow import origins
-from muhlab.lab.porting.tree.parsing import parse
+from muhlab.lab.export import export
+from muhlab.lab.tree.dataflow import origins
+from muhlab.lab.tree.parsing import parse
 from muhlab.policy import RadixSortPolicy
 
 HEADER = """

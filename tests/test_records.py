@@ -24,7 +24,7 @@ from muhlab.runtime import tunings
 pytestmark = pytest.mark.quick
 
 # Beside an algorithm's own files, which have its name in their path.
-EXCEPTIONS = ("policy.py", "selectors/__init__.py", "compatibility.py", "lab/studies/")
+EXCEPTIONS = ("policy.py", "selectors/__init__.py", "lab/studies/", "lab/trials.py")
 THE_LIST = re.compile(r"^from muhlab\.kernels\.(\w+) import \1 as \1(?:, \w+ as \w+)*$", re.MULTILINE)
 COMMENTS = re.compile(r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/|\{#.*?#\}|<!--.*?-->', re.DOTALL)
 OTHER_MEANINGS = re.compile(r"tag:yaml\.org,2002:\w+|\brandom\.sample\(")
@@ -75,7 +75,7 @@ def test_shared_code_names_no_algorithm():
         ("runtime/call.py", "from muhlab.kernels.radix_sort import RECORD", "radix_sort"),
         ("__init__.py", "DEFAULT = rle_encode", "rle_encode"),
         ("kernels/include/runs.cuh", "#if IS_REDUCE_BY_KEY", "reduce_by_key"),
-        ("lab/porting/templates/muh.cuh.j2", '{% if name == "http://scan_by_key" %}', "scan_by_key"),
+        ("lab/export/templates/muh.cuh.j2", '{% if name == "http://scan_by_key" %}', "scan_by_key"),
         ("runtime/call.py", '"""As in merge."""\nemerged = 1  # and in topk', None),
         ("kernels/include/runs.cuh", "// merge\n/* topk\n*/", None),
         ("kernels/merge/record.py", "name = 'merge'", None),

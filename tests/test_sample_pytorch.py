@@ -5,7 +5,7 @@ import pytest
 from sampling import other_policy
 
 import muhlab
-from muhlab.lab.inputs import workloads
+from muhlab.lab import workloads
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore:no GPU is in use")

@@ -13,9 +13,9 @@ from matplotlib.collections import PathCollection
 import muhlab
 from muhlab import lab
 from muhlab.devices.arrays import kind_of
+from muhlab.lab import workloads
 from muhlab.lab.cases import case_of
 from muhlab.lab.cases.checking import assert_same, stable_order
-from muhlab.lab.inputs import workloads
 from muhlab.lab.measuring import cub, peers, results, targets, wall_clock
 from muhlab.lab.measuring import suite as run
 from muhlab.lab.measuring.targets import TARGETS, Target, against_pytorch, against_tunings, parts_of, standings

@@ -9,10 +9,10 @@ import muhlab
 from muhlab import selectors
 from muhlab.devices.arrays import dense
 from muhlab.kernels.topk.radix import divide
+from muhlab.lab import workloads
 from muhlab.lab.cases.checking import assert_same, stable_order
 from muhlab.lab.cases.problem import log_uniform
 from muhlab.lab.cases.topk import reference
-from muhlab.lab.inputs import workloads
 
 
 def some_rows(rng, rows, length, dtype):

@@ -8,9 +8,9 @@ from inputs import MUH, several_policies
 
 import muhlab
 from muhlab.kernels.topk.sampled import USUAL_RANKS, part_length, warps_with_a_row
+from muhlab.lab import workloads
 from muhlab.lab.cases.checking import assert_same
 from muhlab.lab.cases.topk import reference
-from muhlab.lab.inputs import workloads
 from muhlab.lab.studies import tracing
 
 LENGTH, K = 20_000, 50

@@ -12,12 +12,12 @@ from inputs import MUH
 
 import muhlab
 from muhlab.cli import main
+from muhlab.lab import trials
 from muhlab.lab.measuring import results
 from muhlab.lab.measuring.significance import contrast, fastest, tally
 from muhlab.lab.showing import tables
 from muhlab.lab.showing.labels import spelled_out
 from muhlab.lab.showing.verdict import Verdict
-from muhlab.lab.studies import experiments
 from muhlab.lab.tuning import final
 from muhlab.policy import LookbackDelayAlgorithm
 
@@ -86,10 +86,8 @@ def test_the_recorded_trials_cover_both_runs_both_kernels_and_the_slice():
 
 
 def test_at_8_bits_the_trial_runs_muh_s_own_policy():
-    assert all(
-        experiments.policy_for_bits(8, size) == muhlab.selectors.batched_topk(MUH, size) for size in (1, 2, 4, 8)
-    )
-    assert [experiments.policy_for_bits(bits, 4).max_batches_per_block for bits in (4, 9, 11, 12)] == [32, 20, 5, 2]
+    assert all(trials.policy_for_bits(8, size) == muhlab.selectors.batched_topk(MUH, size) for size in (1, 2, 4, 8))
+    assert [trials.policy_for_bits(bits, 4).max_batches_per_block for bits in (4, 9, 11, 12)] == [32, 20, 5, 2]
 
 
 def test_the_index_gathers_verdicts_as_text_and_none_from_a_failed_run(tmp_path):
@@ -106,10 +104,10 @@ def test_the_index_gathers_verdicts_as_text_and_none_from_a_failed_run(tmp_path)
 @pytest.mark.gpu
 def test_a_live_timeline_is_consistent(tmp_path):
     card = muhlab.gpu()
-    chosen = [trial for trial in experiments.delay([4096], [100], [100]) if trial.experiment == "timeline"]
-    if obstacle := experiments.obstacle(chosen, card) or (card.portable and "the portable build has no clock"):
+    chosen = [trial for trial in trials.delay([4096], [100], [100]) if trial.experiment == "timeline"]
+    if obstacle := trials.obstacle(chosen, card) or (card.portable and "the portable build has no clock"):
         pytest.skip(obstacle)
-    rows = spelled_out(results.frame(experiments.run(chosen, card, tmp_path / "rows.csv"), "live"))
+    rows = spelled_out(results.frame(trials.run(chosen, card, tmp_path / "rows.csv"), "live"))
     assert set(rows["run"]) == {1, 2}
     for row in rows.itertuples():
         assert len(row.started) == 600 and max(row.resolved) > 0

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from muhlab.files import DATA
-from muhlab.lab.inputs import workloads
+from muhlab.lab import workloads
 
 FOLDER = DATA / "workloads"
 VOCABULARY = 50257

@@ -11,7 +11,7 @@ from muhlab.hardware import AS_ASSUMED, ASSUMED, REPORTED, profile
 
 def add(commands: argparse._SubParsersAction) -> None:
     def run(args: argparse.Namespace) -> int:
-        from muhlab.lab.porting.audit import audit, output
+        from muhlab.lab.audit import audit, output
 
         hw = profile(REPORTED if args.profile is None else args.profile)
         if args.smem_per_block is not None:

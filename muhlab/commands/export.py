@@ -14,7 +14,7 @@ from muhlab.runtime.tunings import KERNELS
 
 def add(commands: argparse._SubParsersAction) -> None:
     def run(args: argparse.Namespace) -> int:
-        from muhlab.lab.porting.export import export
+        from muhlab.lab.export import export
 
         names = ("card", "algorithm", "kernel", "portable", "size", "into", "profile")
         options = {name: getattr(args, name) for name in names}

@@ -9,10 +9,10 @@ import muhlab
 from muhlab import selectors
 from muhlab.hardware import Profile
 from muhlab.kernels.merge.record import RECORD
+from muhlab.lab import workloads
 from muhlab.lab.cases.checking import comparable, stable_order
 from muhlab.lab.cases.counterparts import Cub, Muh, braces, cub_words
 from muhlab.lab.cases.problem import HOST_TIME, LARGE, PORTABLE_REST, SIZES, Drawn, Layout, Problem, Target
-from muhlab.lab.inputs import workloads
 
 
 def reference(

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from muhlab.checks import whole_number
+from muhlab.lab import workloads
 from muhlab.lab.cases.problem import Axis, Layout, Problem
-from muhlab.lab.inputs import workloads
-from muhlab.lab.inputs.array_files import Stored
+from muhlab.lab.measuring.array_files import Stored
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ import numpy as np
 
 import muhlab
 from muhlab.kernels.radix_sort.record import RECORD
+from muhlab.lab import workloads
 from muhlab.lab.cases.checking import stable_order
 from muhlab.lab.cases.counterparts import Cub, Form, Muh, Torch, braces, cub_words
 from muhlab.lab.cases.problem import LARGE, SIZES, Drawn, Problem, Target, Work
-from muhlab.lab.inputs import workloads
 
 
 def reference(keys: np.ndarray, values: Any = None, *, descending: bool = False, indices: bool = False) -> Any:

@@ -16,12 +16,13 @@ from muhlab.checks import brief, one_of
 from muhlab.devices.base import Device
 from muhlab.devices.cuda import CudaDevice
 from muhlab.files import user_path
+from muhlab.lab import trials
 from muhlab.lab.interface import calls
 from muhlab.lab.interface.options import several
 from muhlab.lab.measuring import results, suite
 from muhlab.lab.measuring.significance import faster
 from muhlab.lab.showing import labels
-from muhlab.lab.studies import experiments, recordings, workbench
+from muhlab.lab.studies import recordings, workbench
 
 
 def _algorithms(algorithms: Sequence[str] = tuple(ALGORITHMS)) -> list[str]:
@@ -29,10 +30,10 @@ def _algorithms(algorithms: Sequence[str] = tuple(ALGORITHMS)) -> list[str]:
 
 
 TRIALS: dict[str, Callable[..., list]] = {
-    "delay": experiments.delay,
-    "bits": experiments.bits,
-    "sort_bits": experiments.sort_bits,
-    "cap": experiments.cap,
+    "delay": trials.delay,
+    "bits": trials.bits,
+    "sort_bits": trials.sort_bits,
+    "cap": trials.cap,
     suite.EXPERIMENT: _algorithms,
     suite.AUTO: _algorithms,
 }

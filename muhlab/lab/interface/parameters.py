@@ -14,10 +14,10 @@ from muhlab.algorithm import ALGORITHMS, Algorithm, named
 from muhlab.checks import INT32_MAX, brief, one_of, whole_number
 from muhlab.lab.cases import case_of
 from muhlab.lab.firstrun import archive
-from muhlab.lab.inputs.workloads import MASK_WIDTH
 from muhlab.lab.interface import calls
 from muhlab.lab.interface.options import _type_name, several
 from muhlab.lab.measuring import own_data
+from muhlab.lab.workloads import MASK_WIDTH
 from muhlab.runtime.elements import NUMBERS, WIDE_KEY
 
 Values = MutableMapping[str, Any]

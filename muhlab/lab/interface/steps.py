@@ -9,8 +9,8 @@ import pandas as pd
 from muhlab.devices.base import Device
 from muhlab.devices.cuda import CudaDevice
 from muhlab.files import user_path
+from muhlab.lab import workloads
 from muhlab.lab.cases.problem import Work
-from muhlab.lab.inputs import workloads
 from muhlab.lab.interface import calls
 from muhlab.lab.interface.options import problems
 from muhlab.lab.measuring import results

@@ -1,1 +1,1 @@
-"""The audit and the export of muh's headers."""
+"""Whether a user's own kernels survive the port to 64 lanes."""

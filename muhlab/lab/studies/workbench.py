@@ -12,12 +12,13 @@ from muhlab.devices import wants_gpu
 from muhlab.devices.base import Device
 from muhlab.devices.cuda import CudaDevice
 from muhlab.files import MEASUREMENTS
+from muhlab.lab import trials
 from muhlab.lab.cases import case_of
 from muhlab.lab.cases.problem import Problem
 from muhlab.lab.firstrun import archive
 from muhlab.lab.measuring import own_data, results, suite, targets
 from muhlab.lab.measuring.bench import bench
-from muhlab.lab.studies import experiments, recordings
+from muhlab.lab.studies import recordings
 
 
 class Workbench:
@@ -50,7 +51,7 @@ class Workbench:
             stored.append(("recorded", recorded))
         found = [(origin, recordings.matching(rows, problems)) for origin, rows in stored]
         if self.gpu:
-            places = experiments.places(self.gpu, sliced=with_slice)
+            places = trials.places(self.gpu, sliced=with_slice)
             live = [row for place in places for row in bench(problems, place, MEASUREMENTS, lambda line: None)]
             found.insert(0, ("measured live", live))
         if missing := recordings.lacking((row for _, rows in found for row in rows), problems):
@@ -63,7 +64,7 @@ class Workbench:
         frames = [results.frame(rows, origin) for origin, rows in found if rows]
         return pd.concat(frames, ignore_index=True) if frames else results.frame([], "")
 
-    def experiments(self, chosen: Sequence[experiments.Trial]) -> pd.DataFrame:
+    def experiments(self, chosen: Sequence[trials.Trial]) -> pd.DataFrame:
         """Recorded experiments come whole, whatever sizes and delays `chosen` asks for."""
         return results.frame(*trial_rows(chosen, self.gpu, MEASUREMENTS))
 
@@ -73,10 +74,10 @@ class Workbench:
         return rows, f"{min((row['device'] for row in rows), key=results.is_slice)} ({origin})"
 
 
-def trial_rows(chosen: Sequence[experiments.Trial], gpu: CudaDevice | None, out: Path) -> tuple[list[results.Row], str]:
+def trial_rows(chosen: Sequence[trials.Trial], gpu: CudaDevice | None, out: Path) -> tuple[list[results.Row], str]:
     """The rows, and how they came about."""
-    if gpu and not (obstacle := experiments.obstacle(chosen, gpu)):
-        return experiments.run(chosen, gpu, out), "measured live"
+    if gpu and not (obstacle := trials.obstacle(chosen, gpu)):
+        return trials.run(chosen, gpu, out), "measured live"
     if gpu:
         print(f"The recorded rows stand in for {gpu.name}: {obstacle}.")
     return results.recorded({trial.experiment for trial in chosen}), "recorded"

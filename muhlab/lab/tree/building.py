@@ -18,9 +18,9 @@ from muhlab.devices.build import cached, run_compiler
 from muhlab.files import user_path
 from muhlab.hardware import Profile
 from muhlab.lab.cases import case_of
-from muhlab.lab.porting.tree.conditionals import dropped_blocks
-from muhlab.lab.porting.tree.parsing import Outline, Selector, parse
-from muhlab.lab.porting.tree.program import HeaderError, Program
+from muhlab.lab.tree.conditionals import dropped_blocks
+from muhlab.lab.tree.parsing import Outline, Selector, parse
+from muhlab.lab.tree.program import HeaderError, Program
 
 HERE = Path(__file__).parent
 FIX = "Reading headers needs g++ or clang++, version 10 or later: install one, or name yours in CXX."

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from enum import auto
 
 from muhlab.hardware import Profile
+from muhlab.lab.audit.questions import Question
 from muhlab.lab.cases.counterparts import AMPLE_BYTES
-from muhlab.lab.porting.audit.questions import Question
 from muhlab.policy import Choice, Policy, derived
 from muhlab.runtime.fitting import fit, idle_fields, obstacles, shared_bytes
 

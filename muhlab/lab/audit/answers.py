@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from muhlab.hardware import Profile
-from muhlab.lab.porting.audit.findings import ILLEGAL, Entry, Flag
-from muhlab.lab.porting.tree.naming import Values, dormant, means
-from muhlab.lab.porting.tree.parsing import Member
+from muhlab.lab.audit.findings import ILLEGAL, Entry, Flag
+from muhlab.lab.tree.naming import Values, dormant, means
+from muhlab.lab.tree.parsing import Member
 
 # In a switch's name or an enum's value. CUB's look-ahead stages its tiles with bulk copies.
 BULK = re.compile(r"bulk|ublkcp|lookahead|memcpy_async|async_copy|cp_async|ldgsts|(\b|_)tma(\b|_)", re.IGNORECASE)

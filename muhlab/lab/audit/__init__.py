@@ -8,13 +8,13 @@ from pathlib import Path
 from muhlab.algorithm import ALGORITHMS, by_selector
 from muhlab.checks import whole_number
 from muhlab.hardware import REPORTED, Profile, profile
+from muhlab.lab.audit.findings import Entry, identity, judge
+from muhlab.lab.audit.headers import Survey, survey
+from muhlab.lab.audit.questions import SIZES, questions
+from muhlab.lab.audit.result import Audit
 from muhlab.lab.cases import case_of
-from muhlab.lab.porting.audit.findings import Entry, identity, judge
-from muhlab.lab.porting.audit.headers import Survey, survey
-from muhlab.lab.porting.audit.questions import SIZES, questions
-from muhlab.lab.porting.audit.result import Audit
-from muhlab.lab.porting.tree.building import Tree, file_of
-from muhlab.lab.porting.tree.program import HeaderError
+from muhlab.lab.tree.building import Tree, file_of
+from muhlab.lab.tree.program import HeaderError
 
 LARGEST_SIZE = 1024  # beyond it, the headers' products of threads, items and sizes may wrap
 

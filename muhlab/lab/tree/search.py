@@ -12,8 +12,8 @@ from math import prod
 import numpy as np
 
 from muhlab.hardware import Profile
-from muhlab.lab.porting.tree.parsing import Member
-from muhlab.lab.porting.tree.program import Level, Program, Reply
+from muhlab.lab.tree.parsing import Member
+from muhlab.lab.tree.program import Level, Program, Reply
 
 GRID = 60_000  # questions a round; a larger grid is sampled
 ROUNDS = 12

@@ -10,11 +10,11 @@ from muhlab.algorithm import ALGORITHMS, named
 from muhlab.checks import INT32_MAX, brief, one_of, whole_number
 from muhlab.files import replacing
 from muhlab.hardware import REPORTED, Profile
+from muhlab.lab.audit.findings import Flag, faults
 from muhlab.lab.cases import counterparts
-from muhlab.lab.porting import header_text
-from muhlab.lab.porting.audit.findings import Flag, faults
-from muhlab.lab.porting.insertion import Copy, Row
-from muhlab.lab.porting.tree.building import PATTERN, Tree, file_of
+from muhlab.lab.export import header_text
+from muhlab.lab.export.insertion import Copy, Row
+from muhlab.lab.tree.building import PATTERN, Tree, file_of
 from muhlab.runtime import tunings
 from muhlab.runtime.elements import element_type
 from muhlab.runtime.tunings import Tuning

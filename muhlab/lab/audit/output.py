@@ -8,10 +8,10 @@ from itertools import groupby
 from typing import Any
 
 from muhlab.display import Table
-from muhlab.lab.porting.audit import summary
-from muhlab.lab.porting.audit.answers import Answer
-from muhlab.lab.porting.audit.findings import MEANINGS, Entry, Flag, explained
-from muhlab.lab.porting.audit.result import Audit
+from muhlab.lab.audit import summary
+from muhlab.lab.audit.answers import Answer
+from muhlab.lab.audit.findings import MEANINGS, Entry, Flag, explained
+from muhlab.lab.audit.result import Audit
 from muhlab.policy import Policy
 
 AUDIT_FORMAT = 1

@@ -13,16 +13,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from muhlab.hardware import Profile
+from muhlab.lab.audit.findings import ILLEGAL
+from muhlab.lab.audit.headers import survey
+from muhlab.lab.audit.questions import SIZES as AUDITED_SIZES
 from muhlab.lab.cases.counterparts import PREFIXES
-from muhlab.lab.porting import header_text
-from muhlab.lab.porting.audit.findings import ILLEGAL
-from muhlab.lab.porting.audit.headers import survey
-from muhlab.lab.porting.audit.questions import SIZES as AUDITED_SIZES
-from muhlab.lab.porting.tree.building import Header, Tree, file_of
-from muhlab.lab.porting.tree.dataflow import origins
-from muhlab.lab.porting.tree.naming import SIZES, Match, Unmatched, Values, means
-from muhlab.lab.porting.tree.parsing import Member
-from muhlab.lab.porting.tree.program import shown, spelled
+from muhlab.lab.export import header_text
+from muhlab.lab.tree.building import Header, Tree, file_of
+from muhlab.lab.tree.dataflow import origins
+from muhlab.lab.tree.naming import SIZES, Match, Unmatched, Values, means
+from muhlab.lab.tree.parsing import Member
+from muhlab.lab.tree.program import shown, spelled
 from muhlab.runtime.tunings import Tuning
 
 # Fields that say by their names what they follow from, even where a table has them as plain numbers.

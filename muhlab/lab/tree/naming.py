@@ -10,10 +10,10 @@ from muhlab.algorithm import by_selector
 from muhlab.hardware import Profile, profile
 from muhlab.lab.cases import case_of
 from muhlab.lab.cases.counterparts import PREFIXES
-from muhlab.lab.porting.tree.building import Header, file_of
-from muhlab.lab.porting.tree.parsing import Member
-from muhlab.lab.porting.tree.program import Program
-from muhlab.lab.porting.tree.search import is_size
+from muhlab.lab.tree.building import Header, file_of
+from muhlab.lab.tree.parsing import Member
+from muhlab.lab.tree.program import Program
+from muhlab.lab.tree.search import is_size
 from muhlab.policy import Choice, Policy
 
 Values = Mapping[str, Any]  # by path, with enums as words

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from muhlab.hardware import Profile
-from muhlab.lab.porting.audit import summary
-from muhlab.lab.porting.audit.answers import Answer
-from muhlab.lab.porting.audit.findings import Entry, Flag
-from muhlab.lab.porting.audit.headers import Survey
-from muhlab.lab.porting.audit.questions import Question
+from muhlab.lab.audit import summary
+from muhlab.lab.audit.answers import Answer
+from muhlab.lab.audit.findings import Entry, Flag
+from muhlab.lab.audit.headers import Survey
+from muhlab.lab.audit.questions import Question
 
 
 @dataclass(frozen=True, repr=False)

@@ -11,9 +11,9 @@ from typing import Any
 from muhlab.checks import shortened
 from muhlab.display import Table
 from muhlab.hardware import Profile
-from muhlab.lab.porting.audit.answers import SHARED_MEMORY, THREADS, Answer
-from muhlab.lab.porting.audit.findings import ILLEGAL, Flag, explained
-from muhlab.lab.porting.tree.program import spelled
+from muhlab.lab.audit.answers import SHARED_MEMORY, THREADS, Answer
+from muhlab.lab.audit.findings import ILLEGAL, Flag, explained
+from muhlab.lab.tree.program import spelled
 
 Audit = Any  # which shows itself through this module, and so cannot be imported here
 WIDTH = 120

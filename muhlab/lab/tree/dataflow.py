@@ -15,7 +15,7 @@ from typing import NamedTuple
 from clang import cindex
 from clang.cindex import Cursor, CursorKind, Type, TypeKind
 
-from muhlab.lab.porting.tree.parsing import fields_of, kind_of, plain
+from muhlab.lab.tree.parsing import fields_of, kind_of, plain
 
 Names = tuple[str, ...]  # the way to a member of a struct; the items of an array are not told apart
 CASTS = (CursorKind.CXX_FUNCTIONAL_CAST_EXPR, CursorKind.CSTYLE_CAST_EXPR, CursorKind.CXX_STATIC_CAST_EXPR)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from muhlab.hardware import Profile, profile
-from muhlab.lab.porting.tree.parsing import Member, Selector
+from muhlab.lab.tree.parsing import Member, Selector
 
 PATIENCE_S = 60.0  # only for a selector that blocks: the harness ends loops by counting their steps
 INITIAL = -1

@@ -7,15 +7,15 @@ from typing import Any
 
 from muhlab.checks import INT32_MAX
 from muhlab.hardware import Profile
+from muhlab.lab.audit.answers import SHARED_MEMORY, Answer, judge_fields, unjudged_threads
+from muhlab.lab.audit.findings import ILLEGAL, Entry, Flag, identity, judge
+from muhlab.lab.audit.questions import Question, questions
 from muhlab.lab.cases.counterparts import AMPLE_BYTES
-from muhlab.lab.porting.audit.answers import SHARED_MEMORY, Answer, judge_fields, unjudged_threads
-from muhlab.lab.porting.audit.findings import ILLEGAL, Entry, Flag, identity, judge
-from muhlab.lab.porting.audit.questions import Question, questions
-from muhlab.lab.porting.header_text import added_lines
-from muhlab.lab.porting.tree.building import Header
-from muhlab.lab.porting.tree.naming import SIZES, Match, Unmatched, Values
-from muhlab.lab.porting.tree.program import HeaderError, Program, Reply, shown, spelled
-from muhlab.lab.porting.tree.search import search
+from muhlab.lab.export.header_text import added_lines
+from muhlab.lab.tree.building import Header
+from muhlab.lab.tree.naming import SIZES, Match, Unmatched, Values
+from muhlab.lab.tree.program import HeaderError, Program, Reply, shown, spelled
+from muhlab.lab.tree.search import search
 
 NO_KERNEL = "has no kernel in muhlab for these sizes"
 

@@ -1,1 +1,0 @@
-"""What the decode-step notebook needs beside the kernels: the plain operations that they replace, and a clock."""
