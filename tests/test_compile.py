@@ -16,7 +16,7 @@ from muhlab.files import PACKAGE
 from muhlab.lab.firstrun import checks
 from muhlab.lab.measuring.compare import within
 from muhlab.lab.measuring.stream import stream
-from muhlab.lab.studies import tracing
+from muhlab.lab.trials import instrumented
 
 pytestmark = pytest.mark.gpu_compiler
 ROWS = np.zeros((9000, 64), np.float32)
@@ -54,7 +54,7 @@ def test_the_kernels_of_other_options_compile(target):
 
 def test_instrumentation_is_compiled_out_unless_asked_for():
     device = DryDevice(HOPPER, nvrtc_cubin)
-    for twin in (device, tracing.instrumented(device)):
+    for twin in (device, instrumented.twin_of(device)):
         CALLS["rle_encode"](device=twin)
     assert len(device.built[0][0]) < len(device.built[1][0])
 

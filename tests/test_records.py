@@ -24,7 +24,7 @@ from muhlab.runtime import tunings
 pytestmark = pytest.mark.quick
 
 # Beside an algorithm's own files, which have its name in their path.
-EXCEPTIONS = ("policy.py", "selectors/__init__.py", "lab/studies/", "lab/trials.py")
+EXCEPTIONS = ("policy.py", "selectors/__init__.py", "lab/studies/", "lab/trials/")
 THE_LIST = re.compile(r"^from muhlab\.kernels\.(\w+) import \1 as \1(?:, \w+ as \w+)*$", re.MULTILINE)
 COMMENTS = re.compile(r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/|\{#.*?#\}|<!--.*?-->', re.DOTALL)
 OTHER_MEANINGS = re.compile(r"tag:yaml\.org,2002:\w+|\brandom\.sample\(")

@@ -11,7 +11,7 @@ from muhlab.kernels.topk.sampled import USUAL_RANKS, part_length, warps_with_a_r
 from muhlab.lab import workloads
 from muhlab.lab.cases.checking import assert_same
 from muhlab.lab.cases.topk import reference
-from muhlab.lab.studies import tracing
+from muhlab.lab.trials import instrumented
 
 LENGTH, K = 20_000, 50
 ONE_SM = replace(MUH, sm_count=1)
@@ -21,11 +21,11 @@ SPLIT_AND_WHOLE = pytest.mark.parametrize("rows", [1, 8])
 
 def gathered(row, rows):
     """How many items of each copy of the row reached the buffer. The result must be right."""
-    x, device = np.tile(row.astype(np.float32), (rows, 1)), tracing.instrumented(muhlab.emulator(ONE_SM))
+    x, device = np.tile(row.astype(np.float32), (rows, 1)), instrumented.twin_of(muhlab.emulator(ONE_SM))
     assert (part_length(POLICY, ONE_SM, rows, LENGTH, 8 * USUAL_RANKS) < LENGTH) == (rows == 1)
-    device.trace = device.upload(np.zeros(len(tracing.TOPK_COUNTERS), np.uint32))
+    device.trace = device.upload(np.zeros(len(instrumented.TOPK_COUNTERS), np.uint32))
     assert_same(muhlab.topk(x, K, policy=POLICY, device=device), reference(x, K))
-    return device.download(device.trace)[tracing.TOPK_COUNTERS.index("candidates")] / rows / (1 + (rows == 1))
+    return device.download(device.trace)[instrumented.TOPK_COUNTERS.index("candidates")] / rows / (1 + (rows == 1))
 
 
 def sampled_positions():

@@ -7,8 +7,8 @@ import numpy as np
 
 from muhlab.checks import whole_number
 from muhlab.lab import workloads
+from muhlab.lab.cases.array_files import Stored
 from muhlab.lab.cases.problem import Axis, Layout, Problem
-from muhlab.lab.measuring.array_files import Stored
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from muhlab.devices.arrays import Array
 from muhlab.devices.base import Device
 from muhlab.devices.rehearsal import Rehearsal
 from muhlab.hardware import Profile
+from muhlab.lab.cases.array_files import Stored
 from muhlab.lab.cases.checking import Bounds, as_tuple
 from muhlab.lab.cases.counterparts import Cub, Library, Muh, Torch
-from muhlab.lab.measuring.array_files import Stored
 from muhlab.policy import Policy
 from muhlab.runtime.choosing import automatic, choose
 from muhlab.runtime.elements import element_type, item_sizes

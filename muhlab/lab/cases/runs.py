@@ -11,9 +11,9 @@ from muhlab.devices.base import Device
 from muhlab.hardware import Profile
 from muhlab.kernels.runs import COUNT
 from muhlab.lab import workloads
+from muhlab.lab.cases.array_files import Stored
 from muhlab.lab.cases.checking import Bounds
 from muhlab.lab.cases.problem import Layout, Problem, log_uniform
-from muhlab.lab.measuring.array_files import Stored
 from muhlab.policy import Policy
 from muhlab.runtime.call import Call
 from muhlab.runtime.elements import WIDE_SUM, is_widened

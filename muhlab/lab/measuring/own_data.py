@@ -8,10 +8,9 @@ from typing import Any
 
 from muhlab.checks import INT32_MAX, brief
 from muhlab.devices.base import Device
-from muhlab.lab.cases import case_of
+from muhlab.lab.cases import array_files, case_of
+from muhlab.lab.cases.array_files import Stored
 from muhlab.lab.cases.problem import OWN, Problem
-from muhlab.lab.measuring import array_files
-from muhlab.lab.measuring.array_files import Stored
 from muhlab.lab.measuring.timing import HOST_BYTES
 from muhlab.runtime.elements import element_type
 

@@ -20,7 +20,7 @@ import yaml
 
 from muhlab.checks import MOST_LEVELS, TOO_DEEP, brief, shortened
 from muhlab.files import user_path
-from muhlab.lab.measuring import array_files
+from muhlab.lab.cases import array_files
 
 MOST_CHARACTERS = 100_000  # of a YAML file, also with its aliases written out
 _TOO_LARGE = f"has more than {MOST_CHARACTERS} characters once its aliases are written out; shorten or split it"

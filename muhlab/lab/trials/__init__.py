@@ -24,7 +24,7 @@ from muhlab.lab.cases.topk import Topk
 from muhlab.lab.measuring import cub, results
 from muhlab.lab.measuring.suite import SLICE_SMS, variant
 from muhlab.lab.measuring.timing import Benchmark, Prepared, Stopwatch
-from muhlab.lab.studies import tracing
+from muhlab.lab.trials import instrumented
 from muhlab.policy import LookbackDelayAlgorithm, Policy
 from muhlab.selectors._scaling import delay_v1
 
@@ -189,12 +189,12 @@ def _measure(trial: Trial, benchmark: Benchmark, stopwatch: Stopwatch) -> list[r
         benchmark.peers("CUB", partial(cub.with_policies, problem, device, benchmark.inputs, policies), _say_once)
     rows = [row | {"experiment": trial.experiment} for row in benchmark.rows(stopwatch, roof=False)]
     for row, policy in zip(rows, policies if trial.traced else (), strict=False):
-        row["trace"] = json.dumps(tracing.trace(benchmark, policy), separators=(",", ":"))
+        row["trace"] = json.dumps(instrumented.trace(benchmark, policy), separators=(",", ":"))
     return rows
 
 
 def _build_side_by_side(benchmark: Benchmark, policies: Sequence[Policy], traced: bool) -> None:
     """Compilers let other threads run meanwhile."""
-    devices = [benchmark.device, *[tracing.instrumented(benchmark.device)] * traced]
+    devices = [benchmark.device, *[instrumented.twin_of(benchmark.device)] * traced]
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda pair: benchmark.problem.build(*pair), product(devices, policies)))

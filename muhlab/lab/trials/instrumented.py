@@ -15,7 +15,7 @@ TOPK_COUNTERS = ("passes", "survivors", "candidates")  # rank.cuh's Counter
 
 
 @cache
-def instrumented(device: Device) -> Device:
+def twin_of(device: Device) -> Device:
     """The same device, with builds of its own."""
     twin = copy.copy(device)
     twin.programs, twin.trace = {}, device.empty((1,), np.dtype(np.uint64))
@@ -24,7 +24,7 @@ def instrumented(device: Device) -> Device:
 
 def trace(benchmark: Benchmark, policy: Policy) -> dict[str, list[int] | float]:
     """Top-k: counts for each row. Otherwise a list over the tiles for each field, times in ns from the first start."""
-    problem, twin = benchmark.problem, instrumented(benchmark.device)
+    problem, twin = benchmark.problem, twin_of(benchmark.device)
     topk, tiles = isinstance(problem, Topk), -(-problem.size // policy.tile_items)
     blank = np.zeros(len(TOPK_COUNTERS), np.uint32) if topk else np.zeros((tiles, len(TILE_FIELDS)), np.int64)
     for _ in range(2):  # the first launch also loads the kernel
