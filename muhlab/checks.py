@@ -18,12 +18,6 @@ _BRIEF = reprlib.Repr()
 _BRIEF.maxlevel, _BRIEF.maxstring, _BRIEF.maxother = 2, 100, 100
 
 
-class StandIn:
-    """Stands for an int while a call is recorded. A check hands it on, since its plain value would serve one call."""
-
-    __slots__ = ()
-
-
 def brief(value: Any) -> str:
     """A value's repr for a message, cut short where the value is long or deep."""
     return shortened(_BRIEF.repr(value))
@@ -50,7 +44,7 @@ def shallow(name: object, parse: Callable[[], Any]) -> Any:
 def whole_number(name: str, value: Any, least: int = 1, most: int = INT32_MAX) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, not {brief(value)}; give one from {least} to {most}")
-    number: Any = value if isinstance(value, StandIn) else operator.index(value)
+    number = operator.index(value)
     if not least <= number <= most:
         raise ValueError(f"{name} is {brief(number)}; it must be from {least} to {most}")
     return number

@@ -19,6 +19,8 @@ class Choice(str, Enum):
     def __str__(self) -> str:
         return self.value
 
+    __hash__ = str.__hash__  # Enum's is that of the upper-case name, and slow
+
 
 class BlockLoadAlgorithm(Choice):
     DIRECT = auto()

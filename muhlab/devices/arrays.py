@@ -2,9 +2,9 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, partial
-from operator import attrgetter, methodcaller
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -16,7 +16,26 @@ BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 BYTE = np.dtype(np.uint8)
 KEPT_ITEMS, WASTE = 1 << 16, 128  # a result keeps an allocation of so many items, or of so many times its own
 
-Allocator = Callable[[tuple[int, ...], tuple[int, ...], Any], Any]  # takes a shape, its strides and the library's type
+Allocator = Callable[[tuple[int, ...], np.dtype], Any]  # makes a dense array
+
+
+class Layout(NamedTuple):
+    """All that a plan may know of an array."""
+
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in items
+
+    @property
+    def is_strided(self) -> bool:
+        return self.strides[-1] != 1 and self.shape[-1] > 1
+
+    def span(self, address: int) -> tuple[int, int]:
+        """The first byte of such an array at this address, and the distance to just past its last."""
+        if 0 in self.shape:
+            return address, 0
+        reaches = [(n - 1) * stride * self.dtype.itemsize for n, stride in zip(self.shape, self.strides, strict=True)]
+        return address + sum(min(r, 0) for r in reaches), sum(map(abs, reaches)) + self.dtype.itemsize
 
 
 class Array(NamedTuple):
@@ -29,6 +48,10 @@ class Array(NamedTuple):
     owner: Any
 
     @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -36,14 +59,13 @@ class Array(NamedTuple):
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
-    @property
-    def is_strided(self) -> bool:
-        return self.strides[-1] != 1 and self.shape[-1] > 1
+
+def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def dense(address: int, shape: tuple[int, ...], dtype: np.dtype, owner: Any) -> Array:
-    strides = (1,) if len(shape) == 1 else tuple(math.prod(shape[i + 1 :]) for i in range(len(shape)))
-    return Array(address, shape, strides, dtype, owner)
+    return Array(address, shape, dense_strides(shape), dtype, owner)
 
 
 def from_byte_strides(address: int, array: Any) -> Array:
@@ -70,6 +92,10 @@ class Kind:
 
     def is_transformed(self) -> bool:
         """Whether the library is batching or differentiating the call in a way that its arrays may not show."""
+        return False
+
+    def is_watched(self, array: Any, has_derivative: bool) -> bool:
+        """Whether the library is exporting or transforming a call on this array, or wants the call's derivative."""
         return False
 
     def is_wrapper(self, array: Any) -> bool:
@@ -99,28 +125,22 @@ class Kind:
     def describe(self, array: Any) -> Array:
         raise NotImplementedError
 
-    def layout(self, array: Any, figures: list[int]) -> tuple | None:
-        """Adds a GPU array's address, sizes and strides to `figures`, and returns all else that describes it.
+    def layouts(self, arrays: Mapping[str, Any], addresses: dict[str, int]) -> tuple[Any, ...] | None:
+        """The fields of each array's `Layout`, or None for one that is None, and last their home. Notes the addresses.
 
-        None if a call needs to know more than that.
+        None unless all are of this kind and on one GPU, and a kernel can use them as they are. Every call asks.
         """
         return None
 
-    def own_type(self, dtype: np.dtype) -> Any:
-        return dtype
+    def home(self, array: Any) -> tuple[Any, ...]:
+        """Its GPU, and whatever else `allocator` depends on."""
+        return (self.gpu_index(array),)
 
-    def allocator(self, like: Any) -> Allocator:
-        """Makes dense arrays where `like` is, for as long as its layout stays the same, and does not keep it alive."""
+    def allocator(self, device: Any) -> Allocator:
         raise NotImplementedError
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype, like: Any) -> Array:
-        shape = tuple(map(int, shape))  # not every allocator takes NumPy's integers
-        strides = dense(0, shape, dtype, None).strides
-        array = self.allocator(like)(shape, strides, self.own_type(dtype))
-        return Array(self.address(array), shape, strides, dtype, array)
-
-    def stream_getter(self, like: Any) -> Callable[[], int]:
-        """Tells the library's current stream where `like` is."""
+    def stream_getter(self, device: Any) -> Callable[[], int]:
+        """Tells the library's current stream on that device."""
         raise NotImplementedError
 
     def is_capturing(self, like: Any) -> bool:
@@ -137,6 +157,31 @@ class Kind:
 
 def _is_wasteful(whole: int, length: int) -> bool:
     return whole > KEPT_ITEMS and whole > WASTE * length
+
+
+class _Held(Kind):
+    """An `Array` in a device's own memory."""
+
+    name, address = "held", attrgetter("address")
+
+    def layouts(self, arrays: Mapping[str, Any], addresses: dict[str, int]) -> tuple[Any, ...] | None:
+        found: list[Any] = []
+        for name, array in arrays.items():
+            if array is not None:
+                if type(array) is not Array:
+                    return None
+                addresses[name] = array.address
+            found.append(array and (array.dtype, array.shape, array.strides))
+        return *found, (None,)
+
+    def allocator(self, device: Any) -> Allocator:
+        return device.empty
+
+    def stream_getter(self, device: Any) -> Callable[[], int]:
+        return device.stream
+
+    def cut(self, array: Any, length: int) -> Any:
+        return array._replace(shape=(length,))
 
 
 class _CuPy(Kind):
@@ -159,17 +204,27 @@ class _CuPy(Kind):
     def describe(self, array: Any) -> Array:
         return from_byte_strides(array.data.ptr, array)
 
-    def layout(self, array: Any, figures: list[int]) -> tuple | None:
-        memory, strides, size = array.data, array.strides, array.itemsize
-        if math.gcd(memory.ptr, *strides) % size:
-            return None
-        figures += memory.ptr, *array.shape, *[stride // size for stride in strides]
-        return len(strides), array.dtype, memory.device_id
+    def layouts(self, arrays: Mapping[str, Any], addresses: dict[str, int]) -> tuple[Any, ...] | None:
+        found: list[Any] = []
+        gpus = set()
+        for name, array in arrays.items():
+            if array is None:
+                found.append(None)
+                continue
+            if not isinstance(array, self.cupy.ndarray):
+                return None
+            memory, strides, size = array.data, array.strides, array.itemsize
+            if math.gcd(memory.ptr, *strides) % size:
+                return None
+            addresses[name] = memory.ptr
+            gpus.add(memory.device_id)
+            found.append((array.dtype, array.shape, tuple([stride // size for stride in strides])))
+        return (*found, tuple(gpus)) if len(gpus) == 1 else None
 
-    def allocator(self, like: Any) -> Allocator:
+    def allocator(self, device: Any) -> Allocator:
         return self._new
 
-    def _new(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype) -> Any:
+    def _new(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
         return self._kept_for_graph(self.cupy.ndarray(shape, dtype))
 
     def copy(self, array: Any) -> Any:
@@ -181,7 +236,7 @@ class _CuPy(Kind):
             keeper().keep(array, stream.ptr)
         return array
 
-    def stream_getter(self, like: Any) -> Callable[[], int]:
+    def stream_getter(self, device: Any) -> Callable[[], int]:
         return lambda: self.cupy.cuda.get_current_stream().ptr
 
     def is_capturing(self, like: Any) -> bool:
@@ -194,26 +249,16 @@ class _Torch(Kind):
 
     def __init__(self) -> None:
         self.torch = sys.modules["torch"]
-        self.address, self.strided = methodcaller("data_ptr"), self.torch.strided
+        self.tensor, self.address, self.strided = self.torch.Tensor, self.torch.Tensor.data_ptr, self.torch.strided
         # PyTorch has no public way to ask about either.
         self.forward_mode = self.torch.autograd.forward_ad
         self.has_transforms = self.torch._C._are_functorch_transforms_active
+        self.is_exporting = getattr(
+            self.torch.compiler, "is_compiling", bool
+        )  # 2.1 lacks it, and always reads the caller
         self.quick_empty = getattr(self.torch._C._dynamo.guards, "_empty_strided_cuda", None)  # PyTorch 2.1 lacks it
-        names = [
-            "bool",
-            "float16",
-            "bfloat16",
-            "float32",
-            "float64",
-            "int8",
-            "int16",
-            "int32",
-            "int64",
-            "uint8",
-            "uint16",
-            "uint32",
-            "uint64",
-        ]
+        integers = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+        names = ["bool", "float16", "bfloat16", "float32", "float64", *integers]
         self.to_torch = {np.dtype(name): getattr(self.torch, name) for name in names if hasattr(self.torch, name)}
         self.from_torch = {theirs: ours for ours, theirs in self.to_torch.items()}
 
@@ -230,6 +275,10 @@ class _Torch(Kind):
 
     def is_transformed(self) -> bool:
         return self.has_transforms() or self.forward_mode._current_level >= 0
+
+    def is_watched(self, array: Any, has_derivative: bool) -> bool:
+        wants_derivative = has_derivative and array.requires_grad and self.torch.is_grad_enabled()
+        return wants_derivative or self.is_exporting() or self.has_transforms() or self.forward_mode._current_level >= 0
 
     def is_wrapper(self, array: Any) -> bool:
         return type(array).__torch_dispatch__ is not self.torch.Tensor.__torch_dispatch__
@@ -272,31 +321,46 @@ class _Torch(Kind):
     def describe(self, array: Any) -> Array:
         return Array(array.data_ptr(), tuple(array.shape), array.stride(), self.dtype(array), array)
 
-    def layout(self, array: Any, figures: list[int]) -> tuple | None:
-        if not array.is_cuda or array.is_neg() or array.layout is not self.strided or array.is_nested:
-            return None
-        if array.requires_grad and self.tracks_gradient(array):
-            return None
-        if self.has_transforms() or self.forward_mode._current_level >= 0:  # is_transformed, without a call's time
-            return None
-        if not (address := array.data_ptr()) and array.numel():
-            return None
-        figures += address, *array.shape, *(strides := array.stride())
-        return len(strides), array.dtype, array.get_device(), self.torch._C._cuda_getDevice()
+    def layouts(self, arrays: Mapping[str, Any], addresses: dict[str, int]) -> tuple[Any, ...] | None:
+        found: list[Any] = []
+        gpu = None
+        for name, array in arrays.items():
+            if array is None:
+                found.append(None)
+                continue
+            if type(array) is not self.tensor and (kind_of(array) is not self or self.is_wrapper(array)):
+                return None
+            if not array.is_cuda or array.is_neg() or (array.requires_grad and self.tracks_gradient(array)):
+                return None
+            try:
+                addresses[name] = address = array.data_ptr()
+                found.append((self.from_torch[array.dtype], tuple(array.shape), array.stride()))
+            except (KeyError, RuntimeError):  # of an unknown type, or sparse or nested
+                return None
+            if gpu is None:
+                gpu = array.get_device()
+            elif gpu != array.get_device():
+                return None
+            if not address and array.numel():
+                return None
+        return *found, (gpu, self.torch._C._cuda_getDevice())
 
-    def own_type(self, dtype: np.dtype) -> Any:
-        return self.to_torch[dtype]
+    def home(self, array: Any) -> tuple[Any, ...]:
+        return array.get_device(), self.torch._C._cuda_getDevice()
 
-    def allocator(self, like: Any) -> Allocator:
+    def allocator(self, device: Any) -> Allocator:
         # What PyTorch's own compiled code calls, in half the time of the public ways. It knows only the current GPU.
-        if self.quick_empty and like.get_device() == self.torch._C._cuda_getDevice():
-            return self.quick_empty
-        empty, device = self.torch.empty_strided, like.device
-        return lambda shape, strides, dtype: empty(shape, strides, dtype=dtype, device=device)
+        quick, to_torch = self.quick_empty, self.to_torch
+        if quick and device.gpu_index == self.torch._C._cuda_getDevice():
+            return lambda shape, dtype: quick(
+                shape, (*shape[1:], 1) if 0 < len(shape) < 3 else dense_strides(shape), to_torch[dtype]
+            )
+        empty, place = self.torch.empty, self.torch.device("cuda", device.gpu_index)
+        return lambda shape, dtype: empty(shape, dtype=to_torch[dtype], device=place)
 
-    def stream_getter(self, like: Any) -> Callable[[], int]:
+    def stream_getter(self, device: Any) -> Callable[[], int]:
         # As Triton does: the public call builds a Stream object, which takes longer than a launch.
-        return partial(self.torch._C._cuda_getCurrentRawStream, like.get_device())
+        return partial(self.torch._C._cuda_getCurrentRawStream, device.gpu_index)
 
     def is_capturing(self, like: Any) -> bool:
         return like.is_cuda and self.torch.cuda.is_current_stream_capturing()
@@ -310,16 +374,15 @@ class _Torch(Kind):
         return array.clone() if wasteful else array
 
 
-NUMPY = Kind()
-
-
-@cache
-def _instance(kind: type[Kind]) -> Kind:
-    return kind()
+NUMPY, HELD = Kind(), _Held()
+_kinds: dict[type, Kind] = {Array: HELD}
+cupy_kind, torch_kind = cache(_CuPy), cache(_Torch)  # each needs its library to be loaded
 
 
 def kind_of(array: object) -> Kind:
-    for module, name, kind in (("cupy", "ndarray", _CuPy), ("torch", "Tensor", _Torch)):
+    if found := _kinds.get(type(array)):
+        return found
+    for module, name, kind in (("cupy", "ndarray", cupy_kind), ("torch", "Tensor", torch_kind)):
         if isinstance(array, getattr(sys.modules.get(module), name, ())):
-            return _instance(kind)
-    return NUMPY
+            return _kinds.setdefault(type(array), kind())
+    return _kinds.setdefault(type(array), NUMPY)

@@ -1,7 +1,6 @@
 """What every device can do: compile, allocate, launch."""
 
 import ctypes
-import struct
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -33,20 +32,19 @@ class UnsortedError(DeviceError, ValueError):
     """Only the kernel reads a merge's input, so this wrong argument is the device's to report."""
 
 
-class Launch(NamedTuple):
-    module: Any
-    name: str
-    blocks: int
-    threads: int
-    shared_bytes: int
-    words: Sequence[int]  # the 8-byte fields of the kernel's one struct
-    stream: int
-    inputs: Sequence[Array]  # the emulator holds the kernel to these two
-    outputs: Sequence[Array]
+class Region(NamedTuple):
+    """Memory that a launch may touch."""
 
-    @property
-    def arguments(self) -> bytes:
-        return struct.pack(f"{len(self.words)}q", *self.words)
+    start: int
+    nbytes: int
+    is_writable: bool
+
+
+class Mapped(NamedTuple):
+    """A word of the host's memory that kernels can write."""
+
+    address: int
+    word: ctypes.c_uint32
 
 
 class Device(ABC):
@@ -55,15 +53,17 @@ class Device(ABC):
     name: str
     profile: Profile
     gpu_index: int | None = None
+    sms: int | None = None  # where it is a slice of a card
     portable = False  # kernels use none of the features that only some cards have
     most_items: int | None = None  # in one array, where the device has a limit of its own
+    checks_memory = False  # it holds each launch to its regions
     fault_address: int  # of the fault flag, as kernels see it
     fault_is_mapped = True  # the host sees that very flag, and needs no copy of it
-    trace: Array | None = None  # where instrumented builds write; lab/tracing.py sets it on a copy of the device
+    trace: Array | None = None  # where instrumented builds write. The lab sets it on a copy of the device
     _fault: Fault  # the flag as the host sees it
 
     def __init__(self) -> None:
-        self.programs: dict[Any, Any] = {}
+        self.programs: dict[Any, Any] = {}  # what planners remember for this device
         self.serial = next(_serials)
         BY_SERIAL[self.serial] = self
         self.real = self  # or the device that this one stands in for
@@ -96,7 +96,13 @@ class Device(ABC):
         raise NotImplementedError
 
     @abstractmethod
-    def launch(self, launch: Launch) -> None: ...
+    def kernel(self, module: Any, name: str) -> Any:
+        """What `launch` takes for this entry point."""
+
+    @abstractmethod
+    def launch(
+        self, kernel: Any, blocks: int, threads: int, shared: int, stream: int, struct: bytes, regions: Sequence[Region]
+    ) -> None: ...
 
     @abstractmethod
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array: ...
@@ -109,7 +115,10 @@ class Device(ABC):
         """Wait for the stream, and return a copy of a dense array."""
 
     @abstractmethod
-    def fill(self, array: Array, byte: int, stream: int) -> None: ...
+    def set_bytes(self, address: int, byte: int, nbytes: int, stream: int) -> None: ...
+
+    def fill(self, array: Array, byte: int, stream: int) -> None:
+        self.set_bytes(array.address, byte, array.nbytes, stream)
 
     def stream(self) -> int:
         """The stream for work on memory that this device allocated."""
@@ -126,13 +135,20 @@ class Device(ABC):
         """Direct this thread's calls to this card."""
         return nullcontext()
 
+    def is_current(self) -> bool:
+        return True
+
+    def thread_word(self) -> Mapped | None:
+        """This thread's own, for a result that it waits for, if the device can write to the host."""
+        return None
+
+    def wait(self, stream: int) -> None:
+        """For this stream's work, and raise if a kernel has set the fault flag."""
+        self.raise_fault()
+
     def synchronize(self) -> None:
         """Wait for all work, and raise if a kernel has set the fault flag."""
         self.raise_fault()
-
-    @property
-    def trace_address(self) -> int:
-        return self.trace.address if self.trace else 0
 
     def copy_fault(self, stream: int) -> None:
         """Where the flag is not mapped: have the stream bring it to the host, and do not wait for that."""

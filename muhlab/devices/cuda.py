@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from dataclasses import replace
 from pathlib import Path
 from threading import get_ident
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from muhlab._version import __version__
 from muhlab.checks import whole_number
 from muhlab.devices import driver
 from muhlab.devices.arrays import Array, dense
-from muhlab.devices.base import FAULT_BYTES, Device, DeviceError, Fault, Launch
+from muhlab.devices.base import FAULT_BYTES, Device, DeviceError, Fault, Mapped
 from muhlab.devices.build import cache_path
 from muhlab.devices.query import query_profile
 from muhlab.notices import warn
@@ -26,15 +26,6 @@ PINNED, PORTABLE_AND_MAPPED = 0, 3
 OLDEST_IN_CUDA_13 = 75  # of the architectures that it builds for
 DEFAULT_SHARED_LIMIT = 49152  # NVIDIA's cards give a kernel more only when asked
 OPTIONAL_FEATURES = ("has_subnormals", "has_sleep", "has_cache_hints", "has_bulk_copy", "has_indivisible_64bit")
-
-Launcher = Callable[[int, int, int], None]  # takes the blocks, the threads of each, and the stream
-
-
-class Mapped(NamedTuple):
-    """A word of the host's memory that kernels can write."""
-
-    address: int
-    word: ctypes.c_uint32
 
 
 class CudaDevice(Device):
@@ -88,12 +79,6 @@ class CudaDevice(Device):
     def allocate(self, nbytes: int) -> tuple[int, Any]:
         """An address, and an object that frees it when dropped."""
 
-    def launcher(self, module: Any, name: str, shared_bytes: int, words: ctypes.Array) -> Launcher:
-        """Launches a kernel with what `words` then hold as its arguments."""
-        return lambda blocks, threads, stream: self.launch(
-            Launch(module, name, blocks, threads, shared_bytes, words[:], stream, (), ())
-        )
-
     @property
     def memory_bytes(self) -> int:
         with self.current():
@@ -137,7 +122,6 @@ class CudaDevice(Device):
         return None
 
     def thread_word(self) -> Mapped | None:
-        """This thread's own, for a result that it waits for."""
         if (thread := get_ident()) not in self._thread_words:
             with self.current():
                 self._thread_words[thread] = self._map_word()
@@ -247,8 +231,8 @@ class CudaDevice(Device):
             self.copy_fault(stream)
         self.runtime.streamSynchronize(stream)
 
-    def fill(self, array: Array, byte: int, stream: int) -> None:
-        self.runtime.memsetAsync(array.address, byte, array.nbytes, stream)
+    def set_bytes(self, address: int, byte: int, nbytes: int, stream: int) -> None:
+        self.runtime.memsetAsync(address, byte, nbytes, stream)
 
     def synchronize(self) -> None:
         with self.current():

@@ -1,6 +1,7 @@
 """The main device: CuPy compiles with NVRTC, allocates and launches. It uses only what CuPy 11.4 has."""
 
 import ctypes
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,9 @@ import cupy
 from cupy.cuda import compiler, driver, nvrtc, runtime
 
 from muhlab.devices.arrays import BYTE, dense
-from muhlab.devices.base import DeviceError, Launch
+from muhlab.devices.base import DeviceError, Region
 from muhlab.devices.build import cached
-from muhlab.devices.cuda import DEFAULT_SHARED_LIMIT, CudaDevice, Launcher
+from muhlab.devices.cuda import DEFAULT_SHARED_LIMIT, CudaDevice
 from muhlab.devices.raw import SIGNATURE_BYTES, STANDARD, RawLaunch, RawModule, RawSource, first_errors, parameters_in
 from muhlab.devices.raw.nvrtc import for_nvrtc
 
@@ -28,7 +29,10 @@ class CupyDevice(CudaDevice):
         super().__init__(runtime, index, portable, sms)
         with self.current():
             self._context = driver.ctxGetCurrent()
-        self._functions: dict[tuple[Any, str, int], Any] = {}
+        self._opted_in: set[int] = set()
+        self._modules: list[
+            Any
+        ] = []  # never unloaded: a graph may hold their kernels, and a new one could get an old address
 
     @property
     def compiler_release(self) -> int:
@@ -48,7 +52,8 @@ class CupyDevice(CudaDevice):
                 raise DeviceError(f"NVRTC ({' '.join(OPTIONS)}) failed for {self.name}:\n{error}\n{FIX}") from None
 
         identity = (source, OPTIONS, self.profile.vendor, self.profile.arch_version, nvrtc.getVersion())
-        return cupy.RawModule(path=str(cached("cupy", ".cubin", identity, build)))
+        self._modules.append(module := cupy.RawModule(path=str(cached("cupy", ".cubin", identity, build))))
+        return module
 
     def _machine_code(self, source: str) -> bytes:
         if self.profile.vendor == "nvidia":
@@ -84,24 +89,19 @@ class CupyDevice(CudaDevice):
 
         return RawModule(parameters_in(signature.tobytes()), launch)
 
-    def launch(self, launch: Launch) -> None:
-        words = ctypes.create_string_buffer(launch.arguments)
-        start = self.launcher(launch.module, launch.name, launch.shared_bytes, words)
-        start(launch.blocks, launch.threads, launch.stream)
+    def kernel(self, module: Any, name: str) -> int:
+        return module.get_function(name).kernel.ptr  # which lasts as long as the module
 
-    def launcher(self, module: Any, name: str, shared_bytes: int, words: ctypes.Array) -> Launcher:
-        function = self._functions.get((module, name, shared_bytes))
-        if function is None:
-            function = module.get_function(name).kernel
-            if shared_bytes > DEFAULT_SHARED_LIMIT and self.profile.vendor == "nvidia":
-                # All that the card has, or this would lower the limit under a kernel's launches of another size.
-                driver.funcSetAttribute(function.ptr, MAX_DYNAMIC_SHARED, self.profile.smem_per_block)
-            self._functions[module, name, shared_bytes] = function
+    def launch(
+        self, kernel: Any, blocks: int, threads: int, shared: int, stream: int, struct: bytes, regions: Sequence[Region]
+    ) -> None:
+        if shared > DEFAULT_SHARED_LIMIT and kernel not in self._opted_in and self.profile.vendor == "nvidia":
+            # All that the card has, or this would lower the limit under a kernel's launches of another size.
+            driver.funcSetAttribute(kernel, MAX_DYNAMIC_SHARED, self.profile.smem_per_block)
+            self._opted_in.add(kernel)
         # The driver's call takes any stream, PyTorch's too, and the packed struct as it is.
-        start, kernel, pointer = driver.launchKernel, function.ptr, ctypes.pointer(words)
-        return lambda blocks, threads, stream: start(
-            kernel, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, ctypes.addressof(pointer), 0
-        )
+        pointer = ctypes.c_char_p(struct)
+        driver.launchKernel(kernel, blocks, 1, 1, threads, 1, 1, shared, stream, ctypes.addressof(pointer), 0)
 
     def allocate(self, nbytes: int) -> tuple[int, Any]:
         memory = cupy.cuda.alloc(nbytes)

@@ -1,29 +1,36 @@
-"""Compiling ahead of time."""
+"""A call without its work: for compiling ahead of time, and for seeing what it would launch."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from muhlab.devices.arrays import Array, dense
-from muhlab.devices.base import Device, Fault, Launch
+from muhlab.devices.base import Device, Fault, Region
 
 
 class Rehearsal(Device):
-    """Stands in for a device: a call on it compiles its kernels into the disk cache, and allocates and runs nothing."""
+    """Stands in for a device, and allocates and runs nothing. If it `builds`, kernels go into the disk cache."""
 
     fault_address = 0
 
-    def __init__(self, real: Device) -> None:
+    def __init__(self, real: Device, builds: bool = True) -> None:
         super().__init__()
         self.real, self.name, self.profile, self.trace = real, real.name, real.profile, real.trace
-        self.portable, self._fault = real.portable, Fault()
+        self.portable, self._fault, self._builds = real.portable, Fault(), builds
+        self.launches: list[tuple[str, int, int, int]] = []  # the kernel, its blocks, threads and shared bytes
 
     def compile(self, source: str) -> Any:
         with self.real.current():
-            return self.real.compile(source)
+            return self.real.compile(source) if self._builds else source
 
-    def launch(self, launch: Launch) -> None:
-        pass
+    def kernel(self, module: Any, name: str) -> str:
+        return name
+
+    def launch(
+        self, kernel: Any, blocks: int, threads: int, shared: int, stream: int, struct: bytes, regions: Sequence[Region]
+    ) -> None:
+        self.launches.append((kernel, blocks, threads, shared))
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         return dense(0, shape, dtype, None)
@@ -34,5 +41,5 @@ class Rehearsal(Device):
     def download(self, array: Array, stream: int | None = None) -> np.ndarray:
         return np.zeros(array.shape, array.dtype)
 
-    def fill(self, array: Array, byte: int, stream: int) -> None:
+    def set_bytes(self, address: int, byte: int, nbytes: int, stream: int) -> None:
         pass

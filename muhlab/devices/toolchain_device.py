@@ -5,10 +5,11 @@ import os
 import re
 import threading
 import weakref
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from muhlab.devices.base import DeviceError, Launch
+from muhlab.devices.base import DeviceError, Region
 from muhlab.devices.cuda import DEFAULT_SHARED_LIMIT, CudaDevice
 from muhlab.devices.cudart import OUT_OF_MEMORY, CudaError, Cudart
 from muhlab.devices.raw import STANDARD, RawLaunch, RawModule, RawSource, first_errors, header, parameters_in
@@ -87,11 +88,14 @@ class ToolchainDevice(CudaDevice):
 
         return RawModule(parameters_in(path.read_bytes()), launch)
 
-    def launch(self, launch: Launch) -> None:
-        start = getattr(launch.module, f"launch_{launch.name}")
-        shape = launch.blocks, launch.threads, launch.shared_bytes
-        status = start(*shape, ctypes.c_void_p(launch.stream), launch.arguments)
-        self.runtime.check(status, f"launching {launch.name}")
+    def kernel(self, module: Any, name: str) -> Any:
+        return getattr(module, f"launch_{name}")
+
+    def launch(
+        self, kernel: Any, blocks: int, threads: int, shared: int, stream: int, struct: bytes, regions: Sequence[Region]
+    ) -> None:
+        if status := kernel(blocks, threads, shared, ctypes.c_void_p(stream), struct):
+            self.runtime.check(status, kernel.__name__.replace("launch_", "launching "))
 
     def allocate(self, nbytes: int) -> tuple[int, Any]:
         # cudaMalloc and cudaFree wait for the card. Reuse is safe because this memory serves one stream alone.

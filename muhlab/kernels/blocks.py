@@ -6,11 +6,11 @@ from typing import Any
 from muhlab.hardware import Profile
 from muhlab.kernels.rules import has_long_lookback
 from muhlab.policy import Policy
-from muhlab.runtime.call import Call
 from muhlab.runtime.fitting import looks_back
-from muhlab.runtime.program import Program
+from muhlab.runtime.plan import Fill, Steps
 
 CHAIN_BYTES = 16
+CHAIN_MEMBERS = ("chain=chain.scratch", "tiles=chain.tiles", "fault=chain.fault", "trace=chain.trace")
 SECTOR_BYTES, LINE_BYTES = 32, 128  # of L2
 REGISTERS_PER_SM, REGISTER_STEP = 65536, 8
 
@@ -51,13 +51,15 @@ def state_alignment(policy: Policy, hw: Profile) -> int:
     return LINE_BYTES if is_crowded else SECTOR_BYTES
 
 
-def chain_words(call: Call, program: Program, tiles: int, total_bytes: int) -> tuple[int, ...]:
-    """The fields of a `TileChain`, ready for the first launch. `total_bytes` is what a tile passes on."""
-    alignment, device = state_alignment(program.policy, call.device.profile), call.device
-    if looks_back(program.policy):
-        state = 16 if device.profile.has_indivisible_64bit else 4 + 2 * total_bytes
-        scratch = call.scratch(alignment + tiles * (-(-state // alignment) * alignment))
-        device.fill(scratch, 0, call.stream)
-    else:  # a total and a prefix for each tile, or in a scan one total with its flag
-        scratch = call.scratch(2 * tiles * total_bytes)
-    return scratch.address, tiles, call.fault_flag() if looks_back(program.policy) else 0, device.trace_address
+def chain_scratch(policy: Policy, hw: Profile, tiles: int, total_bytes: int) -> tuple[int, Steps]:
+    """The bytes of the scratch "chain", and the steps that prepare it. `total_bytes` is what a tile passes on."""
+    if not looks_back(policy):  # a total and a prefix for each tile, or in a scan one total with its flag
+        return 2 * tiles * total_bytes, []
+    alignment, state = state_alignment(policy, hw), 16 if hw.has_indivisible_64bit else 4 + 2 * total_bytes
+    nbytes = alignment + tiles * (-(-state // alignment) * alignment)
+    return nbytes, [Fill("chain", nbytes)]
+
+
+def input_members(name: str) -> tuple[str, str]:
+    """Of a kernel's `Input` that has the array's name."""
+    return f"{name}={name}.data", f"{name}_stride={name}.stride"

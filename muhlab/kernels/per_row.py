@@ -2,16 +2,22 @@
 
 from typing import Any
 
-from muhlab.devices.arrays import Array, kind_of
-from muhlab.runtime.call import Call
+from muhlab.devices.arrays import Layout, kind_of
+from muhlab.runtime.call import as_array
 
 AXES = 4  # in a kernel's LeadingAxes
+_FIGURES = [f"{part}_{axis}" for axis in range(AXES) for part in ("size", "stride")]
 
 
-def leading_axes(name: str, x: Array) -> list[int]:
+def axes_members(path: str) -> list[str]:
+    """Of a kernel's LeadingAxes at this path within its arguments."""
+    return [f"{name}={path}.axes[{place // 2}].{name.partition('_')[0]}" for place, name in enumerate(_FIGURES)]
+
+
+def leading_axes(name: str, x: Layout) -> dict[str, int]:
     """Size and stride of each leading axis, innermost first, with axes that continue each other joined."""
-    if len(x.shape) == 2:  # with no branch on the rows, so that one plan serves a batch of any size
-        return [x.shape[0], x.strides[0]] + [1, 0] * (AXES - 1)
+    if len(x.shape) == 2:
+        return {"size_0": x.shape[0], "stride_0": x.strides[0]}
     axes: list[int] = []
     for size, stride in zip(x.shape[-2::-1], x.strides[-2::-1], strict=True):
         if axes and stride == axes[-2] * axes[-1]:
@@ -22,13 +28,16 @@ def leading_axes(name: str, x: Array) -> list[int]:
         raise ValueError(
             f"{name} is a view with {len(axes) // 2} separate leading axes; the limit is {AXES}: pass a copy"
         )
-    return axes + [1, 0] * (AXES - len(axes) // 2)
+    return dict(zip(_FIGURES, axes, strict=False))
 
 
-def read_per_row(call: Call, values: Any) -> Array:
-    """With one axis, whatever shape the rows have."""
-    if len(values.shape) > 1:
-        kind = kind_of(values)  # whose copy, unlike the one that reshape makes, lives as long as a captured graph
-        values = (values if kind.is_contiguous(values) else kind.copy(values)).reshape(-1)
-    array = call.read_foreign(values)
-    return array if array.shape else array._replace(shape=(1,), strides=(0,))
+def with_one_stride(name: str, values: Any) -> Any:
+    """An array with a value for each row, in which one stride leads from row to row, whatever shape the rows have."""
+    if getattr(values, "ndim", 0) <= 1:  # a list becomes a dense array
+        return values
+    kind = kind_of(values := as_array(name, values))
+    return values if kind.is_contiguous(values) else kind.copy(values)
+
+
+def row_stride(values: Layout) -> int:
+    return values.strides[0] if len(values.shape) == 1 else int(bool(values.shape))

@@ -7,16 +7,24 @@ import numpy as np
 
 from muhlab import annotation
 from muhlab.algorithm import Algorithm
-from muhlab.devices.arrays import KEPT_ITEMS, WASTE, Array
+from muhlab.devices.arrays import KEPT_ITEMS, WASTE, Layout
 from muhlab.hardware import Profile
-from muhlab.kernels.blocks import chain_words, needs_neighbours, state_alignment
+from muhlab.kernels.blocks import CHAIN_MEMBERS, chain_scratch, input_members, needs_neighbours, state_alignment
 from muhlab.policy import RunPolicy
-from muhlab.runtime.call import Call, input_words
 from muhlab.runtime.elements import equality_type
+from muhlab.runtime.executor import COUNT
+from muhlab.runtime.fitting import looks_back
+from muhlab.runtime.plan import NOTHING, Fill, Plan
 from muhlab.runtime.program import Program
-from muhlab.runtime.symbols import largest, smallest
 
-COUNT = np.dtype(np.int32)
+WHOLE, SHORT = ("run_keys", "results"), ("short_keys", "short_results")  # outputs
+MEMBERS = (  # an algorithm adds those of `more`
+    *CHAIN_MEMBERS,
+    *input_members("keys"),
+    *("run_keys=runs.keys", "results=runs.results", "count=run_count"),
+    *("short_keys=short_runs.keys", "short_results=short_runs.results", "short_size", "size"),
+    *("noted_keys", "notes", "most_notes", "safe_runs", "note_span", "tiles_per_block"),
+)
 RESIDENT_THREADS = 1536  # on an SM
 NOTED_BYTES = 14 << 20  # all scratch must stay under 5% of the input and 16 MiB
 # The outputs' share for notes, without values and with. Keys alone are quicker read again if runs have under 5 items.
@@ -67,23 +75,14 @@ class Sizes(NamedTuple):
     prefix: int
 
 
-class Outputs(NamedTuple):
-    """The runs' keys and results at their largest size, and the count of runs."""
-
-    keys: Array
-    results: Array
-    runs: Array
-    short: tuple[Array, ...]  # none, or small arrays that get the first keys and results too
-
-
 class Notes(NamedTuple):
-    """Where the first of several passes keeps each tile's runs for the last. include/runs.cuh explains the fields."""
+    """Where the first of several passes keeps each tile's runs for the last. include/runs.cuh explains the figures."""
 
-    keys: int = 0
-    notes: int = 0
-    room: int = 0
-    safe_runs: int = 0
-    span: int = 0
+    room: int
+    safe_runs: int
+    span: int
+    scratch: Mapping[str, int] = NOTHING
+    within: Mapping[str, tuple[str, int]] = NOTHING
 
 
 def constants(policy: RunPolicy, hw: Profile, keys: np.dtype, sizes: Sizes, strided: bool) -> dict[str, object]:
@@ -103,49 +102,53 @@ def constants(policy: RunPolicy, hw: Profile, keys: np.dtype, sizes: Sizes, stri
     return found
 
 
-def outputs(call: Call, size: int, keys: np.dtype, results: np.dtype) -> Outputs:
-    whole = call.output((size,), keys), call.output((size,), results), call.output((1,), COUNT)
-    if not size:
-        call.device.fill(whole[2], 0, call.stream)
-    if size <= KEPT_ITEMS:
-        return Outputs(*whole, ())
-    # A few runs must not keep the large arrays alive, and a copy after the wait would take as long as a small call.
-    few = smallest(size // WASTE, MOST_SHORT_ITEMS)
-    return Outputs(*whole, (call.output((few,), keys), call.output((few,), results)))
-
-
-def place_notes(call: Call, sizes: Sizes, to: Outputs, tiles: int, tile_items: int) -> Notes:
+def place_notes(sizes: Sizes, size: int, result_bytes: int, tiles: int, tile_items: int) -> Notes:
     """In scratch, or in the outputs' ends if those have more room. Only very short runs ever reach that far."""
-    size, result = to.keys.size, to.results.dtype.itemsize
-    width, end = -(-sizes.note // result), size & -32  # a note takes the place of `width` results
+    width, end = -(-sizes.note // result_bytes), size & -32  # a note takes the place of `width` results
     lent = end * LENT_SIXTEENTHS[sizes.value > 0] // (16 * width * tiles) & -32
-    room = smallest(NOTED_BYTES // tiles // (sizes.key + sizes.note), tile_items)
+    room = min(NOTED_BYTES // tiles // (sizes.key + sizes.note), tile_items)
     if lent <= room:
-        keys, notes = (call.scratch(largest(1, tiles * room) * nbytes).address for nbytes in (sizes.key, sizes.note))
-        return Notes(keys, notes, room, size)
-    keys = to.keys.address + (end - tiles * lent) * sizes.key
-    notes = to.results.address + end * result - tiles * lent * sizes.note
-    return Notes(keys, notes, lent, end - tiles * lent * width, lent * width)
+        slots = max(1, tiles * room)
+        return Notes(room, size, 0, scratch={"noted_keys": slots * sizes.key, "notes": slots * sizes.note})
+    places = {
+        "noted_keys": ("run_keys", (end - tiles * lent) * sizes.key),
+        "notes": ("results", end * result_bytes - tiles * lent * sizes.note),
+    }
+    return Notes(lent, end - tiles * lent * width, lent * width, within=places)
 
 
-def launch(call: Call, program: Program, sizes: Sizes, keys: Array, to: Outputs, *more: int) -> None:
-    tiles = -(-keys.size // program.policy.tile_items)
-    short = (*(array.address for array in to.short), to.short[0].size) if to.short else (0, 0, 0)
-    chain = chain_words(call, program, tiles, sizes.prefix)
-    words = (*chain, *input_words(keys), to.keys.address, to.results.address, to.runs.address, *short, keys.size)
-    if program.policy.strategy == "lookback":
-        call.launch(program, "scan_tiles", tiles, *words, *Notes(), 1, *more)
-        return
-    notes = place_notes(call, sizes, to, tiles, program.policy.tile_items)
-    threads = program.policy.threads_per_block
-    at_once = call.device.profile.sm_count * max(1, LAST_THREADS // threads)
-    together = smallest(-(-tiles // at_once), max(1, threads // LEAST_TEAM))
-    words = (*words, *notes, together, *more)
-    call.launch(program, "total_tiles", tiles, *words)
-    if tiles > LONGEST_STRIP * threads:
-        call.launch(program, "scan_totals", 1, *words)
-    call.launch(program, "scan_tiles", -(-tiles // together), *words)
+def plan(
+    hw: Profile, program: Program, sizes: Sizes, keys: Layout, results: np.dtype, figures: dict[str, int], waits: bool
+) -> Plan:
+    """Unless the call `waits` for the count of runs, that is its third output, and the first two are not cut to it."""
+    (size,) = keys.shape
+    outputs = {"run_keys": (keys.shape, keys.dtype), "results": (keys.shape, results)}
+    if not waits:
+        outputs["count"] = (1,), COUNT
+    if not size:
+        return Plan(outputs, [] if waits else [Fill("count", COUNT.itemsize)])
+    # A few runs must not keep the large arrays alive, and a copy after the wait would take as long as a small call.
+    if few := min(size // WASTE, MOST_SHORT_ITEMS) if size > KEPT_ITEMS else 0:
+        outputs["short_keys"], outputs["short_results"] = ((few,), keys.dtype), ((few,), results)
+    counted = () if not waits else (SHORT, WHOLE) if few else (WHOLE,)
+    tiles = -(-size // program.tile_items)
+    figures |= {"tiles": tiles, "keys_stride": keys.strides[0], "short_size": few, "size": size, "tiles_per_block": 1}
+    chain_bytes, steps = chain_scratch(program.policy, hw, tiles, sizes.prefix)
+    if looks_back(program.policy):
+        steps.append(program.launch("scan_tiles", tiles))
+        return Plan(outputs, steps, figures, {"chain": chain_bytes}, may_fault=True, counted=counted)
 
-
-def cut_to_count(call: Call, found: Outputs) -> tuple[Any, ...]:
-    return call.counted_results(found.runs, found[:2], found.short)
+    notes = place_notes(sizes, size, results.itemsize, tiles, program.tile_items)
+    at_once = hw.sm_count * max(1, LAST_THREADS // program.threads)
+    together = min(-(-tiles // at_once), max(1, program.threads // LEAST_TEAM))
+    figures |= {
+        "most_notes": notes.room,
+        "safe_runs": notes.safe_runs,
+        "note_span": notes.span,
+        "tiles_per_block": together,
+    }
+    steps.append(program.launch("total_tiles", tiles))
+    if tiles > LONGEST_STRIP * program.threads:
+        steps.append(program.launch("scan_totals", 1))
+    steps.append(program.launch("scan_tiles", -(-tiles // together)))
+    return Plan(outputs, steps, figures, {"chain": chain_bytes, **notes.scratch}, within=notes.within, counted=counted)

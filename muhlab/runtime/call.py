@@ -1,18 +1,106 @@
-"""One call's arrays, memory and stream, whatever kind of array came in and whichever device runs it."""
+"""From a call to its plan and executor, whatever kind of array came in and whichever device runs it."""
 
-import math
-from collections.abc import Sequence
+import ctypes
+from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from muhlab.checks import INT32_MAX, brief
+from muhlab.checks import brief
 from muhlab.devices import default_device
-from muhlab.devices.arrays import BYTE, NUMPY, Array, kind_of
-from muhlab.devices.base import Device, Launch
+from muhlab.devices.arrays import HELD, NUMPY, Array, Kind, Layout, dense_strides, kind_of
+from muhlab.devices.base import Device
 from muhlab.notices import warn
-from muhlab.runtime.program import Program
-from muhlab.runtime.recorder import Recorder
+from muhlab.runtime import tunings
+from muhlab.runtime.executor import Executor, Values
+from muhlab.runtime.plan import Planner
+
+MOST_PLANS, MOST_EXECUTORS = 2048, 256
+
+# os.environ.get raises and catches an error for a name that is not set, which takes as long as an allocation.
+_setting = ctypes.PyDLL(None).getenv
+_setting.restype = ctypes.c_char_p
+
+
+def run(
+    planner: Planner,
+    arrays: Mapping[str, Any],
+    options: tuple[Any, ...],
+    policy: Any,
+    device: Device | None,
+    numbers: Values | None = None,
+    guests: Collection[str] = (),
+    if_copied: Planner | None = None,
+) -> tuple[Any, ...]:
+    """The outputs of `planner(card, policy, *the arrays' layouts, *options)`, as arrays of the first one's kind.
+
+    `options` are part of the plan's key, so equal ones must mean the same. `numbers` are 64-bit words, and no part of
+    it. An array may be None. All must be of one kind and in one place, except that `guests` are brought there.
+
+    GPU arrays on a GPU are used in place, on their library's stream. So is an `Array` that the device already holds,
+    which is how benchmarks call. Any others cross through NumPy, and then the planner is `if_copied`, if there is one.
+    """
+    kind, values = kind_of(next(iter(arrays.values()))), numbers or {}
+    if key := kind.layouts(arrays, values):
+        settings = device is None and (_setting(b"MUHLAB_DEVICE"), _setting(b"MUHLAB_PORTABLE"))
+        try:
+            executor, plan = _planned(planner, kind, device, settings, policy, key, options)
+        except TypeError:  # something is wrong, or cannot be a key. The checks below say what
+            executor = None
+        if executor:
+            return executor.run(plan, values, zip(arrays, key))  # noqa: B905  # the key ends with the arrays' home
+    return _run_unusual(planner, arrays, options, policy, device, values, guests, if_copied or planner)
+
+
+@tunings.remembered(MOST_PLANS)
+def _planned(planner: Planner, kind: Kind, device: Any, settings: Any, policy: Any, key: tuple, options: tuple) -> Any:
+    if not (executor := _executor(kind, key[-1], device, settings)):
+        return None, None
+    layouts = [fields and tuple.__new__(Layout, fields) for fields in key[:-1]]
+    return executor, planner(executor.device, policy, *layouts, *options)
+
+
+@lru_cache(MOST_EXECUTORS)
+def _executor(kind: Kind, home: tuple[Any, ...], device: Any, settings: Any) -> Executor | None:
+    """None unless the device can use arrays from that home in place. Without a device, the `settings` choose one."""
+    card = default_device(home[0]) if device is None else device
+    return Executor(card, kind) if isinstance(card, Device) and (kind is HELD or card.gpu_index == home[0]) else None
+
+
+def _run_unusual(
+    planner: Planner,
+    given: Mapping[str, Any],
+    options: tuple[Any, ...],
+    policy: Any,
+    device: Device | None,
+    values: Values,
+    guests: Collection[str],
+    if_copied: Planner,
+) -> tuple[Any, ...]:
+    """Checks everything, and brings the arrays to where a plan can use them."""
+    first = next(iter(given))
+    arrays = {name: as_array(name, value) for name, value in given.items() if value is not None or name == first}
+    like, kind = arrays[first], kind_of(arrays[first])
+    _require_one_home({name: array for name, array in arrays.items() if name not in guests})
+    if device is not None and not isinstance(device, Device):
+        raise TypeError(f"device must be muhlab.gpu() or muhlab.emulator(), not {device!r}")
+    index = kind.gpu_index(like)
+    device = device or default_device(index)
+    in_place = index is not None and device.gpu_index is not None
+    if in_place and index != device.gpu_index:
+        raise ValueError(f"the arrays are on GPU {index}, not {device.gpu_index}; use muhlab.gpu({index})")
+    is_copied = not in_place and kind is not HELD
+    planner = if_copied if is_copied else planner
+    # Whatever is wrong is refused before anything is copied or becomes a key.
+    planner(device, policy, *[_dense_layout(arrays[name]) if name in arrays else None for name in given], *options)
+    with device.current():
+        held = {name: _brought(array, device, like if in_place else None) for name, array in arrays.items()}
+        *layouts, home = HELD.layouts({name: held.get(name) for name in given}, values) or ()
+        library, home = (kind, kind.home(like)) if in_place else (HELD, home)
+        executor, plan = _planned(planner, library, device, False, policy, (*layouts, home), options)
+        outputs = executor.run(plan, values, zip(given, layouts, strict=True))
+        return tuple(kind.from_numpy(device.download(array), like) for array in outputs) if is_copied else outputs
 
 
 def as_array(name: str, value: Any) -> Any:
@@ -21,7 +109,7 @@ def as_array(name: str, value: Any) -> Any:
     kind = kind_of(value)
     if kind.tracks_gradient(value):
         warn(f"{name} requires grad, but this call's results carry none; pass {name}.detach() if that is meant")
-    if kind is not NUMPY or isinstance(value, Array):
+    if kind is not NUMPY:
         return kind.settled(value)
     try:
         return np.asarray(value)
@@ -29,142 +117,29 @@ def as_array(name: str, value: Any) -> Any:
         raise ValueError(f"{name} is {brief(value)}, whose rows differ in length; pad them to one length") from None
 
 
-class Call:
-    """GPU arrays on a GPU are used in place, on their library's stream; any others cross through NumPy.
+def _require_one_home(arrays: Mapping[str, Any]) -> None:
+    homes = {name: (kind := kind_of(array), kind.gpu_index(array)) for name, array in arrays.items()}
+    if len(set(homes.values())) > 1:
+        where = [f"{n} is {k.name} on {'the CPU' if i is None else f'GPU {i}'}" for n, (k, i) in homes.items()]
+        raise TypeError(f"the arrays must be of one kind and in one place, but {', '.join(where)}")
 
-    An `Array` that the device already holds goes in and comes out as it is, which is how benchmarks call.
-    """
 
-    def __init__(self, device: Device | None, **arrays: Any) -> None:
-        self.arrays = {name: as_array(name, value) for name, value in arrays.items()}
-        self.like = next(iter(self.arrays.values()))
-        self.kind = kind_of(self.like)
-        index = self.kind.gpu_index(self.like)
-        if len(arrays) > 1:
-            self._require_one_home()
-        if device is not None and not isinstance(device, Device):
-            raise TypeError(f"device must be muhlab.gpu() or muhlab.emulator(), not {device!r}")
-        self.device = device or default_device(index)
-        self.in_place = index is not None and self.device.gpu_index is not None
-        if self.in_place and index != self.device.gpu_index:
-            raise ValueError(f"the arrays are on GPU {index}, not {self.device.gpu_index}; use muhlab.gpu({index})")
-        self.inputs: list[Array] = []
-        self.outputs: list[Array] = [self.device.trace] if self.device.trace else []
-        self._may_fault = False
+def _dense_layout(array: Any) -> Layout:
+    return Layout(kind_of(array).dtype(array), shape := tuple(array.shape), dense_strides(shape))
 
-    def _require_one_home(self) -> None:
-        homes = {name: (kind := kind_of(array), kind.gpu_index(array)) for name, array in self.arrays.items()}
-        if len(set(homes.values())) > 1:
-            where = [f"{n} is {k.name} on {'the CPU' if i is None else f'GPU {i}'}" for n, (k, i) in homes.items()]
-            raise TypeError(f"the arrays must be of one kind and in one place, but {', '.join(where)}")
 
-    def __enter__(self) -> "Call":
-        self.device.raise_fault()
-        self._current = self.device.current()
-        self._current.__enter__()
-        self._caller = self.kind.stream_getter(self.like)() if self.in_place else None
-        self.stream = self.device.stream() if self._caller is None else self.device.fork(self._caller)
-        return self
-
-    def __exit__(self, *error: Any) -> None:
-        if self._may_fault and not self.device.fault_is_mapped:
-            self.device.copy_fault(self.stream)
-        if self._caller is not None:
-            self.device.join(self._caller)
-        self._current.__exit__(*error)
-
-    def dtype(self, name: str) -> np.dtype:
-        return self.kind.dtype(self.arrays[name])
-
-    def length(self, name: str, rows_allowed: bool = False) -> int:
-        """The length of an array's last axis, once its shape is known to be acceptable."""
-        shape = tuple(self.arrays[name].shape)
-        if len(shape) != 1 and not (rows_allowed and shape):
-            raise ValueError(f"{name} has shape {shape}; it must have {'at least ' * rows_allowed}one axis")
-        if shape[-1] > INT32_MAX or math.prod(shape[:-1]) > INT32_MAX:
-            raise ValueError(f"{name} has shape {shape}; the limit is {INT32_MAX} items a row, and as many rows")
-        if (most := self.device.most_items) and math.prod(shape) > most:
-            raise ValueError(f"{name} has {math.prod(shape)} items; the limit is {most} on the {self.device.name}")
-        return shape[-1]
-
-    def same_length(self, name: str, other: str) -> int:
-        length, other_length = self.length(name), self.length(other)
-        if length != other_length:
-            raise ValueError(f"{name} has {length} items and {other} has {other_length}; they must be equal")
-        return length
-
-    def read(self, name: str) -> Array:
-        return self.read_foreign(self.arrays[name])
-
-    def read_foreign(self, value: Any) -> Array:
-        """Also takes an array of another kind than the call's own, or from another place."""
-        kind = kind_of(value)
-        if isinstance(value, Array):
-            array = value
-        elif not self.in_place:
-            array = self.device.upload(kind.to_numpy(value))
-        elif kind is self.kind and kind.gpu_index(value) == self.device.gpu_index:
-            array = kind.describe(value)
-        elif self.kind.is_capturing(self.like):
-            raise ValueError(
-                "an option must be copied to the GPU, which a CUDA graph cannot capture; "
-                f"pass it as a {self.kind.name} array on GPU {self.device.gpu_index}"
-            )
-        else:
-            array = self.kind.describe(self.kind.from_numpy(kind.to_numpy(value).copy(), self.like))
-        if self._caller is not None:
-            self.device.fork(self._caller)  # the caller's stream may just have made this array
-        self.inputs.append(array)
+def _brought(array: Any, device: Device, resident: Any) -> Array:
+    """Into the device's own memory, or if the call has a `resident` array on the GPU, into that one's library."""
+    kind, library = kind_of(array), kind_of(resident)
+    if kind is HELD:
         return array
-
-    def output(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
-        return self.write(
-            self.kind.empty(shape, dtype, self.like) if self.in_place else self.device.empty(shape, dtype)
+    if resident is None:
+        return device.upload(kind.to_numpy(array))
+    if kind is library and kind.gpu_index(array) == device.gpu_index:
+        return kind.describe(array)
+    if library.is_capturing(resident):
+        raise ValueError(
+            "an option must be copied to the GPU, which a CUDA graph cannot capture; "
+            f"pass it as a {library.name} array on GPU {device.gpu_index}"
         )
-
-    def write(self, array: Array) -> Array:
-        """An output that the device already holds."""
-        self.outputs.append(array)
-        return array
-
-    def scratch(self, nbytes: int) -> Array:
-        return self.output((nbytes,), BYTE)
-
-    @property
-    def waits(self) -> bool:
-        """Whether its results cross to the host."""
-        return not (self.in_place or isinstance(self.like, Array))
-
-    def fault_flag(self) -> int:
-        """Its address, for a kernel that may set it. A later call then finds out, with no wait."""
-        self._may_fault = True
-        return self.device.fault_address
-
-    def launch(self, program: Program, name: str, blocks: int, *words: int, threads: int = 0) -> None:
-        """`words` are the 8-byte fields of the kernel's Arguments struct, in order. `threads` narrows the block."""
-        shape = (blocks, threads or program.policy.threads_per_block, program.shared_bytes)
-        self.device.launch(Launch(program.module, name, *shape, words, self.stream, self.inputs, self.outputs))
-
-    def counted_results(self, count: Array, whole: Sequence[Array], short: Sequence[Array]) -> tuple[Any, ...]:
-        """Waits for `count`, and cuts outputs to it: the `short` ones if it fits them, or else the `whole`."""
-        self._may_fault = False  # the wait brings the flag along
-        if isinstance(self.device, Recorder):
-            self.device.cut_later(count, short)
-            return tuple(whole)
-        length = int(self.device.download(count, self.stream)[0])
-        return tuple(self.result(array, length) for array in (short if short and length <= short[0].size else whole))
-
-    def result(self, array: Array, length: int | None = None) -> Any:
-        """An output as the kind that came in, cut to its first `length` items."""
-        if self.in_place:
-            return array.owner if length is None else self.kind.cut(array.owner, length)
-        if length is not None:
-            array = array._replace(shape=(length,))
-        if isinstance(self.like, Array):
-            return array
-        return self.kind.from_numpy(self.device.download(array), self.like)
-
-
-def input_words(array: Array) -> tuple[int, int]:
-    """The fields of a kernel's `Input`."""
-    return array.address, array.strides[-1]
+    return library.describe(library.from_numpy(kind.to_numpy(array).copy(), resident))

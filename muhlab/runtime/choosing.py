@@ -1,7 +1,8 @@
 """Which policy a call's `policy=` stands for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,28 +13,52 @@ from muhlab.checks import one_of
 from muhlab.devices.base import Device
 from muhlab.hardware import ASSUMED, Profile, profile
 from muhlab.notices import warn
-from muhlab.policy import P, derived
+from muhlab.policy import P, Policy, derived
 from muhlab.runtime import tunings
 from muhlab.runtime.elements import item_sizes
 from muhlab.runtime.fitting import fit, idle_fields, looks_back, obstacles, without_lookback
-from muhlab.runtime.program import per_device
 
 SURE_SHARED_BYTES = 32768  # a card may claim more shared memory than a launch gets
+MOST_CHOOSERS = 1024
+
+Shape = Mapping[str, int]
 
 
-def choose(record: Algorithm[P], wanted: Any, card: Device | Profile, types: Sequence[np.dtype], **shape: int) -> P:
+def choose(record: Algorithm[P], wanted: Any, card: Device | Profile, types: tuple[np.dtype, ...], shape: Shape) -> P:
     """Checked against the card. Only a real card has tunings."""
-    sizes, source = item_sizes(types), wanted if wanted is None or isinstance(wanted, str) else ""
-    if isinstance(card, Profile):
-        if source in (None, "auto"):
-            return automatic(card, record, record.regime(card, *sizes, shape), *sizes)
-        return resolve(card, record, wanted, *sizes)
-    tunable = card.gpu_index is not None and source in (None, "tuned")
-    if tunable and (tuned := tunings.policy_for(card.real, record, tuple(types), shape, asked=source == "tuned")):
-        return _remembered(card, record, tuned, *sizes)
-    if source in (None, "auto"):
-        return _remembered_auto(card.real, record, record.regime(card.profile, *sizes, shape), *sizes)
-    return _remembered(card, record, wanted, *sizes)
+    # Profiles that compare equal may differ in what a probe found, and a wrong policy may be no key.
+    is_key = type(card) is not Profile and (wanted is None or isinstance(wanted, (str, Policy)))
+    return (_remembered_chooser if is_key else _chooser)(record, wanted, card, types)(shape)
+
+
+def _chooser(record: Algorithm[P], wanted: Any, card: Device | Profile, types: tuple) -> Callable[[Shape], Any]:
+    """Does all that the shape has no part in, since every new shape asks."""
+    key_size, value_size = item_sizes(types)
+    hw, real = (card, None) if isinstance(card, Profile) else (card.profile, card.real)
+    tunable = isinstance(card, Device) and card.gpu_index is not None and wanted in (None, "tuned")
+    tuned = tunings.usable(real, record, types) if tunable else []
+    tuned = [(tuning, policy) for tuning, policy in tuned if wanted == "tuned" or tuning.beats_auto]
+
+    @cache
+    def checked(place: int | None) -> P:
+        return resolve(real or card, record, wanted if place is None else tuned[place][1], key_size, value_size)
+
+    @cache
+    def by_rule(regime: str) -> P:
+        return automatic(hw, record, regime, key_size, value_size, not real or real.trusts_lookback(record.name))
+
+    def for_shape(shape: Shape) -> P:
+        for place, (tuning, _) in enumerate(tuned):
+            if tuning.serves(shape):
+                return checked(place)
+        if wanted is None or wanted == "auto":
+            return by_rule(record.regime(hw, key_size, value_size, shape))
+        return checked(None)
+
+    return for_shape
+
+
+_remembered_chooser = tunings.remembered(MOST_CHOOSERS)(_chooser)
 
 
 def sure_shared_bytes(hw: Profile) -> int:
@@ -49,11 +74,6 @@ def automatic(hw: Profile, record: Algorithm[P], regime: str, key_size: int, val
         step = f"Until `muhlab probe` has tried this card's shared memory, only {sure} B are counted on."
         policy, hw = derived(policy, [step]), replace(hw, smem_per_block=sure)
     return fit(policy, hw, key_size, value_size)
-
-
-@per_device
-def _remembered_auto(device: Device, record: Algorithm[P], regime: str, key_size: int, value_size: int) -> P:
-    return automatic(device.profile, record, regime, key_size, value_size, device.trusts_lookback(record.name))
 
 
 def resolve(card: Device | Profile, record: Algorithm[P], wanted: Any, key_size: int, value_size: int) -> P:
@@ -83,6 +103,3 @@ def resolve(card: Device | Profile, record: Algorithm[P], wanted: Any, key_size:
     if idle := idle_fields(policy, hw):
         warn(f"{hw.label} ignores the policy's {', '.join(idle)}")
     return policy
-
-
-_remembered = per_device(resolve)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ NUMBERS: dict[np.dtype, str] = {
     **{np.dtype(f"uint{8 * size}"): f"Unsigned<{size}>" for size in (1, 2, 4, 8)},
     **FLOATS,
 }
+OPERATORS = ("sum", "min", "max")
 WIDE_KEY = np.dtype("V16")
 WIDE_SUM = np.dtype("int64")  # of integers and bools, as in PyTorch
 
@@ -41,6 +43,7 @@ def number_type(name: str, dtype: np.dtype, also: str = "") -> str:
     return NUMBERS[dtype]
 
 
+@cache
 def equality_type(name: str, dtype: np.dtype) -> str:
     """For keys that are only tested for equality: the sign does not matter, and 16 bytes are allowed."""
     return "Unsigned<16>" if dtype == WIDE_KEY else number_type(name, dtype, ", V16").replace("Signed", "Unsigned")
@@ -51,27 +54,26 @@ def is_widened(values: np.dtype) -> bool:
     return values.kind in "biu" and values.itemsize < WIDE_SUM.itemsize
 
 
-def result_type(op: str, values: np.dtype, wanted: Any, hw: Profile) -> np.dtype:
+def result_type(op: str, values: np.dtype, wanted: Any, hw: Profile | None = None) -> np.dtype:
     """Of a scan or a reduction, for the call's `dtype`."""
     number_type("values", values)
-    is_sum = one_of("op", op, ("sum", "min", "max")) == "sum"
-    if is_sum and values == np.float64 and not hw.has_float64:
+    if not (isinstance(op, str) and op in OPERATORS):
+        one_of("op", op, OPERATORS)
+    is_sum = op == "sum"
+    if is_sum and hw and not hw.has_float64 and values == np.float64:
         raise TypeError(f"values has type float64, which {hw.label} cannot add; convert it to float32")
     usual = WIDE_SUM if is_sum and is_widened(values) else values
     if wanted is None:
         return usual
     allowed = {usual: None} if is_sum and values.kind == "b" else dict.fromkeys((usual, values))
+    is_torchs = type(wanted).__module__ == "torch"
     with suppress(TypeError, ValueError):
-        if (found := np.dtype(str(wanted).removeprefix("torch.") if is_torch_type(wanted) else wanted)) in allowed:
+        if (found := np.dtype(str(wanted).removeprefix("torch.") if is_torchs else wanted)) in allowed:
             return found
     raise TypeError(
         f"dtype is {brief(wanted)}, but the {op} of {values} values can only be {' or '.join(map(str, allowed))}; "
         "leave dtype out, or convert the values"
     )
-
-
-def is_torch_type(value: object) -> bool:
-    return (type(value).__module__, type(value).__name__) == ("torch", "dtype")
 
 
 def operator_name(op: str, values: np.dtype, results: np.dtype) -> str:
@@ -90,4 +92,9 @@ def extreme(dtype: np.dtype, highest: bool) -> float | int:
 
 def bits_of(value: float | int, dtype: np.dtype) -> int:
     """The value's bits as a kernel argument: a signed 64-bit word whose low bytes hold them."""
-    return int(np.array(value, dtype).view(f"i{dtype.itemsize}"))
+    return int.from_bytes(np.array(value, dtype).tobytes(), "little", signed=True)
+
+
+@cache
+def extreme_bits(dtype: np.dtype, highest: bool) -> int:
+    return bits_of(extreme(dtype, highest), dtype)

@@ -1,13 +1,15 @@
-"""A kernel's source for one policy and card: a block of settings, then the .cu with its headers written in."""
+"""A kernel's build for one policy and card. Its source is a block of settings, then the .cu with its headers."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
 from functools import cache, wraps
+from operator import itemgetter
 from pathlib import Path
+from struct import Struct
 from typing import Any, NamedTuple, TypeVar
 
-from muhlab.devices.base import Device
+from muhlab.devices.base import Device, DeviceError
 from muhlab.files import PACKAGE
 from muhlab.policy import (
     BlockLoadAlgorithm,
@@ -15,7 +17,6 @@ from muhlab.policy import (
     BlockStoreAlgorithm,
     CacheLoadModifier,
     Choice,
-    Policy,
 )
 
 KERNELS = PACKAGE / "kernels"
@@ -29,19 +30,61 @@ DEFAULTS = {
     "max_batches_per_block": 1,
     "strided_input": False,
     "state_alignment": 16,
-    "trace": False,
     "spin_limit": 1 << 24,  # several seconds on a GPU
 }
 # What NVIDIA documents of all its cards, and nobody has shown of another's. include/arch.cuh has a twin for each.
 NVIDIA_ONLY = ("has_ptx", "has_block_vote", "has_unfenced_polls")
 
 T = TypeVar("T")
+Members = Mapping[str, str]  # of a kernel's struct: the name by which a plan knows each, and how C++ spells it
+Changes = Mapping[str, int | str]  # from one launch on, these arguments get this figure, or the address of this name
 
 
-class Program(NamedTuple):
-    module: Any
-    policy: Any
+class Launch(NamedTuple):
+    program: "Program"
+    kernel: str
+    blocks: int
+    threads: int
     shared_bytes: int
+    changes: Changes | None
+
+
+class Program:
+    """What one build is made of. It is built at its first launch, and serves that device alone."""
+
+    def __init__(self, file: Path, members: Members, policy: Any, shared_bytes: int, **constants: object) -> None:
+        self.file, self.members, self.policy, self.constants = file, members, policy, constants
+        self.threads, self.tile_items, self.shared_bytes = policy.threads_per_block, policy.tile_items, shared_bytes
+        self.zeros, self.in_order = dict.fromkeys(members, 0), itemgetter(*members)
+        self.pack = Struct(f"{len(members)}q").pack
+        self.kernels: dict[str, Any] = {}
+        self._module: Any = None
+
+    def launch(
+        self,
+        kernel: str,
+        blocks: int,
+        threads: int = 0,
+        shared_bytes: int | None = None,
+        changes: Changes | None = None,
+    ) -> Launch:
+        """A step of a plan. It has the program's threads and shared memory, unless it asks for others."""
+        shared_bytes = self.shared_bytes if shared_bytes is None else shared_bytes
+        # Launch(...) itself would add a Python call to every new shape.
+        return tuple.__new__(Launch, (self, kernel, blocks, threads or self.threads, shared_bytes, changes))
+
+    def load(self, device: Device, kernel: str, given: Iterable[str]) -> Any:
+        """`given` are the names to which a plan gives figures."""
+        if unknown := [name for name in given if name not in self.members]:
+            raise DeviceError(f"the plan gives {kernel} the argument {unknown[0]!r}; it has {', '.join(self.members)}")
+        if self._module is None:
+            self._module = device.compile(source(self, device))
+        return self.kernels.setdefault(kernel, device.kernel(self._module, kernel))
+
+
+def members(*names: str) -> dict[str, str]:
+    """From the members of a kernel's struct `Arguments`, in order. "name=path" gives a nested one a name."""
+    return {name.partition("=")[0]: name.rpartition("=")[2] for name in names}
 
 
 @cache
@@ -64,35 +107,27 @@ def _literal(value: object) -> object:
     return int(value) if isinstance(value, bool) else value
 
 
-def source(file: Path, policy: Policy, device: Device, **constants: object) -> str:
-    """One self-contained text, so that it alone decides a cache entry."""
-    hw = device.profile
+def source(program: Program, device: Device) -> str:
+    """One self-contained text, so that it alone decides a cache entry. It asserts the struct's members."""
+    hw, policy = device.profile, program.policy
     card = {f.name: getattr(hw, f.name) for f in fields(hw) if f.name.startswith("has_") or f.name == "warp_size"}
     card |= dict.fromkeys(NVIDIA_ONLY, hw.vendor == "nvidia" and not device.portable)
     chosen = {f.name: getattr(policy, f.name) for f in fields(policy) if f.init}
     if strategy := chosen.pop("strategy", None):  # as numbers, which #if can test
         chosen |= {f"is_{one}": one is strategy for one in type(strategy)}
-    settings = DEFAULTS | card | chosen | constants
+    build = {"shared_bytes": program.shared_bytes, "trace": bool(device.trace)}
+    settings = DEFAULTS | card | chosen | build | program.constants
     lines = [f"#define {name.upper()} {_literal(value)}" for name, value in settings.items()]
-    return "\n".join(lines) + "\n\n" + _flattened(file)
-
-
-def build(device: Device, file: Path, policy: Policy, shared_bytes: int, **constants: object) -> Program:
-    text = source(file, policy, device, shared_bytes=shared_bytes, trace=bool(device.trace), **constants)
-    return Program(device.compile(text), policy, shared_bytes)
+    checks = [f"ASSERT_ARGUMENT({name}, {place});" for place, name in enumerate(program.members.values())]
+    checks.append(f'static_assert(sizeof(Arguments) == 8 * {len(checks)}, "Arguments has a further member");')
+    return "\n".join([*lines, "", _flattened(program.file), *checks, ""])
 
 
 def per_device(make: Callable[..., T]) -> Callable[..., T]:
-    """Remember `make(device, ...)` on the device, so that a warm call checks and builds nothing."""
+    """Remember `make(device, ...)` on the device, so that a new shape derives and builds nothing again."""
 
     @wraps(make)
     def remembered(device: Device, *key: Any) -> T:
-        try:
-            found = device.programs.get((make, key))
-        except TypeError:  # unhashable, so not valid: let `make` say why
-            return make(device, *key)
-        if found is None:
-            found = device.programs[make, key] = make(device, *key)
-        return found
+        return device.programs.get((make, key)) or device.programs.setdefault((make, key), make(device, *key))
 
     return remembered

@@ -67,7 +67,7 @@ class RawKernel:
                 self._modules[device] = load(self, device)
             module = self._modules[device]
             launch, arguments = prepare(self, module, device, grid, block, args, shared_mem, in_place=True)
-            caller = None if resident is None or device.gpu_index is None else kind.stream_getter(resident)()
+            caller = None if resident is None or device.gpu_index is None else kind.stream_getter(device)()
             stream = launch.stream if caller is None else device.fork(caller)
             module.launch(launch._replace(stream=stream))
             if caller is not None:

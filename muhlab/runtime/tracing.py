@@ -2,30 +2,17 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from functools import wraps
+from typing import Any, TypeVar, cast
 
-from muhlab.devices.arrays import kind_of
+from muhlab.devices.arrays import kind_of, torch_kind
 
-_askers: dict[type, Callable[[Any], tuple[bool, bool]]] = {}
-
-
-def torch_tracing(array: Any) -> tuple[bool, bool]:
-    """Whether PyTorch is compiling or transforming a call on this array, and whether it wants the array's gradient."""
-    if is_traced():
-        import torch
-
-        return isinstance(array, torch.Tensor), False
-    return (_askers.get(type(array)) or _askers.setdefault(type(array), _asker(array)))(array)
+F = TypeVar("F", bound=Callable[..., Any])
 
 
-def _asker(array: Any) -> Callable[[Any], tuple[bool, bool]]:
-    """Every call asks, so all that can be is looked up once."""
-    torch: Any = sys.modules.get("torch")
-    if not isinstance(array, getattr(torch, "Tensor", ())):
-        return lambda _: (False, False)
-    is_exporting = getattr(torch.compiler, "is_compiling", bool)  # PyTorch 2.1 lacks it, and always reads the caller
-    is_transformed, is_grad_enabled = kind_of(array).is_transformed, torch.is_grad_enabled
-    return lambda tensor: (is_exporting() or is_transformed(), tensor.requires_grad and is_grad_enabled())
+def needs_pytorch(array: Any, has_derivative: bool) -> bool:
+    """Whether PyTorch is compiling or transforming a call on this array, or wants its derivative."""
+    return is_traced() or kind_of(array).is_watched(array, has_derivative)
 
 
 def is_traced() -> bool:
@@ -36,7 +23,19 @@ def is_traced() -> bool:
 is_traced._torchdynamo_inline = lambda: True  # type: ignore[attr-defined]
 
 
-def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
-    import torch
+def eager(function: F) -> F:
+    """A call that torch.compile runs between its graphs, and that sees plain tensors under PyTorch's transforms."""
 
-    return torch.compiler.disable(function)
+    @wraps(function)
+    def call(*args: Any, **options: Any) -> Any:
+        if is_traced():
+            import torch
+
+            return torch.compiler.disable(call)(*args, **options)
+        if sys.modules.get("torch") and torch_kind().is_transformed():
+            from muhlab.runtime.transforms import on_plain_tensors
+
+            return on_plain_tensors(function, *args, **options)
+        return function(*args, **options)
+
+    return cast(F, call)

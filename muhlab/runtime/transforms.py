@@ -12,6 +12,8 @@ def on_plain_tensors(function: Callable[..., Any], *args: Any, **options: Any) -
     """Runs it on the tensors inside PyTorch's wrappers. Asking for its derivative is then an error."""
     given = dict[Any, Any](enumerate(args)) | options
     places = [place for place, value in given.items() if isinstance(value, torch.Tensor)]
+    if not places:
+        return function(*args, **options)
 
     def run(*tensors: Any) -> Any:
         plain = given | dict(zip(places, tensors, strict=True))

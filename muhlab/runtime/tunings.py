@@ -1,9 +1,9 @@
 """Tunings: measured policies and where they hold. docs/tuning.md has the format."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,7 +26,22 @@ KERNELS = ("muhlab", "cub")  # whose kernel a tuning may have timed
 
 Ranges = dict[str, list[int]]  # the least and most of each figure in the algorithm's shape
 
-plans: dict[tuple, Any] = {}  # of replay.py's warm calls, which a new tuning outdates
+_outdated_by_a_tuning: list[Any] = []
+
+
+def remembered(most: int) -> Callable[[Callable[..., Any]], Any]:
+    """A cache of so many results, for a function that depends on the stored tunings."""
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        _outdated_by_a_tuning.append(cached := lru_cache(most)(function))
+        return cached
+
+    return decorate
+
+
+def forget() -> None:
+    for cached in _outdated_by_a_tuning:
+        cached.cache_clear()
 
 
 class Scope(NamedTuple):
@@ -102,8 +117,7 @@ def write(path: Path, *tunings: Tuning) -> None:
         table = asdict(tuning) | {"policy": None, "file": None}
         sections += [f"[[tuning]]\n{_lines(table)}", f"[tuning.policy]\n{_lines(tuning.policy.as_dict())}"]
     write_text(path, "\n".join(sections))
-    _usable.cache_clear()
-    plans.clear()
+    forget()
 
 
 def _lines(table: Mapping[str, Any]) -> str:
@@ -191,8 +205,8 @@ def within(scope: Scope) -> list[Tuning]:
     return [tuning for tuning in stored() if tuning.scope == scope]
 
 
-@cache
-def _usable(device: Device, record: Algorithm, types: tuple) -> list[tuple[Tuning, Policy]]:
+@remembered(1024)
+def usable(device: Device, record: Algorithm, types: tuple) -> list[tuple[Tuning, Policy]]:
     names, found = tuple(str(dtype).lstrip("|") for dtype in types), []
     for t in within(Scope(record.name, device.name, device.build, "muhlab", record.kernel_version, names)):
         # A probe or a new driver may since have ruled it out.
@@ -204,5 +218,5 @@ def _usable(device: Device, record: Algorithm, types: tuple) -> list[tuple[Tunin
 
 def policy_for(device: Device, record: Algorithm, types: tuple, shape: Mapping[str, int], asked: bool) -> Policy | None:
     """`asked` says that the call has policy="tuned"."""
-    found = _usable(device, record, types)
+    found = usable(device, record, types)
     return next((policy for tuning, policy in found if (asked or tuning.beats_auto) and tuning.serves(shape)), None)

@@ -4,14 +4,16 @@ import ctypes
 import os
 import random
 import threading
+from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from muhlab.checks import whole_number
 from muhlab.devices.arrays import BYTE, Array, dense, from_byte_strides
-from muhlab.devices.base import FAULT_BYTES, Device, DeviceError, Fault, Launch
+from muhlab.devices.base import Device, DeviceError, Fault, Region
 from muhlab.devices.emulation.compiling import RUNTIME_FLAGS, built, with_headers
 from muhlab.devices.emulation.raw import EmulatedKernel
 from muhlab.devices.raw import RawModule, RawSource, parameters_in
@@ -48,16 +50,8 @@ def _runtime() -> ctypes.CDLL:
     return ctypes.CDLL(built(with_headers(HERE / "runtime.cpp"), (*LIBRARY_FLAGS, *RUNTIME_FLAGS)), ctypes.RTLD_GLOBAL)
 
 
-def _span(array: Array) -> tuple[int, int]:
-    """The first byte that an array touches, and the distance to just past its last."""
-    if not array.size:
-        return array.address, 0
-    reaches = [(n - 1) * stride * array.dtype.itemsize for n, stride in zip(array.shape, array.strides, strict=True)]
-    return array.address + sum(min(r, 0) for r in reaches), sum(map(abs, reaches)) + array.dtype.itemsize
-
-
 class Emulator(Device):
-    most_items = 2**26
+    most_items, checks_memory = 2**26, True
 
     def __init__(self, profile: Profile, seed: int, blocks_in_flight: int) -> None:
         super().__init__()
@@ -80,25 +74,28 @@ class Emulator(Device):
         kernel = EmulatedKernel(source, self.profile, self.blocks_in_flight, partial(self._seeds.getrandbits, 64))
         return RawModule(parameters_in(Path(kernel.library.path).read_bytes()), kernel)
 
-    def launch(self, launch: Launch) -> None:
+    def kernel(self, module: Any, name: str) -> Any:
+        return module[name]
+
+    def launch(
+        self, kernel: Any, blocks: int, threads: int, shared: int, stream: int, struct: bytes, regions: Sequence[Region]
+    ) -> None:
         hw = self.profile
-        if launch.shared_bytes > hw.smem_per_block or launch.threads > hw.max_threads_per_block:
+        if shared > hw.smem_per_block or threads > hw.max_threads_per_block:
             raise DeviceError(
-                f"{launch.name} asks for {launch.threads} threads and {launch.shared_bytes} B of shared memory; "
+                f"{kernel.__name__} asks for {threads} threads and {shared} B of shared memory; "
                 f"{hw.label} allows {hw.max_threads_per_block} and {hw.smem_per_block} B"
             )
-        spans = [(*_span(array), 0) for array in launch.inputs] + [(*_span(array), 1) for array in launch.outputs]
-        regions = np.array([*spans, (self.fault_address, FAULT_BYTES, 1)], np.uint64)
-        arguments = launch.arguments  # kept alive while the request points at it
+        table = np.array(regions, np.uint64)
         request = _Request(
-            kernel=ctypes.cast(launch.module[launch.name], ctypes.c_void_p),
-            arguments=ctypes.cast(ctypes.c_char_p(arguments), ctypes.c_void_p),
-            regions=regions.ctypes.data,
-            argument_bytes=len(arguments),
-            region_count=len(regions),
-            blocks=launch.blocks,
-            threads=launch.threads,
-            shared_bytes=launch.shared_bytes,
+            kernel=ctypes.cast(kernel, ctypes.c_void_p),
+            arguments=ctypes.cast(ctypes.c_char_p(struct), ctypes.c_void_p),
+            regions=table.ctypes.data,
+            argument_bytes=len(struct),
+            region_count=len(table),
+            blocks=blocks,
+            threads=threads,
+            shared_bytes=shared,
             warp_size=hw.warp_size,
             blocks_in_flight=self.blocks_in_flight,
             seed=self._seeds.getrandbits(64),
@@ -107,7 +104,7 @@ class Emulator(Device):
             _runtime().emulator_launch(ctypes.byref(request))
         self.slept_ns += request.slept_ns
         if request.error:
-            raise DeviceError(f"{launch.name} on the emulator: {request.error.decode()}")
+            raise DeviceError(f"{kernel.__name__} on the emulator: {request.error.decode()}")
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         # Dirty on purpose: a kernel must not count on fresh memory being zero.
@@ -126,5 +123,5 @@ class Emulator(Device):
         ctypes.memmove(host.ctypes.data, array.address, host.nbytes)
         return host
 
-    def fill(self, array: Array, byte: int, stream: int) -> None:
-        ctypes.memset(array.address, byte, array.nbytes)
+    def set_bytes(self, address: int, byte: int, nbytes: int, stream: int) -> None:
+        ctypes.memset(address, byte, nbytes)

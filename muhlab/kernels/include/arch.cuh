@@ -29,6 +29,16 @@ extern __shared__ u128 dynamic_shared[];
 DEVICE void* shared_base() { return dynamic_shared; }
 #endif
 
+// A build ends with an assertion for each member that Python packs. Before CUDA 13, NVRTC has no __builtin_offsetof.
+#if defined(__CUDACC_RTC__) && !defined(__clang__)
+#define ARGUMENT_OFFSET(member) __INTADDR__(&((Arguments*)0)->member)
+#else
+#define ARGUMENT_OFFSET(member) __builtin_offsetof(Arguments, member)
+#endif
+#define ASSERT_ARGUMENT(member, place)                                                        \
+  static_assert(ARGUMENT_OFFSET(member) == 8 * place && sizeof(((Arguments*)0)->member) == 8, \
+                "Python packs " #member " as 8-byte word " #place ", but Arguments differs")
+
 template <class Layout> DEVICE Layout& shared_memory() {
   static_assert(sizeof(Layout) == SHARED_BYTES, "the launcher's footprint is not the kernel's");
   return *static_cast<Layout*>(shared_base());

@@ -3,7 +3,7 @@
 #include "arch.cuh"
 
 struct LeadingAxes {
-  struct { i64 size, stride; } axes[4];  // innermost first; unused ones have size 1
+  struct { i64 size, stride; } axes[4];  // innermost first; unused ones are never read
 
   template <class T> DEVICE T* row(T* start, u32 number) const {
 #pragma unroll

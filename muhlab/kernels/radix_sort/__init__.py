@@ -1,32 +1,37 @@
-"""Radix sort: checks, scratch, and the launches of each pass."""
+"""Radix sort: the call, and the plan of its passes."""
 
-from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from muhlab.checks import flag
-from muhlab.devices.arrays import Array
+from muhlab.devices.arrays import Layout
 from muhlab.devices.base import Device
-from muhlab.kernels.blocks import blocks_with_registers
+from muhlab.kernels.blocks import blocks_with_registers, input_members
 from muhlab.kernels.radix_sort.record import RECORD, is_staggered, sort_passes
 from muhlab.policy import RadixSortPolicy
-from muhlab.runtime.call import Call, input_words
+from muhlab.runtime.call import run
 from muhlab.runtime.choosing import choose
 from muhlab.runtime.elements import item_sizes, number_type
 from muhlab.runtime.fitting import looks_back
-from muhlab.runtime.program import Program, build, per_device
-from muhlab.runtime.replay import replayed
+from muhlab.runtime.plan import Fill, Plan, Steps, common_length
+from muhlab.runtime.program import Changes, Program, members, per_device
+from muhlab.runtime.tracing import eager
 
 SOURCE = Path(__file__).with_name("kernel.cu")
+MEMBERS = members(
+    *(*input_members("keys"), *input_members("values"), "sorted_keys", "sorted_values", "size", "pass", "span"),
+    *("totals", "places", "next_places", "fault", "other_keys", "other_values"),
+)
 INDEX, NARROW_INDEX = np.dtype(np.int64), np.dtype(np.uint32)  # in the result, and between passes
 SPANS_PER_SM = 12  # a multiple of the blocks that an SM may hold, so that the last wave is full
 ALONE_TILES, ALONE_ITEMS = 2, 4096  # the most that one block sorts in one launch
 REGISTERS_BESIDE_ITEMS, MOST_RESIDENT = 26, 8
 
 
-@replayed("keys", "values")
+@eager
 def radix_sort(
     keys: Any,
     values: Any = None,
@@ -40,60 +45,74 @@ def radix_sort(
 
     With `indices`, it returns (keys, indices): the int64 index in the input of each sorted key.
     """
-    if flag("indices", indices) and values is not None:
+    descending, indices = flag("descending", descending), flag("indices", indices)
+    if indices and values is not None:
         raise ValueError("indices=True takes the place of values; pass only one of them")
-    arrays = {"keys": keys} | ({} if values is None else {"values": values})
-    with Call(device, **arrays) as call:
-        size = call.length("keys") if values is None else call.same_length("keys", "values")
-        types = tuple(map(call.dtype, arrays))
-        for name, dtype in zip(arrays, types, strict=True):
-            number_type(name, dtype)
-        carried = (*types, NARROW_INDEX) if indices else types
-        chosen, descending = choose(RECORD, policy, call.device, carried, size=size), flag("descending", descending)
-        outputs = [call.output((size,), dtype) for dtype in ((*types, INDEX) if indices else types)]
-        if size:
-            inputs = [call.read(name) for name in arrays]
-            strided = any(array.is_strided for array in inputs)
-            program = _program(call.device, chosen, carried, descending, strided, bool(indices))
-            _launch(call, program, inputs, outputs, carried)
-        return call.result(outputs[0]) if len(outputs) == 1 else tuple(map(call.result, outputs))
+    found = run(plan, {"keys": keys, "values": values}, (descending, indices), policy, device)
+    return found if len(found) > 1 else found[0]
 
 
-def _launch(
-    call: Call, program: Program, source: Sequence[Array], outputs: Sequence[Array], carried: Sequence[np.dtype]
-) -> None:
-    policy, hw, size = program.policy, call.device.profile, outputs[0].size
-    radix, passes = 1 << policy.bits_per_pass, sort_passes(policy, outputs[0].dtype.itemsize)
-    tiles, onesweep = -(-size // policy.tile_items), looks_back(policy)
-    span = -(-tiles // (SPANS_PER_SM * hw.sm_count)) * policy.tile_items
+def plan(card: Device, wanted: Any, keys: Layout, values: Layout | None, descending: bool, indices: bool) -> Plan:
+    size = common_length(card, "keys", keys, "values", values)
+    number_type("keys", keys.dtype)
+    outputs = {"sorted_keys": (keys.shape, keys.dtype)}
+    carried: tuple[np.dtype, ...] = (keys.dtype,)
+    if values or indices:
+        carried += (values.dtype if values else NARROW_INDEX,)
+        number_type("values", carried[1])
+        outputs["sorted_values"] = keys.shape, values.dtype if values else INDEX
+    policy = choose(RECORD, wanted, card, carried, {"size": size})
+    if not size:
+        return Plan(outputs)
+    strided = keys.is_strided or bool(values and values.is_strided)
+    program = _program(card, policy, carried, descending, strided, indices)
+    hw, tile, onesweep = card.profile, program.tile_items, looks_back(policy)
+    radix, passes, tiles = 1 << policy.bits_per_pass, sort_passes(policy, keys.dtype.itemsize), -(-size // tile)
+    span = -(-tiles // (SPANS_PER_SM * hw.sm_count)) * tile
     spans = -(-size // span)
-    spare = [call.output((size,), dtype) for dtype in carried] if passes > 1 else outputs
-    totals = call.scratch(4 * passes * (radix + 1))
-    if size <= min(ALONE_TILES * policy.tile_items, ALONE_ITEMS):
-        to, other = (outputs, spare) if passes % 2 else (spare, outputs)
-        unused = 0, 0, 0  # no places, and no fault
-        words = (*_pass_words(source, to, 0, span, totals), *unused, other[0].address, other[-1].address)
-        call.launch(program, "sort_alone", 1, *words)
-        return
-    # Look-back takes turns between two arrays of words: a pass clears the other for the next.
-    places = [call.scratch(4 * radix * (tiles if onesweep else spans)) for _ in range(min(passes, 1 + onesweep))]
+    figures = {
+        "keys_stride": keys.strides[0],
+        "values_stride": values.strides[0] if values else 0,
+        "size": size,
+        "span": span,
+    }
+    scratch = {"totals": 4 * passes * (radix + 1)}
+    if passes > 1:
+        scratch["other_keys"] = size * keys.dtype.itemsize
+        if len(carried) > 1:
+            scratch["other_values"] = size * carried[1].itemsize
+    turns = _turns(passes, len(carried) > 1, onesweep)
+    if size <= min(ALONE_TILES * tile, ALONE_ITEMS):
+        return Plan(outputs, [program.launch("sort_alone", 1, changes=turns[0])], figures, scratch)
+
+    scratch["places"] = 4 * radix * (tiles if onesweep else spans)
     if onesweep:
-        call.device.fill(totals, 0, call.stream)
+        scratch["next_places"] = scratch["places"]
+        steps: Steps = [Fill("totals", scratch["totals"]), program.launch("count_digits", spans, changes=turns[0])]
+        steps += [program.launch("sort_tiles", tiles, changes=turn) for turn in (None, *turns[1:])]
+        return Plan(outputs, steps, figures, scratch, may_fault=True)
+    scanning = program.launch("scan_spans", -(-radix * hw.warp_size // program.threads))
+    sorting, steps = program.launch("sort_tiles", spans), []
+    for turn in turns:
+        steps += program.launch("count_digits", spans, changes=turn), scanning, sorting
+    return Plan(outputs, steps, figures, scratch)
+
+
+@cache
+def _turns(passes: int, has_values: bool, onesweep: bool) -> list[Changes]:
+    """What each pass reads and writes. They write to two sets of arrays in turn, and the last to the outputs."""
+    turns: list[Changes] = []
     for done in range(passes):
-        to = outputs if (passes - done) % 2 else spare
-        chain = places[0].address, places[-1].address, call.fault_flag() if onesweep else 0
-        words = (*_pass_words(source, to, done, span, totals), *chain)
-        if not (onesweep and done):
-            call.launch(program, "count_digits", spans, *words)
-        if not onesweep:
-            call.launch(program, "scan_spans", -(-radix * hw.warp_size // policy.threads_per_block), *words)
-        call.launch(program, "sort_tiles", tiles if onesweep else spans, *words)
-        source, places = to, places[::-1]
-
-
-def _pass_words(source: Sequence[Array], to: Sequence[Array], done: int, span: int, totals: Array) -> tuple[int, ...]:
-    arrays = *input_words(source[0]), *input_words(source[-1]), to[0].address, to[-1].address
-    return *arrays, to[0].size, done, span, totals.address
+        to, other = ("sorted", "other") if (passes - done) % 2 else ("other", "sorted")
+        turn: dict[str, int | str] = {"pass": done}
+        for part in ("keys", "values")[: 1 + has_values] * (passes > 1):
+            turn[f"sorted_{part}"] = f"{to}_{part}"
+            # The first pass reads the input. One block alone makes all passes from its arguments.
+            turn |= {part: f"{other}_{part}", f"{part}_stride": 1} if done else {f"other_{part}": f"{other}_{part}"}
+        if onesweep and done:  # a pass clears the look-back words of the next
+            turn["places"], turn["next_places"] = ("next_places", "places") if done % 2 else ("places", "next_places")
+        turns.append(turn)
+    return turns
 
 
 @per_device
@@ -106,9 +125,9 @@ def _program(
     words = -(-max(sizes) // 4) + 0.5 * (len(types) - 1)
     registers = policy.items_per_thread * words + REGISTERS_BESIDE_ITEMS
     resident = min(blocks_with_registers(policy, registers), device.profile.smem_per_block // needed)
-    return build(
-        device,
+    return Program(
         SOURCE,
+        MEMBERS,
         policy,
         needed,
         key_type=number_type("keys", types[0]),

@@ -24,6 +24,8 @@ struct Arguments {
   u32* places;  // for each digit: a look-back word a tile, or in multi-pass the items in earlier spans
   u32* next_places;  // the next pass's look-back words, which this one clears
   volatile u32* fault;
+  Bits* other_keys;  // where the second pass writes, if one launch makes them all
+  ValueBits* other_values;
 };
 
 struct Shared {
@@ -215,16 +217,10 @@ KERNEL(count_digits, Arguments) {
   }
 }
 
-struct AloneArguments {
-  Arguments first_pass;
-  Bits* other_keys;  // where the second pass writes
-  ValueBits* other_values;
-};
-
-KERNEL(sort_alone, AloneArguments) {
+KERNEL(sort_alone, Arguments) {
   Shared& shared = shared_memory<Shared>();
   u32* const counters = shared.counters.as<u32>();
-  Arguments now = args.first_pass;
+  Arguments now = args;
   clear_counters(shared);
   __syncthreads();
   ROLLED for (int first = 0; first < now.size; first += TILE) count_tile<false, true>(now, first, counters);
@@ -242,8 +238,8 @@ KERNEL(sort_alone, AloneArguments) {
     __syncthreads();
     const bool is_odd = ++now.pass & 1;
     now.keys = {now.sorted_keys, 1}, now.values = {now.sorted_values, 1};
-    now.sorted_keys = is_odd ? args.other_keys : args.first_pass.sorted_keys;
-    now.sorted_values = is_odd ? args.other_values : args.first_pass.sorted_values;
+    now.sorted_keys = is_odd ? args.other_keys : args.sorted_keys;
+    now.sorted_values = is_odd ? args.other_values : args.sorted_values;
   }
 }
 

@@ -1,26 +1,30 @@
-"""Reduce-by-key: checks and launch."""
+"""Reduce-by-key: the call and its plan."""
 
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from muhlab.checks import flag
+from muhlab.devices.arrays import Layout
 from muhlab.devices.base import Device
 from muhlab.kernels import runs
 from muhlab.kernels.reduce_by_key.record import RECORD
 from muhlab.policy import ReduceByKeyPolicy, Strategy
-from muhlab.runtime.call import Call, input_words
+from muhlab.runtime.call import run
 from muhlab.runtime.choosing import choose
 from muhlab.runtime.elements import equality_type, number_type, operator_name, result_type
-from muhlab.runtime.program import Program, build, per_device
-from muhlab.runtime.replay import replayed
+from muhlab.runtime.plan import Plan, common_length
+from muhlab.runtime.program import Program, members, per_device
+from muhlab.runtime.tracing import eager
 
 SOURCE = Path(__file__).with_name("kernel.cu")
+MEMBERS = members(*runs.MEMBERS, "values=more.data", "values_stride=more.stride")
 
 
-@replayed("keys", "values")
+@eager
 def reduce_by_key(
     keys: Any,
     values: Any,
@@ -36,28 +40,27 @@ def reduce_by_key(
     Sums of integers and bools are int64, and those of uint64 stay so. With the values' own type as `dtype`, they wrap.
     `deterministic` takes the policy's multi-pass form, whose float sums repeat bit for bit.
     """
-    with Call(device, keys=keys, values=values) as call:
-        return runs.cut_to_count(call, enqueue(call, policy, op, dtype, flag("deterministic", deterministic)))
+    options = op, dtype, flag("deterministic", deterministic), True
+    return run(plan, {"keys": keys, "values": values}, options, policy, device)
 
 
-def enqueue(
-    call: Call, wanted: ReduceByKeyPolicy | str | None, op: str = "sum", dtype: Any = None, deterministic: bool = False
-) -> runs.Outputs:
-    """All the device's work, with no wait."""
-    size, value_type = call.same_length("keys", "values"), call.dtype("values")
-    equality_type("keys", call.dtype("keys"))
-    types = call.dtype("keys"), result_type(op, value_type, dtype, call.device.profile)
-    policy = choose(RECORD, wanted, call.device, types, size=size)
-    if deterministic:
-        policy = replace(policy, strategy=Strategy.MULTI_PASS)
-    outputs = runs.outputs(call, size, *types)
-    if size:
-        keys, values = call.read("keys"), call.read("values")
-        program = _program(call.device, policy, *types, value_type, op, keys.is_strided or values.is_strided)
-        runs.launch(call, program, sizes(*types), keys, outputs, *input_words(values))
-    return outputs
+def enqueue(keys: Any, values: Any, *, dtype: Any, policy: Any, device: Device) -> tuple[Any, ...]:
+    """All the device's work for a sum, with no wait."""
+    return run(plan, {"keys": keys, "values": values}, ("sum", dtype, False, False), policy, device)
 
 
+def plan(
+    card: Device, wanted: Any, keys: Layout, values: Layout, op: str, dtype: Any, deterministic: bool, waits: bool
+) -> Plan:
+    size = common_length(card, "keys", keys, "values", values)
+    equality_type("keys", keys.dtype)
+    types = keys.dtype, result_type(op, values.dtype, dtype, card.profile)
+    policy = choose(RECORD, wanted, card, types, {"size": size})
+    program = _program(card, policy, deterministic, *types, values.dtype, op, keys.is_strided or values.is_strided)
+    return runs.plan(card.profile, program, sizes(*types), keys, types[1], {"values_stride": values.strides[0]}, waits)
+
+
+@cache
 def sizes(keys: np.dtype, results: np.dtype) -> runs.Sizes:
     total = max(4, results.itemsize)
     return runs.Sizes(keys.itemsize, results.itemsize, note=total, prefix=total + 4)
@@ -67,15 +70,18 @@ def sizes(keys: np.dtype, results: np.dtype) -> runs.Sizes:
 def _program(
     device: Device,
     policy: ReduceByKeyPolicy,
+    deterministic: bool,
     keys: np.dtype,
     results: np.dtype,
     values: np.dtype,
     op: str,
     strided: bool,
 ) -> Program:
-    return build(
-        device,
+    if deterministic:
+        policy = replace(policy, strategy=Strategy.MULTI_PASS)
+    return Program(
         SOURCE,
+        MEMBERS,
         policy,
         RECORD.shared_bytes(policy, device.profile, keys.itemsize, results.itemsize),
         value_type=number_type("values", values),

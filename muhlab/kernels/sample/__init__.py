@@ -5,7 +5,7 @@ from typing import Any
 from muhlab.devices.base import Device
 from muhlab.kernels.sample import rows
 from muhlab.policy import SamplePolicy
-from muhlab.runtime.tracing import torch_tracing
+from muhlab.runtime.tracing import needs_pytorch
 
 
 def sample(
@@ -27,7 +27,7 @@ def sample(
 
     >>> tokens = muhlab.sample(logits, temperature=0.8, top_k=50, top_p=0.9, seed=7, step=position)
     """
-    if torch_tracing(logits)[0]:
+    if needs_pytorch(logits, False):
         from muhlab.kernels.sample import pytorch
 
         return pytorch.sample(logits, (temperature, top_k, top_p, min_p), seed, step, policy, device)
@@ -48,8 +48,7 @@ def truncate(
 
     >>> kept = muhlab.truncate(logits, top_p=0.9)
     """
-    traced, wants_gradient = torch_tracing(logits)
-    if traced or wants_gradient:
+    if needs_pytorch(logits, True):
         from muhlab.kernels.sample import pytorch
 
         return pytorch.truncate(logits, (temperature, top_k, top_p, min_p), policy, device)

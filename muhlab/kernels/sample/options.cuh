@@ -2,7 +2,7 @@
 #pragma once
 #include "groups.cuh"
 
-enum Encoding : i64 { UNSIGNED, SIGNED, IEEE_FLOAT, BRAIN_FLOAT };
+enum Encoding : i64 { IEEE_FLOAT, BRAIN_FLOAT, UNSIGNED, SIGNED };
 enum OptionName { TEMPERATURE, TOP_P, MIN_P, TOP_K, SEED, STEP, OPTIONS };
 
 // A float64 is narrowed as bits, since some cards have no arithmetic for it.

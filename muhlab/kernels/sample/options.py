@@ -1,20 +1,29 @@
-"""The options of a call: their checks, and the words of the kernel's `Option`."""
+"""The options of a call: their checks, and the members of the kernel's `Option`."""
 
 import numbers
-import struct
-from typing import Any, cast
+from collections.abc import Iterable
+from struct import Struct
+from typing import Any
 
 import numpy as np
 
-from muhlab.checks import StandIn, brief, whole_number
-from muhlab.devices.arrays import BFLOAT16, Array, kind_of
-from muhlab.kernels.per_row import read_per_row
-from muhlab.runtime.call import Call, as_array
+from muhlab.checks import brief, whole_number
+from muhlab.devices.arrays import BFLOAT16, HELD, Layout, kind_of
+from muhlab.kernels.per_row import row_stride, with_one_stride
+from muhlab.runtime.call import as_array
 from muhlab.runtime.elements import FLOATS, NUMBERS
-from muhlab.runtime.replay import Varying
 
-UNSIGNED, SIGNED, IEEE_FLOAT, BRAIN_FLOAT = range(4)
+OPTIONS = ("temperature", "top_p", "min_p", "top_k", "seed", "step")  # in the order of the kernel's OptionName
+_FIGURES = {name: (f"{name}_stride", f"{name}_bytes", f"{name}_encoding") for name in OPTIONS}
+MEMBERS = [
+    f"{figure}=options.each[{name.upper()}].{member}"
+    for name in OPTIONS
+    for figure, member in zip((name, *_FIGURES[name]), ("source", "stride", "bytes", "encoding"), strict=True)
+] + ["rows_share_seed=options.rows_share_seed"]
+IEEE_FLOAT, BRAIN_FLOAT, UNSIGNED, SIGNED = range(4)
+ENCODINGS = {"u": UNSIGNED, "i": SIGNED, "f": IEEE_FLOAT}  # by NumPy's kind
 FLOAT32 = np.finfo(np.float32)
+TINY = float(FLOAT32.tiny)
 LEAST_WHOLE, MOST_WHOLE = -(2**63), 2**64 - 1  # any 64-bit integer, signed or not
 # The most that each real option may be, and how to say its range.
 REAL = {
@@ -23,17 +32,57 @@ REAL = {
     "min_p": (1.0, "from 0, which is off, to 1"),
 }
 
+_to_bytes, _from_bytes = Struct("f").pack, Struct("I").unpack
 
-def is_number(value: Any) -> bool:
+
+def sorted_out(values: tuple[Any, ...], arrays: dict[str, Any]) -> dict[str, int]:
+    """Checks the values of OPTIONS. Adds those that are arrays to `arrays`, and returns the bits of the others."""
+    words = {}
+    for name, value in zip(OPTIONS, values):  # noqa: B905  # strict would be slow
+        # The first two branches only spare the usual numbers the checks of the third.
+        if type(value) is float and name in REAL and (TINY <= value <= REAL[name][0] or value == 0):
+            words[name] = _from_bytes(_to_bytes(value))[0]
+        elif type(value) is int and name not in REAL and 0 <= value < 2**63:
+            words[name] = value
+        elif _is_number(value):
+            words[name] = _float_bits(name, value) if name in REAL else _signed_bits(name, value)
+        else:
+            arrays[name] = _checked_array(name, value)
+    return words
+
+
+def figures(arrays: Iterable[tuple[str, Layout]], leading: tuple[int, ...]) -> dict[str, int]:
+    """For the options that are arrays, by name. With all its figures 0, an option is a number."""
+    found = {"rows_share_seed": int(leading != ())}
+    for name, values in arrays:
+        stride, nbytes, encoding = _FIGURES[name]
+        found[stride], found[nbytes], found[encoding] = _array_fields(name, values, leading)
+        if name == "seed":
+            found["rows_share_seed"] = values.shape != leading
+    return found
+
+
+def _array_fields(name: str, values: Layout, leading: tuple[int, ...]) -> tuple[int, int, int]:
+    dtype, one_for_all = values.dtype, values.shape != leading
+    if one_for_all and values.shape not in ((), (1,)):
+        raise ValueError(
+            f"{name} has shape {values.shape}; it needs one value for each row of logits, {leading}, or just one"
+        )
+    if 0 in leading:
+        return 0, 0, SIGNED
+    if not _suits(name, dtype):
+        raise TypeError(f"{name} has type {dtype}; convert it to {'float32' if name in REAL else 'an integer type'}")
+    encoding = BRAIN_FLOAT if dtype == BFLOAT16 else ENCODINGS[dtype.kind]
+    return 0 if one_for_all else row_stride(values) * dtype.itemsize, dtype.itemsize, encoding
+
+
+def _suits(name: str, dtype: np.dtype) -> bool:
+    return dtype in NUMBERS and (dtype.kind in "iu" or (name in REAL and dtype in FLOATS))
+
+
+def _is_number(value: Any) -> bool:
     """Anything but an array or a list, so that a wrong type gets a number's message."""
     return isinstance(value, np.generic) or not (hasattr(value, "shape") or isinstance(value, list | tuple | range))
-
-
-def counter(name: str, value: Any) -> Any:
-    """A seed or a step. As a number it changes from call to call, so no warm call may depend on its value."""
-    if type(value) is not int and not is_number(value):
-        return value
-    return Varying(_signed_bits(name, value))
 
 
 def _signed_bits(name: str, value: Any) -> int:
@@ -41,16 +90,10 @@ def _signed_bits(name: str, value: Any) -> int:
     return number - 2**64 if number >= 2**63 else number
 
 
-def option_words(call: Call, name: str, value: Any, leading: tuple[int, ...]) -> tuple[int, int, int, int]:
-    if isinstance(value, Varying | StandIn):
-        return cast(int, value), 0, 0, SIGNED
-    if not is_number(value):
-        return _array_words(call, name, _option_array(name, value), leading)
-    if name not in REAL:
-        return _signed_bits(name, value), 0, 0, SIGNED
+def _float_bits(name: str, value: Any) -> int:
     number = real_number(name, value)
     # A temperature above 0 must not round to 0, which would break ties differently.
-    return struct.unpack("I", struct.pack("f", number and max(number, float(FLOAT32.tiny))))[0], 0, 0, IEEE_FLOAT
+    return _from_bytes(_to_bytes(number and max(number, TINY)))[0]
 
 
 def real_number(name: str, value: Any) -> float:
@@ -62,29 +105,17 @@ def real_number(name: str, value: Any) -> float:
     return float(value)
 
 
-def _option_array(name: str, value: Any) -> Any:
-    """NumPy makes floats or objects of integers that none of its integer types holds together."""
+def _checked_array(name: str, value: Any) -> Any:
+    """Values on the host are checked here. Those on a device cannot be without a wait, so the kernel clamps them."""
+    if (kind := kind_of(value)) is HELD or kind.gpu_index(value) is not None:
+        return with_one_stride(name, value)
     values = as_array(name, value)
+    if name in REAL and _suits(name, kind.dtype(values)) and (host := kind.to_numpy(values).astype(np.float64)).size:
+        for extreme in (host.min(), host.max()):
+            real_number(name, float(extreme))
+    # NumPy makes floats or objects of integers that none of its integer types holds together.
     if name not in REAL and isinstance(values, np.ndarray) and values.dtype.kind in "fO":
         items = np.array(value, object).ravel()
         if all(isinstance(item, numbers.Integral) for item in items):
             return np.array([_signed_bits(name, item) for item in items], np.int64).reshape(values.shape)
-    return values
-
-
-def _array_words(call: Call, name: str, values: Any, leading: tuple[int, ...]) -> tuple[int, int, int, int]:
-    kind, shape = kind_of(values), tuple(values.shape)
-    dtype, one_for_all = kind.dtype(values), shape != leading
-    if one_for_all and shape not in ((), (1,)):
-        raise ValueError(f"{name} has shape {shape}; it needs one value for each row of logits, {leading}, or just one")
-    if 0 in leading:
-        return 0, 0, 0, SIGNED
-    if dtype not in NUMBERS or not (dtype.kind in "iu" or (name in REAL and dtype in FLOATS)):
-        raise TypeError(f"{name} has type {dtype}; convert it to {'float32' if name in REAL else 'an integer type'}")
-    if name in REAL and kind.gpu_index(values) is None and not isinstance(values, Array):
-        host = kind.to_numpy(values).astype(np.float64)
-        for extreme in (host.min(), host.max()):
-            real_number(name, float(extreme))
-    array = read_per_row(call, values)
-    encoding = BRAIN_FLOAT if dtype == BFLOAT16 else {"u": UNSIGNED, "i": SIGNED, "f": IEEE_FLOAT}[dtype.kind]
-    return array.address, 0 if one_for_all else array.strides[0] * dtype.itemsize, dtype.itemsize, encoding
+    return with_one_stride(name, values)

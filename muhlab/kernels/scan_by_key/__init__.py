@@ -1,7 +1,8 @@
-"""Scan-by-key: checks and launch."""
+"""Scan-by-key: the call and its plan."""
 
-import numbers
 from dataclasses import replace
+from functools import cache
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -9,20 +10,33 @@ import ml_dtypes
 import numpy as np
 
 from muhlab.checks import flag
+from muhlab.devices.arrays import Layout, kind_of
 from muhlab.devices.base import Device
-from muhlab.kernels.blocks import chain_words, state_alignment
+from muhlab.kernels.blocks import CHAIN_MEMBERS, chain_scratch, input_members, state_alignment
 from muhlab.kernels.scan_by_key.record import RECORD
 from muhlab.policy import ScanByKeyPolicy, Strategy
-from muhlab.runtime.call import Call, input_words
+from muhlab.runtime.call import as_array, run
 from muhlab.runtime.choosing import choose
-from muhlab.runtime.elements import FLOATS, bits_of, equality_type, extreme, number_type, operator_name, result_type
-from muhlab.runtime.program import Program, build, per_device
-from muhlab.runtime.replay import replayed
+from muhlab.runtime.elements import (
+    FLOATS,
+    bits_of,
+    equality_type,
+    extreme,
+    extreme_bits,
+    number_type,
+    operator_name,
+    result_type,
+)
+from muhlab.runtime.fitting import looks_back
+from muhlab.runtime.plan import Plan, common_length
+from muhlab.runtime.program import Program, members, per_device
+from muhlab.runtime.tracing import eager
 
 SOURCE = Path(__file__).with_name("kernel.cu")
+MEMBERS = members(*CHAIN_MEMBERS, *input_members("keys"), *input_members("values"), "out", "size", "init")
 
 
-@replayed("keys", "values")
+@eager
 def scan_by_key(
     keys: Any,
     values: Any,
@@ -41,54 +55,66 @@ def scan_by_key(
     An exclusive scan starts each run at `init`, by default the operator's identity.
     `deterministic` takes the policy's multi-pass form, whose float sums repeat bit for bit.
     """
-    with Call(device, keys=keys, values=values) as call:
-        size, value_type = call.same_length("keys", "values"), call.dtype("values")
-        equality_type("keys", call.dtype("keys"))
-        types = call.dtype("keys"), result_type(op, value_type, dtype, call.device.profile)
-        chosen = choose(RECORD, policy, call.device, types, size=size)
-        if flag("deterministic", deterministic):
-            chosen = replace(chosen, strategy=Strategy.MULTI_PASS)
-        if not flag("exclusive", exclusive) and init is not None:
-            raise ValueError(f"init is {init!r}, but only an exclusive scan has one; pass exclusive=True")
-        start = _init_bits(init, op, types[1]) if exclusive else 0
-        out = call.output((size,), types[1])
-        if size:
-            keys, values = call.read("keys"), call.read("values")
-            strided = keys.is_strided or values.is_strided
-            program = _program(call.device, chosen, *types, value_type, op, bool(exclusive), strided)
-            tiles = -(-size // chosen.tile_items)
-            chain = chain_words(call, program, tiles, max(4, types[1].itemsize))
-            words = (*chain, *input_words(keys), *input_words(values), out.address, size, start)
-            if chosen.strategy == "multi_pass":
-                call.launch(program, "total_tiles", tiles, *words)
-                call.launch(program, "scan_totals", 1, *words)
-            call.launch(program, "scan_tiles", tiles, *words)
-        return call.result(out)
+    exclusive, deterministic = flag("exclusive", exclusive), flag("deterministic", deterministic)
+    if init is not None and not exclusive:
+        raise ValueError(f"init is {init!r}, but only an exclusive scan has one; pass exclusive=True")
+    numbers = None if init is None else {"init": _init_bits(init, _results_of(op, values, dtype))}
+    options = op, dtype, exclusive, deterministic
+    return run(plan, {"keys": keys, "values": values}, options, policy, device, numbers)[0]
 
 
-def _init_bits(init: Any, op: str, dtype: np.dtype) -> int:
-    if init is None:
-        return 0 if op == "sum" else bits_of(extreme(dtype, highest=op == "min"), dtype)
+def plan(
+    card: Device, wanted: Any, keys: Layout, values: Layout, op: str, dtype: Any, exclusive: bool, deterministic: bool
+) -> Plan:
+    size = common_length(card, "keys", keys, "values", values)
+    equality_type("keys", keys.dtype)
+    results = result_type(op, values.dtype, dtype, card.profile)
+    policy = choose(RECORD, wanted, card, (keys.dtype, results), {"size": size})
+    outputs = {"out": (keys.shape, results)}
+    if not size:
+        return Plan(outputs)
+    strided = keys.is_strided or values.is_strided
+    program = _program(card, policy, deterministic, keys.dtype, results, values.dtype, op, exclusive, strided)
+    tiles, waits = -(-size // program.tile_items), looks_back(program.policy)
+    figures = {"tiles": tiles, "keys_stride": keys.strides[0], "values_stride": values.strides[0], "size": size}
+    if op != "sum":  # unless the call has an `init`
+        figures["init"] = extreme_bits(results, op == "min")
+    chain_bytes, steps = chain_scratch(program.policy, card.profile, tiles, max(4, results.itemsize))
+    if not waits:
+        steps += program.launch("total_tiles", tiles), program.launch("scan_totals", 1)
+    return Plan(outputs, [*steps, program.launch("scan_tiles", tiles)], figures, {"chain": chain_bytes}, waits)
+
+
+def _results_of(op: str, values: Any, dtype: Any) -> np.dtype:
+    array = values if hasattr(values, "dtype") else as_array("values", values)
+    return result_type(op, kind_of(array).dtype(array), dtype)
+
+
+def _init_bits(init: Any, dtype: np.dtype) -> int:
     if isinstance(init, np.generic):
         init = init.item()
-    if not isinstance(init, numbers.Real):
+    if not isinstance(init, (int, float, Real)):  # the first two are quick to test
         raise TypeError(f"init must be a number, not {init!r}")
     value: Any = init
-    if dtype in FLOATS:
-        most = float(ml_dtypes.finfo(dtype).max)
-        least, fits = -most, not most < abs(value) < np.inf
-    else:
-        least, most = extreme(dtype, highest=False), extreme(dtype, highest=True)
-        fits = least <= value <= most and value == int(value)
-    if not fits:
+    least, most = _finite_range(dtype)
+    is_float = dtype in FLOATS
+    if not (not most < abs(value) < np.inf if is_float else least <= value <= most and value == int(value)):
         raise ValueError(f"init is {init!r}, which {dtype} results cannot hold; they run from {least} to {most}")
-    return bits_of(float(value) if dtype in FLOATS else int(value), dtype)
+    return bits_of(float(value) if is_float else int(value), dtype)
+
+
+@cache
+def _finite_range(dtype: np.dtype) -> tuple[float, float]:
+    if dtype in FLOATS:
+        return -(most := float(ml_dtypes.finfo(dtype).max)), most
+    return extreme(dtype, highest=False), extreme(dtype, highest=True)
 
 
 @per_device
 def _program(
     device: Device,
     policy: ScanByKeyPolicy,
+    deterministic: bool,
     keys: np.dtype,
     results: np.dtype,
     values: np.dtype,
@@ -96,9 +122,11 @@ def _program(
     exclusive: bool,
     strided: bool,
 ) -> Program:
-    return build(
-        device,
+    if deterministic:
+        policy = replace(policy, strategy=Strategy.MULTI_PASS)
+    return Program(
         SOURCE,
+        MEMBERS,
         policy,
         RECORD.shared_bytes(policy, device.profile, keys.itemsize, results.itemsize),
         key_type=equality_type("keys", keys),

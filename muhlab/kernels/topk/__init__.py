@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 from muhlab.checks import flag
 from muhlab.devices.base import Device
-from muhlab.kernels.topk.rows import along_axis
+from muhlab.kernels.topk import rows
 from muhlab.policy import TopkPolicy
-from muhlab.runtime.tracing import torch_tracing
+from muhlab.runtime.tracing import needs_pytorch
 
 
 class Best(NamedTuple):
@@ -32,10 +32,9 @@ def topk(
     """
     if sorted is not True:
         flag("sorted", sorted)
-    traced, wants_gradient = torch_tracing(x)
-    if not (traced or wants_gradient):
+    if not needs_pytorch(x, True):
         # Best(...) itself would add a Python call to every warm one.
-        return tuple.__new__(Best, along_axis(x, k, dim, largest, lengths, policy, device))
+        return tuple.__new__(Best, rows.topk(x, k, dim, largest, lengths, policy, device))
     from muhlab.kernels.topk import pytorch
 
     return Best(*pytorch.topk(x, k, dim, largest, lengths, policy, device))

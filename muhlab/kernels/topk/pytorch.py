@@ -6,15 +6,20 @@ from typing import Any
 import torch
 
 from muhlab.devices.base import Device
-from muhlab.kernels.topk.rows import along_axis
+from muhlab.kernels.topk import rows
 from muhlab.policy import TopkPolicy
 from muhlab.runtime.operators import for_graph, is_compiling, operator
+from muhlab.runtime.tracing import eager
 from muhlab.runtime.transforms import detached, gathered, may_have_derivative
+
+_eager = eager(rows.topk)
 
 
 def topk(x: Any, k: int, dim: int, largest: bool, lengths: Any, policy: Any, device: Device | None) -> tuple:
+    if not isinstance(x, torch.Tensor):
+        return _eager(x, k, dim, largest, lengths, policy, device)
     if not is_compiling():
-        return _with_derivative(along_axis, x, k, dim, largest, lengths, policy, device)
+        return _with_derivative(_eager, x, k, dim, largest, lengths, policy, device)
     if isinstance(policy, TopkPolicy):  # a graph holds only tensors, numbers and text
         policy = (
             f"items_{policy.items_per_thread}.threads_{policy.threads_per_block}.load_{policy.load_algorithm.value}"
@@ -41,7 +46,7 @@ def _empty(x: Any, k: int, dim: int, *_: Any) -> tuple:
     return x.new_empty(shape), x.new_empty(shape, dtype=torch.int64)
 
 
-_operator = operator("topk", "(Tensor, Tensor)", along_axis, _empty)
+_operator = operator("topk", "(Tensor, Tensor)", _eager, _empty)
 
 
 @torch.compiler.allow_in_graph

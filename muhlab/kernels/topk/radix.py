@@ -1,17 +1,27 @@
-"""Top-k by radix select: the division of rows among blocks, and launch."""
+"""Top-k by radix select: the division of rows among blocks, and the launches."""
 
+import math
 from pathlib import Path
 
 from muhlab.devices.base import Device
 from muhlab.hardware import Profile
 from muhlab.kernels.blocks import scan_bytes, storage
 from muhlab.kernels.topk import large
-from muhlab.kernels.topk.batch import MOST_RANKS, MOST_SCRATCH, Batch, Variant, most_rows, rank_bytes
+from muhlab.kernels.topk.batch import (
+    BATCH_MEMBERS,
+    MOST_RANKS,
+    MOST_SCRATCH,
+    Figures,
+    Variant,
+    Work,
+    constants,
+    most_rows,
+    rank_bytes,
+)
 from muhlab.policy import TopkPolicy
-from muhlab.runtime.call import Call
-from muhlab.runtime.program import Program, build, per_device
-from muhlab.runtime.symbols import largest, root, smallest
+from muhlab.runtime.program import Program, members, per_device
 
+MEMBERS = members(*BATCH_MEMBERS, "teams", "parts", "part", "winners")
 ITEMS_PER_STEP = 16  # that a thread aims to have in flight
 BLOCKS_PER_SM = 2  # rows are split until the card has about this many
 
@@ -39,35 +49,34 @@ def divide(device: Device, policy: TopkPolicy, key_size: int, rows: int, length:
         return 1 << (most_teams.bit_length() - 1), length
     # Beyond the square root, the winners of the parts would be more work than one part.
     affordable = MOST_SCRATCH // (rows * k * rank_bytes(key_size))
-    parts = largest(1, smallest(BLOCKS_PER_SM * hw.sm_count // rows, root(length // k), affordable))
+    parts = max(1, min(BLOCKS_PER_SM * hw.sm_count // rows, math.isqrt(length // k), affordable))
     return 1, -(-length // (parts * step)) * step
 
 
-def launch(call: Call, policy: TopkPolicy, batch: Batch) -> None:
-    rows, length, k, variant, words = batch
-    device, key_size = call.device, variant.keys.itemsize
-    if 2 * k > _buffer_ranks(policy, device.profile, key_size, 1):
-        large.launch(call, batch)
-        return
-    teams, part = divide(device, policy, key_size, rows, length, k)
-    parts = -(-length // part)
-    program = _program(device, policy, teams > 1, variant)
-    winners = call.scratch(rows * parts * k * rank_bytes(key_size)).address if parts > 1 else 0
-    call.launch(program, "select_rows", -(-rows // teams) * parts, *words, teams, parts, part, winners)
-    if parts > 1:
-        call.launch(program, "select_winners", rows, *words, teams, parts, part, winners)
+def work(card: Device, policy: TopkPolicy, variant: Variant, rows: int, length: int, k: int, figures: Figures) -> Work:
+    key_size = variant[0].itemsize
+    if 2 * k > _buffer_ranks(policy, card.profile, key_size, 1):
+        return large.work(card, variant, rows, length, k, figures)
+    teams, part = divide(card, policy, key_size, rows, length, k)
+    parts, program = -(-length // part), _program(card, policy, teams > 1, variant)
+    figures |= {"teams": teams, "parts": parts, "part": part}
+    selecting = program.launch("select_rows", -(-rows // teams) * parts)
+    if parts == 1:
+        return [selecting], figures, {}
+    winners = {"winners": rows * parts * k * rank_bytes(key_size)}
+    return [selecting, program.launch("select_winners", rows)], figures, winners
 
 
 @per_device
 def _program(device: Device, policy: TopkPolicy, packed: bool, variant: Variant) -> Program:
     hw, histograms = device.profile, most_rows(policy) if packed else 1
-    ranks = _buffer_ranks(policy, hw, variant.keys.itemsize, histograms)
-    return build(
-        device,
+    ranks = _buffer_ranks(policy, hw, variant[0].itemsize, histograms)
+    return Program(
         Path(__file__).with_suffix(".cu"),
+        MEMBERS,
         policy,
-        select_bytes(policy, hw, histograms) + ranks * rank_bytes(variant.keys.itemsize),
-        **variant.constants,
+        select_bytes(policy, hw, histograms) + ranks * rank_bytes(variant[0].itemsize),
+        **constants(*variant),
         packed_rows=packed,
         buffer_ranks=ranks,
         tiles_per_step=_tiles_per_step(policy),

@@ -51,10 +51,10 @@ template <int Items> DEVICE void pick_from_fewer(const Batch& batch) {
   if (Items < ITEMS) pick_from_rows<lesser(Items, ITEMS)>(batch);
 }
 
-KERNEL(pick_from_1, Batch) { pick_from_fewer<1>(args); }
-KERNEL(pick_from_2, Batch) { pick_from_fewer<2>(args); }
-KERNEL(pick_from_4, Batch) { pick_from_fewer<4>(args); }
-KERNEL(pick_from_8, Batch) { pick_from_fewer<8>(args); }
-KERNEL(pick_from_16, Batch) { pick_from_fewer<16>(args); }
-KERNEL(pick_from_32, Batch) { pick_from_fewer<32>(args); }
-KERNEL(pick_from_all, Batch) { pick_from_rows<ITEMS>(args); }
+KERNEL(pick_from_1, Arguments) { pick_from_fewer<1>(args.batch); }
+KERNEL(pick_from_2, Arguments) { pick_from_fewer<2>(args.batch); }
+KERNEL(pick_from_4, Arguments) { pick_from_fewer<4>(args.batch); }
+KERNEL(pick_from_8, Arguments) { pick_from_fewer<8>(args.batch); }
+KERNEL(pick_from_16, Arguments) { pick_from_fewer<16>(args.batch); }
+KERNEL(pick_from_32, Arguments) { pick_from_fewer<32>(args.batch); }
+KERNEL(pick_from_all, Arguments) { pick_from_rows<ITEMS>(args.batch); }

@@ -283,7 +283,7 @@ class Problem(ABC):
 
     def policy(self, source: str | None, card: Profile | Device) -> Any:
         """What a call with this `policy=` would run."""
-        return choose(self.record, source, card, self.dtypes, **self.shape)
+        return choose(self.record, source, card, tuple(self.dtypes), self.shape)
 
     def auto(self, hw: Profile, waits: bool) -> Any:
         """What policy="auto" gives on a card that does, or does not, trust look-back."""

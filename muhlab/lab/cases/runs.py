@@ -9,14 +9,13 @@ import numpy as np
 from muhlab.devices.arrays import Array
 from muhlab.devices.base import Device
 from muhlab.hardware import Profile
-from muhlab.kernels.runs import COUNT
 from muhlab.lab import workloads
 from muhlab.lab.cases.array_files import Stored
 from muhlab.lab.cases.checking import Bounds
 from muhlab.lab.cases.problem import Layout, Problem, log_uniform
 from muhlab.policy import Policy
-from muhlab.runtime.call import Call
 from muhlab.runtime.elements import WIDE_SUM, is_widened
+from muhlab.runtime.executor import COUNT
 
 DRAWN_PAIRS = (("int32", "float32"), ("int64", "float32"), ("int16", "int32"), ("int64", "float64"))
 
@@ -71,8 +70,7 @@ class CountedProblem(RunProblem):
     enqueue: ClassVar[Callable[..., Any]]
 
     def run(self, device: Device, inputs: tuple[Any, ...], policy: Policy | None) -> tuple[Any, ...]:
-        with Call(device, **dict(zip(self.record.arrays, inputs, strict=True))) as call:
-            return type(self).enqueue(call, policy, **self.options)[:3]
+        return type(self).enqueue(*inputs, **self.options, policy=policy, device=device)[:3]
 
     def output_layouts(self) -> list[Layout]:
         keys, results = (*self.dtypes, COUNT)[:2]

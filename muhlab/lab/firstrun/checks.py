@@ -9,11 +9,14 @@ from pathlib import Path
 import numpy as np
 
 import muhlab
+from muhlab.devices.arrays import Layout
+from muhlab.devices.base import Device
 from muhlab.devices.cuda import CudaDevice
 from muhlab.lab.measuring.stream import stream
 from muhlab.policy import Policy
-from muhlab.runtime.call import Call
-from muhlab.runtime.program import Program, build
+from muhlab.runtime.call import run
+from muhlab.runtime.plan import Plan
+from muhlab.runtime.program import Program, members
 
 Findings = Iterator[dict]
 MOST_POLLS = 1 << 20
@@ -26,27 +29,28 @@ def _card() -> CudaDevice:
     return device
 
 
-def _program(device: CudaDevice, check: str, **constants: object) -> Program:
-    return build(
-        device, Path(__file__).with_name("probe.cu"), Policy(256, 1), 0, **{f"check_{check}": True}, **constants
-    )
+def _program(check: str, **constants: object) -> Program:
+    file = Path(__file__).with_name("probe.cu")
+    return Program(file, members("words", "amount"), Policy(256, 1), 0, **{f"check_{check}": True}, **constants)
 
 
-def _answer(device: CudaDevice, program: Program, blocks: int, words: np.ndarray, amount: int = 0) -> np.ndarray:
-    with Call(device, words=words) as call:
-        array = call.read("words")
-        call.launch(program, "check", blocks, array.address, amount)
-        return device.download(array)
+def _plan(card: Device, _: None, words: Layout, program: Program, launches: int, blocks: int, shared: int) -> Plan:
+    return Plan({}, [program.launch("check", blocks, shared_bytes=shared)] * launches, writes=["words"])
+
+
+def _answer(
+    device: CudaDevice, program: Program, blocks: int, words: np.ndarray, amount: int = 0, shared_bytes: int = 0
+) -> np.ndarray:
+    array = device.upload(words)
+    run(_plan, {"words": array}, (program, 1, blocks, shared_bytes), None, device, {"amount": amount})
+    return device.download(array)
 
 
 def _microseconds(device: CudaDevice, program: Program, launches: int, amount: int = 0) -> float:
-    with Call(device, nothing=[]) as call:
-
-        def work() -> None:
-            for _ in range(launches):
-                call.launch(program, "check", 1, 0, amount)
-
-        return statistics.median(device.time(work) for _ in range(7)) / launches
+    unused = device.upload(np.zeros(1, np.uint32))
+    work = partial(run, _plan, {"words": unused}, (program, launches, 1, 0), None, device, {"amount": amount})
+    work()  # which builds it
+    return statistics.median(device.time(work) for _ in range(7)) / launches
 
 
 def attributes() -> Findings:
@@ -57,12 +61,12 @@ def attributes() -> Findings:
 
 def launch_cost() -> Findings:
     device = _card()
-    yield {"launch_us": round(_microseconds(device, _program(device, "nothing"), 200), 2)}
+    yield {"launch_us": round(_microseconds(device, _program("nothing"), 200), 2)}
 
 
 def warp_width() -> Findings:
     device = _card()
-    (lanes,) = _answer(device, _program(device, "warp"), 1, np.zeros(1, np.uint32)).tolist()
+    (lanes,) = _answer(device, _program("warp"), 1, np.zeros(1, np.uint32)).tolist()
     if lanes not in (32, 64):
         raise ValueError(f"a shuffle covers {lanes} lanes; muhlab needs 32 or 64")
     yield {"warp_size": lanes}
@@ -70,7 +74,7 @@ def warp_width() -> Findings:
 
 def ballot() -> Findings:
     device = _card()
-    program = _program(device, "ballot", has_ballot=True)
+    program = _program("ballot", has_ballot=True)
     (right,) = _answer(device, program, 1, np.zeros(1, np.uint32)).tolist()
     yield {"has_ballot": right == program.policy.threads_per_block}
 
@@ -78,9 +82,9 @@ def ballot() -> Findings:
 def shared_memory() -> Findings:
     """Climbs to the limit that the card states, and no further."""
     device = _card()
-    program, limit, blocks = _program(device, "shared"), device.profile.smem_per_block, 2 * device.profile.sm_count
+    program, limit, blocks = _program("shared"), device.profile.smem_per_block, 2 * device.profile.sm_count
     for size in (*range(8192, limit, 8192), limit):
-        right = _answer(device, program._replace(shared_bytes=size), blocks, np.zeros(1, np.uint32), size)[0]
+        right = _answer(device, program, blocks, np.zeros(1, np.uint32), size, shared_bytes=size)[0]
         if right != blocks * (size // 4):
             raise ValueError(f"of {size} B a block, {4 * right // blocks} B came back as they were written")
         yield {"smem_per_block": size}
@@ -103,7 +107,7 @@ def bandwidth() -> Findings:
 
 
 def _adds(device: CudaDevice, real: str, terms: np.ndarray) -> bool:
-    program = _program(device, "sum", real=real, has_float64=real == "double")
+    program = _program("sum", real=real, has_float64=real == "double")
     got = _answer(device, program, 1, terms.copy())
     return got[2].tobytes() == (terms[0] + terms[1]).tobytes()
 
@@ -120,14 +124,14 @@ def float64() -> Findings:
 
 def sleep() -> Findings:
     device = _card()
-    program = _program(device, "sleep")
+    program = _program("sleep")
     # The kernel asks for 5000 us in all, and a card may sleep anything up to twice what it is asked.
     yield {"has_sleep": _microseconds(device, program, 1, 100_000) - _microseconds(device, program, 1) > 1000}
 
 
 def publication() -> Findings:
     device = _card()
-    program, words = _program(device, "publication"), np.zeros(2 + 2 * RELAY_BLOCKS, np.uint32)
+    program, words = _program("publication"), np.zeros(2 + 2 * RELAY_BLOCKS, np.uint32)
     relays = (
         _answer(device, program, blocks, words.copy(), MOST_POLLS)[1] == blocks for blocks in (2, 16, RELAY_BLOCKS)
     )

@@ -4,19 +4,21 @@ from pathlib import Path
 
 import numpy as np
 
-from muhlab.devices.arrays import Array
+from muhlab.devices.arrays import Array, Layout
 from muhlab.devices.base import Device
 from muhlab.policy import Policy
-from muhlab.runtime.call import Call
+from muhlab.runtime.call import run
 from muhlab.runtime.elements import FLOATS
-from muhlab.runtime.program import Program, build, per_device
+from muhlab.runtime.plan import Fill, Plan
+from muhlab.runtime.program import Program, members, per_device
 
+MEMBERS = members("got", "least", "most", "size", "right_blocks")
 SHAPE = Policy(256, 16)
 
 
 @per_device
 def _program(device: Device, element: str) -> Program:
-    return build(device, Path(__file__).with_suffix(".cu"), SHAPE, 16, element_type=element)
+    return Program(Path(__file__).with_suffix(".cu"), MEMBERS, SHAPE, 16, element_type=element)
 
 
 def within(device: Device, got: Array, least: Array, most: Array) -> bool:
@@ -25,8 +27,13 @@ def within(device: Device, got: Array, least: Array, most: Array) -> bool:
         return False
     width = min(got.dtype.itemsize, 8)
     size, element = least.nbytes // width, f"Unsigned<{width}>" if least is most else FLOATS[got.dtype]
-    blocks, count = -(-size // SHAPE.tile_items), device.upload(np.zeros(1, np.uint32))
-    with Call(device, got=got, least=least, most=most) as call:
-        words = (*(call.read(name).address for name in call.arrays), size, call.write(count).address)
-        call.launch(_program(device, element), "count_right_blocks", blocks, *words)
-    return int(device.download(count)[0]) == blocks
+    blocks = -(-size // SHAPE.tile_items)
+    (right_blocks,) = run(_plan, {"got": got, "least": least, "most": most}, (element, size, blocks), None, device)
+    return int(device.download(right_blocks)[0]) == blocks
+
+
+def _plan(
+    card: Device, _: None, got: Layout, least: Layout, most: Layout, element: str, size: int, blocks: int
+) -> Plan:
+    steps = Fill("right_blocks", 4), _program(card, element).launch("count_right_blocks", blocks)
+    return Plan({"right_blocks": ((1,), np.dtype(np.uint32))}, steps, {"size": size})
