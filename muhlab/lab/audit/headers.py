@@ -11,7 +11,6 @@ from muhlab.lab.audit.answers import SHARED_MEMORY, Answer, judge_fields, unjudg
 from muhlab.lab.audit.findings import ILLEGAL, Entry, Flag, identity, judge
 from muhlab.lab.audit.questions import Question, questions
 from muhlab.lab.cases.counterparts import AMPLE_BYTES
-from muhlab.lab.export.header_text import added_lines
 from muhlab.lab.tree.building import Header
 from muhlab.lab.tree.naming import SIZES, Match, Unmatched, Values
 from muhlab.lab.tree.program import HeaderError, Program, Reply, shown, spelled
@@ -63,7 +62,7 @@ def _survey(
     selector = program.selector
     replies, cases = (search(program, hw, sizes), []) if isinstance(match, str) else _replies(match, hw, sizes)
     ample = program.ask(replace(hw, smem_per_block=AMPLE_BYTES), [reply.inputs for reply in replies[: len(cases)]])
-    counts, added = Counter(row for reply in replies for row in reply.rows), added_lines(header.text)
+    counts, added = Counter(row for reply in replies for row in reply.rows), header.added
     found.unreached = [row for row in found.unreached if row not in counts]
 
     passing_on = max(added & header.outline.rows.keys(), default=None)  # an export's return of the tree's own answer

@@ -15,6 +15,7 @@ from muhlab.lab.cases import counterparts
 from muhlab.lab.export import header_text
 from muhlab.lab.export.insertion import Copy, Row
 from muhlab.lab.tree.building import PATTERN, Tree, file_of
+from muhlab.lab.tree.markers import ADDED
 from muhlab.runtime import tunings
 from muhlab.runtime.elements import element_type
 from muhlab.runtime.tunings import Tuning
@@ -230,7 +231,7 @@ def _refuse_to_lose(path: Path, new: bytes, tree: Tree | None) -> None:
     if not path.exists():
         return
     text = path.read_bytes() if path.is_file() else b""
-    is_whole, has_rows = text.startswith(header_text.MARK.encode()), header_text.ADDED.search(text)
+    is_whole, has_rows = text.startswith(header_text.MARK.encode()), ADDED.search(text)
     if not (is_whole or (tree and has_rows)):
         raise ValueError(f"{path} was not written by `muhlab export`; move it away, or choose another --out")
     # The checksum tells an edited copy from one that the tree has moved on from. A whole header may have none.

@@ -13,15 +13,13 @@ from muhlab import __version__, annotation
 from muhlab.checks import INT32_MAX
 from muhlab.lab import cases
 from muhlab.lab.cases import case_of, counterparts
+from muhlab.lab.tree.markers import ADDED, BEGIN, END
 from muhlab.policy import Choice, Policy
 from muhlab.runtime.elements import item_sizes
 from muhlab.runtime.tunings import Tuning
 
 MARK = "// Written by `muhlab export`"  # begins every header, and lets a later export replace it
-# These enclose what `--into` adds to a user's header.
-BEGIN, END = "// muhlab export: begin", "// muhlab export: end"
-ADDED = re.compile(rf"^[ \t]*{BEGIN}(?:(?!{BEGIN}).)*?^[ \t]*{END}[ \t\r]*\n".encode(), re.DOTALL | re.MULTILINE)
-# Of all that is not between those markers, so that a later export can tell whether the file was edited.
+# Of all that is not between the markers, so that a later export can tell whether the file was edited.
 UNSEALED, SEAL = ", checksum ?", re.compile(rb", checksum ([0-9a-f]{16}|\?)(?=\))")
 # With CUB on the include path, common.cuh offers these only through their enums.
 NOT_REEXPORTED = ("BLOCK_LOAD_TRANSPOSE", "BLOCK_LOAD_STRIPED", "BLOCK_SCAN_RAKING_MEMOIZE", "LOAD_CV")
@@ -32,11 +30,6 @@ class Form(NamedTuple):
     file_name: Callable[[Tuning], str | None]  # None where the algorithm lacks this form
     render: Callable[[Sequence[Tuning]], str]
     lacking: str  # what to say then
-
-
-def added_lines(text: bytes) -> set[int]:
-    spans = ((text.count(b"\n", 0, block.start()), block[0].count(b"\n")) for block in ADDED.finditer(text))
-    return {before + at + 1 for before, count in spans for at in range(count)}
 
 
 def checksum(text: bytes) -> bytes:

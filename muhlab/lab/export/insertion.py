@@ -20,6 +20,7 @@ from muhlab.lab.cases.counterparts import PREFIXES
 from muhlab.lab.export import header_text
 from muhlab.lab.tree.building import Header, Tree, file_of
 from muhlab.lab.tree.dataflow import origins
+from muhlab.lab.tree.markers import ADDED, BEGIN, END
 from muhlab.lab.tree.naming import SIZES, Match, Unmatched, Values, means
 from muhlab.lab.tree.parsing import Member
 from muhlab.lab.tree.program import shown, spelled
@@ -50,8 +51,8 @@ class Copy:
             raise ValueError("is not in the tree; export without --into for a whole header")
         # The tree may hold the rows of an earlier export.
         text = (tree.folder / self.file).read_bytes()
-        self._text = header_text.ADDED.sub(b"", text)
-        if any(mark.encode() in self._text for mark in (header_text.BEGIN, header_text.END)):
+        self._text = ADDED.sub(b"", text)
+        if any(mark.encode() in self._text for mark in (BEGIN, END)):
             raise ValueError("has lost a marker of an earlier export's rows; restore it, or take those rows out")
         header = tree.build(tree.folder / self.file, hw) if text == self._text else self._built(self._text)
         self._match = Match(name, header)
@@ -139,11 +140,11 @@ class Copy:
                 raise ValueError(str(error).replace(f"{folder}/", "")) from None
 
     def _audited(self, text: bytes, rows: Sequence[Row]) -> list[str]:
-        header, added = self._built(text), header_text.added_lines(text)
+        header = self._built(text)
         found, match = survey(header, self._hw, AUDITED_SIZES), Match(self._match.name, header)
         illegal = [answer for answer in found.answers if answer.legal is False]
         for answer in illegal:
-            if answer.line in added:
+            if answer.line in header.added:
                 reasons = "; ".join(why for flag, why in answer.flags.items() if flag in ILLEGAL)
                 raise ValueError(f"would fail the audit in a measured row, for {spelled(answer.inputs)}: {reasons}")
         for at, row in enumerate(rows):

@@ -19,6 +19,7 @@ from muhlab.files import user_path
 from muhlab.hardware import Profile
 from muhlab.lab.cases import case_of
 from muhlab.lab.tree.conditionals import dropped_blocks
+from muhlab.lab.tree.markers import added_lines
 from muhlab.lab.tree.parsing import Outline, Selector, parse
 from muhlab.lab.tree.program import HeaderError, Program
 
@@ -37,7 +38,7 @@ PATTERN = "tuning_*.cuh"
 
 class Header(NamedTuple):
     path: Path
-    text: bytes
+    added: set[int]  # the lines that an export wrote
     outline: Outline
     programs: list[Program]
     dropped: list[int]  # the lines of the rows that the preprocessor drops for this card
@@ -145,7 +146,7 @@ class Tree:
                 dropped += rows
             elif not file.is_relative_to(HERE.resolve()):
                 unasked.append(f"the block at {file.name}:{rows[0]}, which the preprocessor drops")
-        return Header(path, path.read_bytes(), outline, programs, dropped, unasked, notes)
+        return Header(path, added_lines(path.read_bytes()), outline, programs, dropped, unasked, notes)
 
     def _program(self, path: Path, selector: Selector, options: Sequence[str]) -> Program:
         folder = Path(tempfile.mkdtemp(dir=self._work))
