@@ -18,8 +18,8 @@ import muhlab
 from muhlab.cli import main
 from muhlab.files import PACKAGE
 from muhlab.lab.audit import audit, output
-from muhlab.lab.audit.findings import ILLEGAL, Flag
-from muhlab.lab.tree.search import GRID
+from muhlab.lab.audit.entries import ILLEGAL, Flag
+from muhlab.lab.tree.row_search import GRID
 from muhlab.runtime.fitting import obstacles
 
 MUH, REPORTED = muhlab.profile("bi-v100"), muhlab.profile("bi-v100-reported")

@@ -10,7 +10,7 @@ import muhlab
 from muhlab import lab
 from muhlab.cli import main
 from muhlab.lab.audit import audit, output, summary
-from muhlab.lab.tree.building import tuning_folder
+from muhlab.lab.tree.tuning_headers import tuning_folder
 
 
 @pytest.fixture

@@ -8,13 +8,13 @@ from pathlib import Path
 from muhlab.algorithm import ALGORITHMS, by_selector
 from muhlab.checks import whole_number
 from muhlab.hardware import REPORTED, Profile, profile
-from muhlab.lab.audit.findings import Entry, identity, judge
-from muhlab.lab.audit.headers import Survey, survey
+from muhlab.lab.audit.entries import Entry, identity, judge
 from muhlab.lab.audit.questions import SIZES, questions
 from muhlab.lab.audit.result import Audit
+from muhlab.lab.audit.surveys import Survey, survey
 from muhlab.lab.cases import case_of
-from muhlab.lab.tree.building import Tree, file_of
-from muhlab.lab.tree.program import HeaderError
+from muhlab.lab.tree.compiled_selector import HeaderError
+from muhlab.lab.tree.tuning_headers import Tree, file_of
 
 LARGEST_SIZE = 1024  # beyond it, the headers' products of threads, items and sizes may wrap
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from muhlab.hardware import Profile
-from muhlab.lab.audit.findings import ILLEGAL, Entry, Flag
+from muhlab.lab.audit.entries import ILLEGAL, Entry, Flag
 from muhlab.lab.tree.naming import Values, dormant, means
 from muhlab.lab.tree.parsing import Member
 
@@ -16,7 +16,7 @@ THREADS, SHARED_MEMORY = "threads", "shared memory"
 
 
 @dataclass(frozen=True)
-class Answer:
+class JudgedAnswer:
     """A policy from a tree, in the tree's own names."""
 
     header: str

@@ -9,8 +9,8 @@ from typing import Any
 
 from muhlab.display import Table
 from muhlab.lab.audit import summary
-from muhlab.lab.audit.answers import Answer
-from muhlab.lab.audit.findings import MEANINGS, Entry, Flag, explained
+from muhlab.lab.audit.answers import JudgedAnswer
+from muhlab.lab.audit.entries import MEANINGS, Entry, Flag, explained
 from muhlab.lab.audit.result import Audit
 from muhlab.policy import Policy
 
@@ -53,7 +53,7 @@ def as_json(audit: Audit, by_default: bool = False) -> dict[str, Any]:
     }
 
 
-def _answer(answer: Answer) -> dict[str, Any]:
+def _answer(answer: JudgedAnswer) -> dict[str, Any]:
     return {name: value for name, value in vars(answer).items() if name != "entry"} | {"legal": answer.legal}
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from muhlab.hardware import Profile
 from muhlab.lab.audit import summary
-from muhlab.lab.audit.answers import Answer
-from muhlab.lab.audit.findings import Entry, Flag
-from muhlab.lab.audit.headers import Survey
+from muhlab.lab.audit.answers import JudgedAnswer
+from muhlab.lab.audit.entries import Entry, Flag
 from muhlab.lab.audit.questions import Question
+from muhlab.lab.audit.surveys import Survey
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,7 +23,7 @@ class Audit:
     surveys: list[Survey] = field(default_factory=list)  # one for each tuning header of a tree
 
     @property
-    def answers(self) -> list[Answer]:
+    def answers(self) -> list[JudgedAnswer]:
         """The policies of all of a tree's headers, in the tree's own names."""
         return [answer for survey in self.surveys for answer in survey.answers]
 

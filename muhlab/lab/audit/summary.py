@@ -11,9 +11,9 @@ from typing import Any
 from muhlab.checks import shortened
 from muhlab.display import Table
 from muhlab.hardware import Profile
-from muhlab.lab.audit.answers import SHARED_MEMORY, THREADS, Answer
-from muhlab.lab.audit.findings import ILLEGAL, Flag, explained
-from muhlab.lab.tree.program import spelled
+from muhlab.lab.audit.answers import SHARED_MEMORY, THREADS, JudgedAnswer
+from muhlab.lab.audit.entries import ILLEGAL, Flag, explained
+from muhlab.lab.tree.compiled_selector import spelled
 
 Audit = Any  # which shows itself through this module, and so cannot be imported here
 WIDTH = 120
@@ -21,13 +21,13 @@ MOST_LINES = 10  # for broken headers and findings together
 MOST_REMARKS = 2
 
 
-def policies(audit: Audit) -> list[Answer]:
+def policies(audit: Audit) -> list[JudgedAnswer]:
     """Every policy of an audit in one form, whether it came from a tree or from our selectors."""
     if audit.headers:
         return audit.answers
     unknown = {SHARED_MEMORY: "muhlab has no kernel for these sizes"}
     return [
-        Answer(e.case.algorithm, None, e.case.arguments, {}, e.flags, {} if e.case.has_kernel else unknown, e)
+        JudgedAnswer(e.case.algorithm, None, e.case.arguments, {}, e.flags, {} if e.case.has_kernel else unknown, e)
         for e in audit.entries
     ]
 
@@ -50,7 +50,7 @@ def remarks(audit: Audit) -> list[str]:
 
 def _by_row(audit: Audit, flags: Sequence[Flag]) -> list[str]:
     """The worst of each header come first."""
-    by_row: dict[str, list[Answer]] = {}
+    by_row: dict[str, list[JudgedAnswer]] = {}
     for answer in sorted((one for one in policies(audit) if one.flags.keys() & flags), key=_rank):
         by_row.setdefault(answer.where, []).append(answer)
     lines, taken = [], Counter[str]()
@@ -79,7 +79,7 @@ def as_text(audit: Audit) -> str:
 
 def table(audit: Audit) -> Table:
     """A line for each header, or for each of our selectors."""
-    groups: dict[str, list[Answer]] = {survey.header: [] for survey in audit.surveys}
+    groups: dict[str, list[JudgedAnswer]] = {survey.header: [] for survey in audit.surveys}
     for answer in policies(audit):
         groups.setdefault(answer.header, []).append(answer)
     lines, flags = {}, set[Flag]()
@@ -106,11 +106,11 @@ def as_html(audit: Audit) -> str:
     return f"<pre>{html.escape(as_text(audit))}</pre>{table(audit)._repr_html_()}"
 
 
-def _illegal(found: Iterable[Answer]) -> int:
+def _illegal(found: Iterable[JudgedAnswer]) -> int:
     return sum(answer.legal is False for answer in found)
 
 
-def _rank(answer: Answer) -> tuple:
+def _rank(answer: JudgedAnswer) -> tuple:
     """What our kernel confirms, before what an estimate suggests; then the gravest flag and the largest need."""
     by_estimate = Flag.NO_KERNEL in answer.flags and Flag.OVERFLOW in answer.flags
     need = answer.entry and answer.flags.keys() & {Flag.OVERFLOW, Flag.MUHLAB_LIMIT} and answer.entry.kernel_bytes

@@ -10,12 +10,12 @@ from muhlab.algorithm import ALGORITHMS, named
 from muhlab.checks import INT32_MAX, brief, one_of, whole_number
 from muhlab.files import replacing
 from muhlab.hardware import REPORTED, Profile
-from muhlab.lab.audit.findings import Flag, faults
+from muhlab.lab.audit.entries import Flag, faults
 from muhlab.lab.cases import counterparts
 from muhlab.lab.export import header_text
-from muhlab.lab.export.insertion import Copy, Row
-from muhlab.lab.tree.building import PATTERN, Tree, file_of
+from muhlab.lab.export.insertion import AddedRow, HeaderCopy
 from muhlab.lab.tree.markers import ADDED
+from muhlab.lab.tree.tuning_headers import PATTERN, Tree, file_of
 from muhlab.runtime import tunings
 from muhlab.runtime.elements import element_type
 from muhlab.runtime.tunings import Tuning
@@ -100,9 +100,9 @@ def _copies(ranked: list[Tuning], tree: Tree, hw: Profile, notes: list[str]) -> 
         notes.append(form.lacking.format(wanted[0].algorithm))
         return {}
     # The selector that a call uses, though a tuning's own policy class may be that of another.
-    name, rows = named(wanted[0].algorithm).selectors[-1].__name__, dict[str, Row]()
+    name, rows = named(wanted[0].algorithm).selectors[-1].__name__, dict[str, AddedRow]()
     try:
-        copy = Copy(tree, name, hw)
+        copy = HeaderCopy(tree, name, hw)
         for tuning in wanted:
             try:
                 row = copy.row(tuning)

@@ -25,7 +25,7 @@ UNSEALED, SEAL = ", checksum ?", re.compile(rb", checksum ([0-9a-f]{16}|\?)(?=\)
 NOT_REEXPORTED = ("BLOCK_LOAD_TRANSPOSE", "BLOCK_LOAD_STRIPED", "BLOCK_SCAN_RAKING_MEMOIZE", "LOAD_CV")
 
 
-class Form(NamedTuple):
+class HeaderForm(NamedTuple):
     sees: Callable[[Tuning], Hashable]  # all that its selector can know of a call
     file_name: Callable[[Tuning], str | None]  # None where the algorithm lacks this form
     render: Callable[[Sequence[Tuning]], str]
@@ -87,13 +87,13 @@ def _cub_header(rows: Sequence[Tuning]) -> str:
 
 
 FORMS = (
-    Form(
+    HeaderForm(
         lambda tuning: (sizes_of(tuning), *seen_shape(tuning).values()),
         _muh_file,
         _muh_header,
         "muh has no {}, so there is no header in its form.",
     ),
-    Form(
+    HeaderForm(
         lambda tuning: (tuning.types, *seen_shape(tuning).values()),
         _cub_file,
         _cub_header,

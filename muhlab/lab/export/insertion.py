@@ -13,17 +13,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from muhlab.hardware import Profile
-from muhlab.lab.audit.findings import ILLEGAL
-from muhlab.lab.audit.headers import survey
-from muhlab.lab.audit.questions import SIZES as AUDITED_SIZES
+from muhlab.lab.audit.entries import ILLEGAL
+from muhlab.lab.audit.questions import SIZES
+from muhlab.lab.audit.surveys import survey
 from muhlab.lab.cases.counterparts import PREFIXES
 from muhlab.lab.export import header_text
-from muhlab.lab.tree.building import Header, Tree, file_of
+from muhlab.lab.tree.compiled_selector import shown, spelled
 from muhlab.lab.tree.dataflow import origins
 from muhlab.lab.tree.markers import ADDED, BEGIN, END
-from muhlab.lab.tree.naming import SIZES, Match, Unmatched, Values, means
+from muhlab.lab.tree.naming import SIZE_ARGUMENTS, Match, Unmatched, Values, means
 from muhlab.lab.tree.parsing import Member
-from muhlab.lab.tree.program import shown, spelled
+from muhlab.lab.tree.tuning_headers import Header, Tree, file_of
 from muhlab.runtime.tunings import Tuning
 
 # Fields that say by their names what they follow from, even where a table has them as plain numbers.
@@ -36,13 +36,13 @@ DERIVED = {
 }
 
 
-class Row(NamedTuple):
+class AddedRow(NamedTuple):
     tuning: Tuning
     conditions: list[str]
     settings: dict[str, str]
 
 
-class Copy:
+class HeaderCopy:
     """Of the header for one selector. Whatever stands in the way raises a ValueError that says why."""
 
     def __init__(self, tree: Tree, name: str, hw: Profile) -> None:
@@ -60,9 +60,9 @@ class Copy:
         if not self._match.selector.body or self._match.selector.made_from:
             raise ValueError("can take no rows: its selector has a constructor, or its call operator is elsewhere")
         self._origins = origins(self._match.selector.operator)
-        self._answers = survey(header, hw, AUDITED_SIZES).answers
+        self._answers = survey(header, hw, SIZES).answers
 
-    def row(self, tuning: Tuning) -> Row:
+    def row(self, tuning: Tuning) -> AddedRow:
         members = {member.path: member for member in self._match.selector.fields}
         settings = {path: self._enum(members[path], word) for path, word in self._switches.items()}
         has_values = header_text.sizes_of(tuning)[1] > 0
@@ -83,7 +83,7 @@ class Copy:
                 f"in {self.file}, {' and '.join(stale)}, which the row changes; compute such a value in a member "
                 "function of the policy, or give it a constant of its own if it is independent"
             )
-        return Row(tuning, conditions, settings)
+        return AddedRow(tuning, conditions, settings)
 
     def _stale(self, tuning: Tuning, settings: dict[str, str]) -> Iterator[tuple[str, str]]:
         """Each field that the row does not set, with one that it follows from and that the row changes."""
@@ -113,7 +113,7 @@ class Copy:
                 sources = (*sources, *TILE)
         return [member.path for source in sources for member in self._places.get(source, ())]
 
-    def with_rows(self, rows: Sequence[Row]) -> tuple[bytes, list[str]]:
+    def with_rows(self, rows: Sequence[AddedRow]) -> tuple[bytes, list[str]]:
         """The new header, once it has been compiled and audited, and notes on what was wrong with it before."""
         assert self._match.selector.body
         start, end = self._match.selector.body
@@ -139,9 +139,9 @@ class Copy:
             except ValueError as error:
                 raise ValueError(str(error).replace(f"{folder}/", "")) from None
 
-    def _audited(self, text: bytes, rows: Sequence[Row]) -> list[str]:
+    def _audited(self, text: bytes, rows: Sequence[AddedRow]) -> list[str]:
         header = self._built(text)
-        found, match = survey(header, self._hw, AUDITED_SIZES), Match(self._match.name, header)
+        found, match = survey(header, self._hw, SIZES), Match(self._match.name, header)
         illegal = [answer for answer in found.answers if answer.legal is False]
         for answer in illegal:
             if answer.line in header.added:
@@ -161,7 +161,9 @@ class Copy:
 
     def _arguments(self, tuning: Tuning) -> dict[str, Any]:
         """Of our selector, for a call that the tuning covers."""
-        known = dict(zip(SIZES, header_text.sizes_of(tuning), strict=True)) | self._match.muh.needed(tuning.policy)
+        known = dict(zip(SIZE_ARGUMENTS, header_text.sizes_of(tuning), strict=True)) | self._match.muh.needed(
+            tuning.policy
+        )
         known |= {name: span[0] for name, span in self._spans(tuning).items() if span}
         return {name: known.get(name, default) for name, default in self._match.defaults.items()}
 
@@ -172,12 +174,12 @@ class Copy:
     def _covers(self, tuning: Tuning, arguments: dict[str, Any]) -> bool:
         own, spans = self._arguments(tuning), self._spans(tuning)
         inside = all(span[0] <= arguments[name] <= span[1] for name, span in spans.items() if span)
-        return inside and all(own.get(name) == arguments.get(name) for name in SIZES)
+        return inside and all(own.get(name) == arguments.get(name) for name in SIZE_ARGUMENTS)
 
     def _conditions(self, tuning: Tuning) -> list[str]:
         """Only calls like the measured one get the row: the same sizes, primitive types and 32-bit offsets."""
         match, arguments, spans = self._match, self._arguments(tuning), self._spans(tuning)
-        if untold := [name for name in SIZES if arguments.get(name) and name not in match.theirs]:
+        if untold := [name for name in SIZE_ARGUMENTS if arguments.get(name) and name not in match.theirs]:
             raise Unmatched(f"the selector in {self.file} has no input for {untold[0]}")
         meanings, found = {member.path: name for name, member in match.theirs.items()}, []
         for member, value in zip(match.selector.inputs, match.inputs(arguments), strict=True):

@@ -29,20 +29,20 @@ INDIRECT = (TypeKind.LVALUEREFERENCE, TypeKind.RVALUEREFERENCE, TypeKind.POINTER
 COMPOSITE = (TypeKind.RECORD, TypeKind.CONSTANTARRAY, TypeKind.POINTER)
 
 
-class Call(NamedTuple):
+class CallFrame(NamedTuple):
     key: Hashable  # equal for calls that are the same computation
     function: Cursor | None
     arguments: Sequence["Value"] = ()
     this: "Value | None" = None
-    caller: "Call | None" = None
+    caller: "CallFrame | None" = None
 
 
-GLOBAL = Call("global", None)
+GLOBAL = CallFrame("global", None)
 
 
 class Value(NamedTuple):
     node: Cursor
-    call: Call
+    call: CallFrame
 
 
 class Write(NamedTuple):
@@ -156,7 +156,7 @@ def _elements(kind: Type, given: list[Cursor]) -> Iterator[tuple[Names, Cursor]]
 
 class _Flow:
     def __init__(self, operator: Cursor) -> None:
-        self._top = Call((), operator)
+        self._top = CallFrame((), operator)
         self._writes: dict[Hashable, list[Write]] = defaultdict(list)  # by variable, call or new object
         self._bindings: dict[int, tuple[Cursor, Names]] = {}  # of `auto [a, b] = ...`
         self._scanned: set[Hashable] = set()
@@ -171,7 +171,7 @@ class _Flow:
         self._follow(self._writes[self._top.key], names, True)
         return self._found
 
-    def _scan(self, node: Cursor, call: Call, conditions: Sequence[Value], passed: list[Value]) -> None:
+    def _scan(self, node: Cursor, call: CallFrame, conditions: Sequence[Value], passed: list[Value]) -> None:
         """Collects the writes. `passed` gathers the conditions so far, any of which may have returned early."""
         kind, operands = kind_of(node), [Value(one, call) for one in _operands(node)]
         if kind is CursorKind.LAMBDA_EXPR:
@@ -222,10 +222,10 @@ class _Flow:
             inner = [write.value for write in self._writes[entered.key]]
         return [place for one in inner for place in self._places(one, names)]
 
-    def _declared(self, variable: Cursor, call: Call) -> tuple[Hashable, Value | None, Names]:
+    def _declared(self, variable: Cursor, call: CallFrame) -> tuple[Hashable, Value | None, Names]:
         """The object that holds a variable, its first value, and the way from that object to the variable."""
         variable, prefix = self._bindings.get(variable.hash, (variable.get_definition() or variable, ()))
-        home: Call | None = call
+        home: CallFrame | None = call
         while home and not (home.function and home.function == variable.semantic_parent):
             home = home.caller
         home = home or GLOBAL
@@ -235,13 +235,13 @@ class _Flow:
             given = [argument for parameter, argument in pairs if parameter == variable] or given
         return (variable.hash, home.key), given[0] if given else None, prefix
 
-    def _entered(self, value: Value, conditions: Sequence[Value] = ()) -> Call | None:
+    def _entered(self, value: Value, conditions: Sequence[Value] = ()) -> CallFrame | None:
         """None for a function that is not the tree's own, or that is calling itself."""
         node, caller = value
         function = node.referenced and node.referenced.get_definition()
         if not function or function.location.is_in_system_header or function.is_default_method():
             return None
-        outer: Call | None = caller
+        outer: CallFrame | None = caller
         while outer:
             if outer.function and outer.function == function:
                 return None
@@ -257,7 +257,7 @@ class _Flow:
             objects = _operands(_bare(_operands(node)[0]))
             this = Value(objects[0], caller) if objects else caller.this
         given = tuple(self._identity(one) for one in (*arguments, *[this] * bool(this)) if one)
-        call = Call((function.hash, given), function, arguments, this, caller)
+        call = CallFrame((function.hash, given), function, arguments, this, caller)
         if call.key not in self._scanned:
             self._scanned.add(call.key)
             self._scan(function, call, conditions, [])
@@ -325,7 +325,7 @@ class _Flow:
         if not _is_own(kind):
             return []
         # Default initializers count even where they are overridden, since they say what a field means.
-        inside = Call((node.hash, call.key), None, (), value, call)
+        inside = CallFrame((node.hash, call.key), None, (), value, call)
         defaults = ((field.spelling, one) for field in fields_of(kind) for one in _operands(field)[-1:])
         writes = [Write((name,), Value(one, inside)) for name, one in defaults]
         if kind_of(node) is CursorKind.INIT_LIST_EXPR:

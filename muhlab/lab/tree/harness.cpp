@@ -1,6 +1,6 @@
 // Puts questions to one selector, and prints the replies that show something new.
 // Arguments: the numbers of inputs and of fields, then the card's figures.
-// Each question is 64-bit words: a group, a level (see program.py) and the inputs.
+// Each question is 64-bit words: a group, a level (see compiled_selector.py) and the inputs.
 #include <csetjmp>
 #include <csignal>
 #include <cstdint>

@@ -10,15 +10,15 @@ from muhlab.algorithm import by_selector
 from muhlab.hardware import Profile, profile
 from muhlab.lab.cases import case_of
 from muhlab.lab.cases.counterparts import PREFIXES
-from muhlab.lab.tree.building import Header, file_of
+from muhlab.lab.tree.compiled_selector import CompiledSelector
 from muhlab.lab.tree.parsing import Member
-from muhlab.lab.tree.program import Program
-from muhlab.lab.tree.search import is_size
+from muhlab.lab.tree.row_search import is_size
+from muhlab.lab.tree.tuning_headers import Header, file_of
 from muhlab.policy import Choice, Policy
 
 Values = Mapping[str, Any]  # by path, with enums as words
 
-SIZES = ("key_size", "value_size")
+SIZE_ARGUMENTS = ("key_size", "value_size")
 NAMES = {
     "key_size": r"key\w*_(size|bytes)",
     "value_size": r"(val|accum)\w*_(size|bytes)",
@@ -63,7 +63,9 @@ class Match:
         self.muh, self.kind = case_of(self.record.name).muh, type(self.select(profile()))
         if not header.programs:
             raise Unmatched(f"has no selector that muhlab can ask: {'; '.join(header.unasked)}")
-        self.program: Program = min(header.programs, key=lambda one: not one.selector.name.endswith("policy_selector"))
+        self.program: CompiledSelector = min(
+            header.programs, key=lambda one: not one.selector.name.endswith("policy_selector")
+        )
         self.selector = self.program.selector
         _, *parameters = inspect.signature(self.select).parameters.values()
         self.defaults = {parameter.name: parameter.default for parameter in parameters}
@@ -73,7 +75,7 @@ class Match:
         self.theirs |= {one.name: one for one in inputs if one.name in self.defaults}
         spare = [one for one in inputs if is_size(one) and one not in self.theirs.values()]
         spare = [one for one in spare if not re.search("offset|align", one.name)]
-        lacking = [ours for ours in SIZES if ours in self.defaults and ours not in self.theirs]
+        lacking = [ours for ours in SIZE_ARGUMENTS if ours in self.defaults and ours not in self.theirs]
         if len(spare) == len(lacking) == 1:
             self.theirs[lacking[0]] = spare[0]
         elif spare and lacking:
@@ -86,7 +88,7 @@ class Match:
     def inputs(self, arguments: Values) -> tuple[int, ...]:
         """For our selector's arguments. The other inputs describe a plain call on integers, as our kernels take."""
         given = {member.path: int(arguments[ours]) for ours, member in self.theirs.items()}
-        key_size, value_size = (arguments.get(name, 0) for name in SIZES)
+        key_size, value_size = (arguments.get(name, 0) for name in SIZE_ARGUMENTS)
 
         def plain(member: Member, initial: int) -> int:
             if "int32" in member.values:

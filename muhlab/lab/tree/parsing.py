@@ -38,7 +38,7 @@ class Member(NamedTuple):
         return next((word for word, value in self.values.items() if value == number), number)
 
 
-class Parameter(NamedTuple):
+class CppParameter(NamedTuple):
     name: str
     type: str
     members: list[Member]
@@ -49,9 +49,9 @@ class Selector(NamedTuple):
 
     name: str  # with its namespaces
     members: list[Member]  # empty if it has a constructor
-    made_from: list[Parameter]
-    called_with: list[Parameter]
-    card: Parameter
+    made_from: list[CppParameter]
+    called_with: list[CppParameter]
+    card: CppParameter
     usual_card: str  # a function that returns one, if there is any
     policy: str
     fields: list[Member]
@@ -60,7 +60,7 @@ class Selector(NamedTuple):
     operator: Cursor
 
     @property
-    def parameters(self) -> list[Parameter]:
+    def parameters(self) -> list[CppParameter]:
         return [one for one in (*self.made_from, *self.called_with) if one is not self.card]
 
     @property
@@ -166,9 +166,9 @@ def _selector(record: Type, header: Path, policies: set[str]) -> Selector | None
         return None
     call, unread = call.get_definition() or call, list[str]()
 
-    def parameters(function: Cursor) -> list[Parameter]:
+    def parameters(function: Cursor) -> list[CppParameter]:
         named = [(one.spelling or f"unnamed_{at}", one.type) for at, one in enumerate(function.get_arguments())]
-        return [Parameter(name, _spelling(kind), _flattened(kind, name, unread, set())) for name, kind in named]
+        return [CppParameter(name, _spelling(kind), _flattened(kind, name, unread, set())) for name, kind in named]
 
     called_with = parameters(call)
     card = called_with[cards[0]]

@@ -12,10 +12,10 @@ from muhlab.devices.base import Device
 from muhlab.display import Table
 from muhlab.hardware import REPORTED, Profile, profile
 from muhlab.lab.cases.problem import Problem
-from muhlab.lab.tree.building import Tree, file_of, macros_of
+from muhlab.lab.tree.compiled_selector import shown, spelled
 from muhlab.lab.tree.naming import Match, Unmatched
 from muhlab.lab.tree.parsing import Member
-from muhlab.lab.tree.program import shown, spelled
+from muhlab.lab.tree.tuning_headers import Tree, file_of, macros_of
 from muhlab.policy import Policy, derived
 from muhlab.runtime.fitting import fit, looks_back, obstacles
 

@@ -18,10 +18,10 @@ from muhlab.devices.build import cached, run_compiler
 from muhlab.files import user_path
 from muhlab.hardware import Profile
 from muhlab.lab.cases import case_of
+from muhlab.lab.tree.compiled_selector import CompiledSelector, HeaderError
 from muhlab.lab.tree.conditionals import dropped_blocks
 from muhlab.lab.tree.markers import added_lines
 from muhlab.lab.tree.parsing import Outline, Selector, parse
-from muhlab.lab.tree.program import HeaderError, Program
 
 HERE = Path(__file__).parent
 FIX = "Reading headers needs g++ or clang++, version 10 or later: install one, or name yours in CXX."
@@ -40,7 +40,7 @@ class Header(NamedTuple):
     path: Path
     added: set[int]  # the lines that an export wrote
     outline: Outline
-    programs: list[Program]
+    programs: list[CompiledSelector]
     dropped: list[int]  # the lines of the rows that the preprocessor drops for this card
     unasked: list[str]  # what it holds that could not be asked, and why
     notes: list[str]
@@ -148,7 +148,7 @@ class Tree:
                 unasked.append(f"the block at {file.name}:{rows[0]}, which the preprocessor drops")
         return Header(path, added_lines(path.read_bytes()), outline, programs, dropped, unasked, notes)
 
-    def _program(self, path: Path, selector: Selector, options: Sequence[str]) -> Program:
+    def _program(self, path: Path, selector: Selector, options: Sequence[str]) -> CompiledSelector:
         folder = Path(tempfile.mkdtemp(dir=self._work))
         (folder / "subject.cuh").symlink_to(path)  # so that no user's path is written into C++
         template = jinja2.Template((HERE / "adapter.cpp.j2").read_text(encoding="utf-8"), trim_blocks=True)
@@ -156,7 +156,7 @@ class Tree:
         source.write_text(template.render(selector._asdict(), parameters=selector.parameters), encoding="utf-8")
         self._compile([*options, *WATCHED, "-c", source, "-o", compiled])
         self._compile([compiled, self._harness, "-o", program])
-        return Program(selector, program)
+        return CompiledSelector(selector, program)
 
     def _compile(self, arguments: Sequence[object]) -> bytes:
         command = [*self._compiler, *map(str, arguments)]

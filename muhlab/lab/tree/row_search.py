@@ -12,8 +12,8 @@ from math import prod
 import numpy as np
 
 from muhlab.hardware import Profile
+from muhlab.lab.tree.compiled_selector import CompiledSelector, Level, Reply
 from muhlab.lab.tree.parsing import Member
-from muhlab.lab.tree.program import Level, Program, Reply
 
 GRID = 60_000  # questions a round; a larger grid is sampled
 ROUNDS = 12
@@ -29,7 +29,11 @@ def is_size(member: Member) -> bool:
 
 
 def search(
-    program: Program, hw: Profile, sizes: Sequence[int], apart: Collection[str] = (), unbounded: Collection[str] = ()
+    program: CompiledSelector,
+    hw: Profile,
+    sizes: Sequence[int],
+    apart: Collection[str] = (),
+    unbounded: Collection[str] = (),
 ) -> list[Reply]:
     """Replies are kept for each ordinary value of the inputs `apart`. For those `unbounded`, any count is ordinary."""
     members, rng = program.selector.inputs, np.random.default_rng(0)

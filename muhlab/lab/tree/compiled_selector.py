@@ -64,7 +64,7 @@ def spelled(values: dict[str, int | str]) -> str:
     return ", ".join(f"{name}={value}" for name, value in values.items())
 
 
-class Program:
+class CompiledSelector:
     def __init__(self, selector: Selector, path: Path) -> None:
         self.selector, self._path = selector, path
 

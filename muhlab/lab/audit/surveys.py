@@ -7,14 +7,14 @@ from typing import Any
 
 from muhlab.checks import INT32_MAX
 from muhlab.hardware import Profile
-from muhlab.lab.audit.answers import SHARED_MEMORY, Answer, judge_fields, unjudged_threads
-from muhlab.lab.audit.findings import ILLEGAL, Entry, Flag, identity, judge
+from muhlab.lab.audit.answers import SHARED_MEMORY, JudgedAnswer, judge_fields, unjudged_threads
+from muhlab.lab.audit.entries import ILLEGAL, Entry, Flag, identity, judge
 from muhlab.lab.audit.questions import Question, questions
 from muhlab.lab.cases.counterparts import AMPLE_BYTES
-from muhlab.lab.tree.building import Header
-from muhlab.lab.tree.naming import SIZES, Match, Unmatched, Values
-from muhlab.lab.tree.program import HeaderError, Program, Reply, shown, spelled
-from muhlab.lab.tree.search import search
+from muhlab.lab.tree.compiled_selector import CompiledSelector, HeaderError, Reply, shown, spelled
+from muhlab.lab.tree.naming import SIZE_ARGUMENTS, Match, Unmatched, Values
+from muhlab.lab.tree.row_search import search
+from muhlab.lab.tree.tuning_headers import Header
 
 NO_KERNEL = "has no kernel in muhlab for these sizes"
 
@@ -27,7 +27,7 @@ class Survey:
     rows: list[int] = field(default_factory=list)  # the lines of its return statements
     unreached: list[int] = field(default_factory=list)
     dropped: list[int] = field(default_factory=list)  # those of the unreached that the preprocessor drops
-    answers: list[Answer] = field(default_factory=list)
+    answers: list[JudgedAnswer] = field(default_factory=list)
     entries: dict[tuple, Entry] = field(default_factory=dict)
     unasked: list[str] = field(default_factory=list)
     failures: list[dict[str, Any]] = field(default_factory=list)
@@ -56,7 +56,7 @@ def survey(header: Header, hw: Profile, sizes: Sequence[int]) -> Survey:
 
 
 def _survey(
-    found: Survey, header: Header, program: Program, match: Match | str, hw: Profile, sizes: Sequence[int]
+    found: Survey, header: Header, program: CompiledSelector, match: Match | str, hw: Profile, sizes: Sequence[int]
 ) -> None:
     """`match` is the reason, if there is none."""
     selector = program.selector
@@ -66,7 +66,7 @@ def _survey(
     found.unreached = [row for row in found.unreached if row not in counts]
 
     passing_on = max(added & header.outline.rows.keys(), default=None)  # an export's return of the tree's own answer
-    answers: dict[tuple, Answer] = {}
+    answers: dict[tuple, JudgedAnswer] = {}
     broken: list[tuple[str, int | None]] = []
     for at, reply in enumerate(replies):
         # Helpers serve many answers, so the row is the rarest statement that returned a policy.
@@ -77,7 +77,7 @@ def _survey(
         if reply.ending:
             broken.append((f"{reply.ending} on {asked}", reply.rows[-1] if reply.rows else None))
             continue
-        answer = Answer(found.header, line, inputs, fields, judge_fields(selector.fields, fields, hw), {})
+        answer = JudgedAnswer(found.header, line, inputs, fields, judge_fields(selector.fields, fields, hw), {})
         try:
             if isinstance(match, str):
                 raise Unmatched(match)
@@ -101,14 +101,14 @@ def _replies(match: Match, hw: Profile, sizes: Sequence[int]) -> tuple[list[Repl
     """To the questions that our own selector gets, and then to the search's. Each has its case, if we have one."""
 
     def is_heard(case: Question) -> bool:
-        told = (*SIZES, *match.theirs)
+        told = (*SIZE_ARGUMENTS, *match.theirs)
         return all(name in told or value == match.defaults[name] for name, value in case.arguments.items())
 
     ours = [case for case in questions(sizes) if case.algorithm == match.name and is_heard(case)]
     replies = match.program.ask(hw, [match.inputs(case.arguments) for case in ours])
     apart, unbounded = (
         [member.path for name, member in match.theirs.items() if name in names]
-        for names in (SIZES, match.muh.seen_shape.values())
+        for names in (SIZE_ARGUMENTS, match.muh.seen_shape.values())
     )
     cases: list[Question | None] = [*ours]
     known = {case.sizes for case in ours}
@@ -120,7 +120,9 @@ def _replies(match: Match, hw: Profile, sizes: Sequence[int]) -> tuple[list[Repl
     return replies, cases
 
 
-def _in_our_kernel(found: Survey, answer: Answer, match: Match, case: Question, ample: Reply, hw: Profile) -> Answer:
+def _in_our_kernel(
+    found: Survey, answer: JudgedAnswer, match: Match, case: Question, ample: Reply, hw: Profile
+) -> JudgedAnswer:
     fields: Values = answer.fields
     policy, ours = match.policy(fields, hw, case.arguments), case.select(hw)
     if (key := identity(case, policy, hw)) not in found.entries:
