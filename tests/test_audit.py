@@ -8,11 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from compiling import DryDevice
-from matplotlib.colors import to_rgb
 
 import muhlab
 from muhlab.cli import main
@@ -38,6 +36,8 @@ def test_muh_s_own_card_passes_with_needless_cuts():
     assert list(hot.flags) == ["needless_cut"] and hot.fitted == hot.policy
     assert entry_for(found, "scan_by_key", 8, 8).room_for_items == 23
     assert not entry_for(found, "scan_by_key", 1, 1).flags
+    wide = entry_for(found, "scan_by_key", 1, 16)
+    assert (wide.estimate_bytes, wide.kernel_bytes) == (48896, None)
 
 
 def test_the_reported_card_fails_on_warps_and_bulk_copies():
@@ -142,16 +142,10 @@ def test_with_no_profile_the_card_is_the_reported_one(capsys):
     assert found["summary"]["unjudged"] == sum(entry.legal for entry in audit(REPORTED).flagged("no_kernel")) > 0
 
 
-def test_a_reader_is_told_that_muh_s_card_is_assumed(capsys, monkeypatch):
+def test_a_reader_is_told_that_muh_s_card_is_assumed(capsys):
     found, bare = audit(MUH), re.compile(r"bi-v100(?!\s\(the card as muh's headers assume it\))")
-    monkeypatch.setattr(plt, "show", lambda: None)
-    maps.sizes([found], "scan_by_key")
-    titles = [plt.gcf().axes[0].get_title()]
-    maps.estimates(found)
-    titles.append(plt.gca().get_title())
-    plt.close("all")
     fitted = found.flagged("no_kernel")[0].fitted.explain().splitlines()[-1]
-    for text in (repr(found), output.as_text(found), html.unescape(found._repr_html_()), fitted, *titles):
+    for text in (repr(found), output.as_text(found), html.unescape(found._repr_html_()), fitted):
         assert "bi-v100" in text and not bare.search(text)
     assert main(["audit", "bi-v100", "--json"]) == 0
     stored = json.loads(capsys.readouterr().out)
@@ -169,15 +163,12 @@ def test_the_manual_s_summaries_are_the_audit_s(capsys):
     ]
 
 
-def test_an_audit_and_its_table_can_be_read_alone():
+def test_an_audit_can_be_read_alone():
     found = audit(replace(REPORTED, name="<b>mine</b>"))
     page = found._repr_html_()
     assert "<b>" not in page and "&lt;b&gt;mine" in page
     assert "<td>scan_by_key</td>" in page and "the threads are not whole warps" in page
-    table = output.table(iter(found.flagged("missing_feature")), "Bulk copies.")
-    assert {line[table.columns.index("algorithm")] for line in table.cells} == {"merge"}
-    assert table.caption.startswith("Bulk copies.") and "a feature that the card lacks" in table.caption
-    assert "partial_warp" not in table.caption
+    assert "a feature that the card lacks" in page and "more shared memory than a block" not in page
 
 
 def test_json(capsys):
@@ -197,13 +188,3 @@ def test_bad_input_is_one_line(capsys, arguments, words):
     assert main(["audit", *arguments]) == 1
     error = capsys.readouterr().err
     assert words in error and error.count("\n") == 1
-
-
-def test_a_map_puts_each_entry_in_its_cell(monkeypatch):
-    monkeypatch.setattr(plt, "show", lambda: None)
-    maps.sizes([audit(MUH)], "scan_by_key")
-    axes = plt.gcf().axes[0]
-    texts = {text.get_position(): text.get_text() for text in axes.texts}
-    assert (texts[2.5, 2.5], texts[4.5, 0.5]) == ("46.5\n11.5", "47.8\n-")
-    assert tuple(np.reshape(axes.collections[0].get_array(), (5, 5, 3))[2, 2]) == to_rgb(maps.BLUE)
-    plt.close()

@@ -10,7 +10,7 @@ from typing import Any
 from muhlab.display import Table
 from muhlab.lab.audit import summary
 from muhlab.lab.audit.answers import JudgedAnswer
-from muhlab.lab.audit.entries import MEANINGS, Entry, Flag, explained
+from muhlab.lab.audit.entries import MEANINGS, Entry, Flag
 from muhlab.lab.audit.result import Audit
 from muhlab.policy import Policy
 
@@ -90,15 +90,6 @@ def as_text(audit: Audit) -> str:
         parts.append("\n".join(lines))
     parts.append("\n".join(audit.notes))
     return "\n\n".join(filter(None, [*parts, repr(audit)]))
-
-
-def table(entries: Iterable[Entry], caption: str = "") -> Table:
-    """A line for each entry. The caption goes on to explain the flags."""
-    entries = list(entries)
-    flags = explained({flag for entry in entries for flag in entry.flags})
-    lines = ({"algorithm": entry.case.algorithm} | _line(entry) for entry in entries)
-    units = "Keys and values are in bytes, and policies are threads x items." if entries else "There are no policies."
-    return Table(lines, " ".join(filter(None, [caption, units, flags and f"Flags: {flags}"])))
 
 
 def _section(title: str, lines: Iterable[str]) -> str:
