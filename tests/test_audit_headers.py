@@ -9,7 +9,8 @@ from trees import FIXTURES, edit, keep_only, later_tree, line_of
 import muhlab
 from muhlab import lab
 from muhlab.cli import main
-from muhlab.lab.audit import audit, output, summary
+from muhlab.lab.audit import audit, output
+from muhlab.lab.audit.result import summary
 from muhlab.lab.tree.tuning_headers import tuning_folder
 
 
@@ -142,7 +143,7 @@ def test_a_planted_row_fails_with_its_line(tmp_path, old, new, words):
     edit(gather, old, new)
     found = audit(replace(muhlab.profile(), has_bulk_copy=False), gather.parent)
     assert not found.passed
-    assert re.search(rf"tuning_gather.cuh:{line_of(gather, new)}: .*{words}", summary.as_text(found))
+    assert re.search(rf"tuning_gather.cuh:{line_of(gather, new)}: .*{words}", summary(found))
 
 
 def test_a_row_for_a_range_of_k_is_judged_by_our_kernel(tmp_path):
@@ -188,7 +189,7 @@ def test_what_cannot_be_asked_is_counted_and_other_shapes_are_asked(tmp_path):
     assert not found.failures and not generic.answers and "the template at line 3" in generic.unasked
     assert sizeless.unasked == ["f, a float"] and "threads" in sizeless.answers[0].unjudged
     assert [answer.inputs for answer in made.answers if answer.legal is False] == [{"size": 8, "k": 99}]
-    assert "0 policies passed every check" in summary.as_text(found)
+    assert "0 policies passed every check" in summary(found)
     (tuning.parent / "muh.cuh").write_text("#error on its own\n")
     assert [(one["header"], one["line"]) for one in audit("bi-v100", tuning).failures] == [("muh.cuh", 1)]
 
@@ -221,7 +222,7 @@ def test_a_guarded_row_is_judged_by_the_card_s_macros_or_counted_as_not_judged(
         (surveyed,) = output.as_json(found)["surveyed"]
         assert {answer.line for answer in found.answers if answer.legal is False} == ({line} if is_compiled else set())
         assert surveyed["dropped"] == surveyed["unreached"] == ([] if is_compiled else [line])
-        assert ("1 rows that the preprocessor drops" in " ".join(summary.as_text(found).split())) != is_compiled
+        assert ("1 rows that the preprocessor drops" in " ".join(summary(found).split())) != is_compiled
         assert not surveyed["unasked"] and line in surveyed["rows"]
 
 
@@ -293,7 +294,7 @@ def test_what_stops_only_our_kernel_is_a_remark_that_says_so(tmp_path, algorithm
     assert not stored["summary"]["findings"] and re.search(
         f"in muhlab's kernel, [^;]*{words}", stored["summary"]["remarks"][0]
     )
-    assert "Remarks on muhlab's kernels" in summary.as_text(found)
+    assert "Remarks on muhlab's kernels" in summary(found)
 
 
 def test_a_number_beyond_our_policies_range_is_not_judged_and_fails_nothing(tmp_path):

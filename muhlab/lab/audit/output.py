@@ -8,10 +8,9 @@ from itertools import groupby
 from typing import Any
 
 from muhlab.display import Table
-from muhlab.lab.audit import summary
 from muhlab.lab.audit.answers import JudgedAnswer
 from muhlab.lab.audit.entries import MEANINGS, Entry, Flag
-from muhlab.lab.audit.result import Audit
+from muhlab.lab.audit.result import REMARKS, WIDTH, Audit, findings, overview, policies, remarks, summary
 from muhlab.policy import Policy
 
 AUDIT_FORMAT = 1
@@ -58,19 +57,22 @@ def _answer(answer: JudgedAnswer) -> dict[str, Any]:
 
 
 def _counts(audit: Audit) -> dict[str, Any]:
-    verdicts = [answer.legal for answer in summary.policies(audit)]
+    verdicts = [answer.legal for answer in policies(audit)]
     counts = {"legal": verdicts.count(True), "illegal": verdicts.count(False), "unjudged": verdicts.count(None)}
-    texts = {"findings": summary.findings(audit), "remarks": summary.remarks(audit)}
+    texts = {"findings": findings(audit), "remarks": remarks(audit)}
     return {"profile": audit.hw.name, **counts, **texts}
 
 
 def as_text(audit: Audit) -> str:
-    parts = [summary.as_text(audit), *[repr(summary.table(audit))] * bool(audit.headers)]
-    parts += [f"{failure['header']} {failure['reason']}".replace("\n", "\n  ") for failure in audit.failures]
+    parts = [summary(audit)]
     if audit.headers:
-        parts += [_section("Rows with illegal policies:", summary.findings(audit))]
-        parts += [_section("Remarks on muhlab's kernels, which make no row illegal:", summary.remarks(audit))]
-        parts += [_unjudged(audit)]
+        parts += [
+            repr(overview(audit)),
+            *(f"{failure['header']} {failure['reason']}".replace("\n", "\n  ") for failure in audit.failures),
+            _section("Rows with illegal policies:", findings(audit)),
+            _section(REMARKS, remarks(audit)),
+            _unjudged(audit),
+        ]
     for name, group in groupby(audit.entries, lambda entry: entry.case.algorithm):
         parts.append(repr(Table(map(_line, group), name)))
     unlike = dict.fromkeys(entry.case.algorithm for entry in audit.entries if not entry.case.muh.has_header)
@@ -80,7 +82,7 @@ def as_text(audit: Audit) -> str:
     lines = [f"{len(audit.unreachable)} rows are never reached."]
     for (algorithm, where), rows in groupby(audit.unreachable, lambda row: (row["algorithm"], row["where"])):
         listed = f"  {algorithm}, {where}: {', '.join(row['row'] for row in rows)}"
-        lines.append(textwrap.fill(listed, 120, subsequent_indent="    "))
+        lines.append(textwrap.fill(listed, WIDTH, subsequent_indent="    "))
     parts.append("\n".join(lines))
     if audit.headers:
         lines = [f"{len(audit.differences())} answers differ from muhlab's."]
@@ -93,7 +95,7 @@ def as_text(audit: Audit) -> str:
 
 
 def _section(title: str, lines: Iterable[str]) -> str:
-    wrapped = [textwrap.fill(f"  {line}", summary.WIDTH, subsequent_indent="    ") for line in lines]
+    wrapped = [textwrap.fill(f"  {line}", WIDTH, subsequent_indent="    ") for line in lines]
     return "\n".join([title, *wrapped]) if wrapped else ""
 
 
