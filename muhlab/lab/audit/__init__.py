@@ -14,7 +14,7 @@ from muhlab.lab.audit.result import Audit
 from muhlab.lab.audit.surveys import Survey, survey
 from muhlab.lab.cases import case_of
 from muhlab.lab.tree.compiled_selector import HeaderError
-from muhlab.lab.tree.tuning_headers import Tree, file_of
+from muhlab.lab.tree.tuning_headers import Tree, file_of, selector_of
 
 LARGEST_SIZE = 1024  # beyond it, the headers' products of threads, items and sizes may wrap
 
@@ -55,7 +55,7 @@ def _of_tree(tree: Tree, hw: Profile, sizes: Sequence[int]) -> Audit:
     ours = list(map(file_of, by_selector()))
     entries = [entry for name in ours if name in named for entry in named[name].entries.values()]
     unreachable = [
-        {"algorithm": Path(name).stem.removeprefix("tuning_"), "where": f"lines of {name}", "row": str(row)}
+        {"algorithm": selector_of(name), "where": f"lines of {name}", "row": str(row)}
         for name, one in named.items()
         for row in one.unreached
     ]

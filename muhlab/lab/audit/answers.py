@@ -1,7 +1,7 @@
 """Judging any selector's answer by its fields alone, whether or not we have a kernel for it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from muhlab.hardware import Profile
@@ -21,7 +21,7 @@ class JudgedAnswer:
 
     header: str
     line: int | None  # of the row that gave it
-    inputs: dict[str, int | str]
+    inputs: Mapping[str, int | str]
     fields: dict[str, int | str]
     flags: dict[Flag, str]
     unjudged: dict[str, str]  # each check that could not be made, and why
@@ -39,13 +39,6 @@ class JudgedAnswer:
         return None if self.unjudged else True
 
 
-def judge_fields(members: Sequence[Member], answer: Values, hw: Profile) -> dict[Flag, str]:
-    reasons: dict[Flag, list[str]] = {}
-    for flag, reason in _faults(members, answer, hw):
-        reasons.setdefault(flag, []).append(reason)
-    return {flag: "; ".join(found) for flag, found in reasons.items()}
-
-
 def unjudged_threads(members: Sequence[Member]) -> dict[str, str]:
     known = [one for one in members if means(one, "threads_per_block") or SUB_WARP.fullmatch(one.name)]
     if strange := [one.path for one in members if "threads" in one.name and one not in known]:
@@ -53,7 +46,7 @@ def unjudged_threads(members: Sequence[Member]) -> dict[str, str]:
     return {} if known else {THREADS: "no field of the policy is known as a number of threads"}
 
 
-def _faults(members: Sequence[Member], answer: Values, hw: Profile) -> Iterator[tuple[Flag, str]]:
+def field_faults(members: Sequence[Member], answer: Values, hw: Profile) -> Iterator[tuple[Flag, str]]:
     idle = dormant(members, answer)
     for member in members:
         value, said = answer[member.path], f"{member.path} = {answer[member.path]}"

@@ -1,6 +1,6 @@
 """What is wrong with one policy on one card."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from enum import auto
 
@@ -69,15 +69,24 @@ def identity(case: Question, policy: Policy, hw: Profile) -> tuple:
     return case.sizes, case.has_kernel, policy, case.select(hw)
 
 
+def by_flag(found: Iterable[tuple[Flag, str]]) -> dict[Flag, str]:
+    reasons: dict[Flag, list[str]] = {}
+    for flag, reason in found:
+        reasons.setdefault(flag, []).append(reason)
+    return {flag: "; ".join(some) for flag, some in reasons.items()}
+
+
 def faults(policy: Policy, hw: Profile, sizes: tuple[int, int], any_kernel: bool) -> dict[Flag, str]:
     """With `any_kernel` the policy is for a kernel that we do not know, so what stops only ours is a remark."""
-    reasons: dict[Flag, list[str]] = {}
-    for reason in obstacles(policy, hw, *sizes):
-        if not (flag := next((flag for words, flag in _OF_THE_CARD.items() if words in reason), None)):
-            flag = Flag.MUHLAB_LIMIT if any_kernel else Flag.OVERFLOW if "shared memory" in reason else Flag.OVER_LIMIT
-            reason = f"in muhlab's kernel, {reason}"
-        reasons.setdefault(flag, []).append(reason)
-    return {flag: "; ".join(found) for flag, found in reasons.items()}
+    return by_flag(_flagged(reason, any_kernel) for reason in obstacles(policy, hw, *sizes))
+
+
+def _flagged(reason: str, any_kernel: bool) -> tuple[Flag, str]:
+    for words, flag in _OF_THE_CARD.items():
+        if words in reason:
+            return flag, reason
+    flag = Flag.MUHLAB_LIMIT if any_kernel else Flag.OVERFLOW if "shared memory" in reason else Flag.OVER_LIMIT
+    return flag, f"in muhlab's kernel, {reason}"
 
 
 def judge(case: Question, policy: Policy, uncut_items: int, hw: Profile, any_kernel: bool = False) -> Entry:
@@ -91,7 +100,7 @@ def judge(case: Question, policy: Policy, uncut_items: int, hw: Profile, any_ker
         flags[Flag.IGNORED_FIELD] = f"the card ignores {', '.join(idle)}"
 
     if not case.has_kernel:
-        flags[Flag.NO_KERNEL] = "muhlab has no kernel for these sizes, so muh's estimate stands in for its need"
+        flags[Flag.NO_KERNEL] = MEANINGS[Flag.NO_KERNEL]
         return Entry(case, policy, believed, None, None, flags, _fitted_by_estimate(case, policy, hw), None)
 
     fitted = _fitted(case, policy, hw)

@@ -11,6 +11,7 @@ from muhlab.display import Table
 from muhlab.lab.audit.answers import JudgedAnswer
 from muhlab.lab.audit.entries import MEANINGS, Entry, Flag
 from muhlab.lab.audit.result import REMARKS, WIDTH, Audit, findings, overview, policies, remarks, summary
+from muhlab.lab.tree.naming import SIZE_ARGUMENTS, defaults_of
 from muhlab.policy import Policy
 
 AUDIT_FORMAT = 1
@@ -30,7 +31,7 @@ def as_json(audit: Audit, by_default: bool = False) -> dict[str, Any]:
                 "estimate_bytes": entry.estimate_bytes,
                 "kernel_bytes": entry.kernel_bytes,
                 "legal": entry.legal,
-                "flags": {str(flag): reason for flag, reason in entry.flags.items()},
+                "flags": entry.flags,
                 "room_for_items": entry.room_for_items,
                 "fitted": entry.fitted and entry.fitted.as_dict(),
                 "fitted_bytes": entry.fitted_bytes,
@@ -114,8 +115,8 @@ def _unjudged(audit: Audit) -> str:
 
 def _line(entry: Entry) -> dict[str, Any]:
     key_size, value_size = entry.case.sizes
-    defaults = entry.case.defaults
-    others = {n: v for n, v in entry.case.arguments.items() if n not in ("key_size", "value_size")}
+    defaults = defaults_of(entry.case.algorithm)
+    others = {n: v for n, v in entry.case.arguments.items() if n not in SIZE_ARGUMENTS}
     return {
         "key": key_size,
         "value": value_size or "-",

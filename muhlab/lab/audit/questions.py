@@ -1,6 +1,5 @@
 """The questions that an audit puts to the selectors."""
 
-import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -9,6 +8,8 @@ from muhlab.algorithm import Algorithm, by_selector
 from muhlab.hardware import Profile
 from muhlab.lab.cases import case_of
 from muhlab.lab.cases.counterparts import Muh
+from muhlab.lab.tree.compiled_selector import spelled
+from muhlab.lab.tree.naming import defaults_of
 from muhlab.policy import Policy
 
 SIZES = (1, 2, 4, 8, 16)
@@ -28,11 +29,6 @@ class Question:
         return case_of(self.record.name).muh
 
     @property
-    def defaults(self) -> dict[str, int]:
-        _, *parameters = inspect.signature(by_selector()[self.algorithm][0]).parameters.values()
-        return {parameter.name: parameter.default for parameter in parameters}
-
-    @property
     def sizes(self) -> tuple[int, int]:
         """Of a key and of a value."""
         return self.arguments["key_size"], self.arguments.get("value_size", 0)
@@ -45,7 +41,7 @@ class Question:
         return known_key and value_size in (0, 1, 2, 4, 8) and as_in_our_kernel
 
     def __str__(self) -> str:
-        return f"{self.algorithm}({', '.join(f'{name}={value}' for name, value in self.arguments.items())})"
+        return f"{self.algorithm}({spelled(self.arguments)})"
 
     def select(self, hw: Profile) -> Policy:
         return by_selector()[self.algorithm][0](hw, **self.arguments)
@@ -61,15 +57,14 @@ def questions(sizes: Sequence[int]) -> list[Question]:
     """Every combination of a selector's arguments. For given sizes, the selector's defaults come first."""
     found = []
     for name, (_, record) in by_selector().items():
-        blank = Question(name, {})
         tried = {
             "key_size": sizes,
             "value_size": (0, *sizes) if record.values_optional else sizes,
-            **blank.muh.questions,
+            **case_of(record.name).muh.questions,
         }
         choices = {
             argument: tried.get(argument, (default, not default) if isinstance(default, bool) else (default,))
-            for argument, default in blank.defaults.items()
+            for argument, default in defaults_of(name).items()
         }
         found += [Question(name, dict(zip(choices, values, strict=True))) for values in product(*choices.values())]
     return found

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from muhlab.algorithm import by_selector
 from muhlab.checks import INT32_MAX
 from muhlab.hardware import Profile
-from muhlab.lab.audit.answers import SHARED_MEMORY, JudgedAnswer, judge_fields, unjudged_threads
-from muhlab.lab.audit.entries import ILLEGAL, Entry, Flag, identity, judge
+from muhlab.lab.audit.answers import SHARED_MEMORY, JudgedAnswer, field_faults, unjudged_threads
+from muhlab.lab.audit.entries import ILLEGAL, Entry, Flag, by_flag, identity, judge
 from muhlab.lab.audit.questions import Question, questions
 from muhlab.lab.cases.counterparts import AMPLE_BYTES
 from muhlab.lab.tree.compiled_selector import CompiledSelector, HeaderError, Reply, shown, spelled
-from muhlab.lab.tree.naming import SIZE_ARGUMENTS, Match, Unmatched, Values
+from muhlab.lab.tree.naming import SIZE_ARGUMENTS, Match, Unmatched
 from muhlab.lab.tree.row_search import search
-from muhlab.lab.tree.tuning_headers import Header
+from muhlab.lab.tree.tuning_headers import Header, selector_of
 
 NO_KERNEL = "has no kernel in muhlab for these sizes"
 
@@ -43,7 +44,7 @@ def survey(header: Header, hw: Profile, sizes: Sequence[int]) -> Survey:
     found = Survey(header.path.name, rows, list(rows), header.dropped, unasked=[*header.unasked], notes=[*header.notes])
     match, why = None, "has no kernel in muhlab"
     try:
-        if name := Match.name_for(header.path.name):
+        if (name := selector_of(found.header)) in by_selector():
             match = Match(name, header)
     except Unmatched as error:
         why = str(error)
@@ -73,11 +74,13 @@ def _survey(
         ranks = {row: (row not in added, not header.outline.rows.get(row), counts[row]) for row in reply.rows}
         line = min((row for row in ranks if row != passing_on), key=ranks.__getitem__, default=None)
         inputs, fields = shown(selector.inputs, reply.inputs), shown(selector.fields, reply.fields)
-        asked = f"{header.path.stem.removeprefix('tuning_')}({spelled(inputs)})"
+        asked = f"{selector_of(found.header)}({spelled(inputs)})"
         if reply.ending:
             broken.append((f"{reply.ending} on {asked}", reply.rows[-1] if reply.rows else None))
             continue
-        answer = JudgedAnswer(found.header, line, inputs, fields, judge_fields(selector.fields, fields, hw), {})
+        answer = JudgedAnswer(
+            found.header, line, inputs, fields, by_flag(field_faults(selector.fields, fields, hw)), {}
+        )
         try:
             if isinstance(match, str):
                 raise Unmatched(match)
@@ -123,7 +126,7 @@ def _replies(match: Match, hw: Profile, sizes: Sequence[int]) -> tuple[list[Repl
 def _in_our_kernel(
     found: Survey, answer: JudgedAnswer, match: Match, case: Question, ample: Reply, hw: Profile
 ) -> JudgedAnswer:
-    fields: Values = answer.fields
+    fields = answer.fields
     policy, ours = match.policy(fields, hw, case.arguments), case.select(hw)
     if (key := identity(case, policy, hw)) not in found.entries:
         roomy = shown(match.selector.fields, ample.fields)

@@ -1,7 +1,7 @@
 """Which tunings go into which header, and writing the headers."""
 
 import shlex
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from muhlab.hardware import REPORTED, Profile
 from muhlab.lab.audit.entries import Flag, faults
 from muhlab.lab.cases import counterparts
 from muhlab.lab.export import header_text
+from muhlab.lab.export.header_text import CUB_FORM, MUH_FORM, HeaderForm
 from muhlab.lab.export.insertion import AddedRow, HeaderCopy
 from muhlab.lab.tree.markers import ADDED
 from muhlab.lab.tree.tuning_headers import PATTERN, Tree, file_of
@@ -82,22 +83,14 @@ def export(
 
 def _whole_headers(ranked: list[Tuning], hw: Profile, notes: list[str]) -> Headers:
     headers = {}
-    for form in header_text.FORMS:
-        if not (rows := _rows(ranked, form.sees, hw, notes)):
-            continue
-        if name := form.file_name(rows[0]):
-            headers[name] = header_text.sealed(form.render(rows).encode()), rows
-        else:
-            notes.append(form.lacking.format(rows[0].algorithm))
+    for form in (MUH_FORM, CUB_FORM):
+        if rows := _rows(ranked, form, hw, notes):
+            headers[form.file_name(rows[0])] = header_text.sealed(form.render(rows).encode()), rows
     return headers
 
 
 def _copies(ranked: list[Tuning], tree: Tree, hw: Profile, notes: list[str]) -> Headers:
-    form = header_text.FORMS[0]
-    if not (wanted := _rows(ranked, form.sees, hw, notes)):
-        return {}
-    if not form.file_name(wanted[0]):
-        notes.append(form.lacking.format(wanted[0].algorithm))
+    if not (wanted := _rows(ranked, MUH_FORM, hw, notes)):
         return {}
     # The selector that a call uses, though a tuning's own policy class may be that of another.
     name, rows = named(wanted[0].algorithm).selectors[-1].__name__, dict[str, AddedRow]()
@@ -195,11 +188,11 @@ def _ranked(found: list[Tuning], size: int | None, notes: list[str]) -> list[Tun
     return sorted(covering, key=rank, reverse=True)
 
 
-def _rows(ranked: list[Tuning], sees: Callable[[Tuning], Hashable], hw: Profile, notes: list[str]) -> list[Tuning]:
+def _rows(ranked: list[Tuning], form: HeaderForm, hw: Profile, notes: list[str]) -> list[Tuning]:
     """The first exportable tuning that the card can run, for each case that a selector can tell apart."""
     rows: dict[Hashable, Tuning] = {}
     for tuning in ranked:
-        if sees(tuning) in rows:
+        if form.sees(tuning) in rows:
             continue
         if ours := counterparts.unexportable(tuning.policy):
             notes.append(
@@ -215,9 +208,12 @@ def _rows(ranked: list[Tuning], sees: Callable[[Tuning], Hashable], hw: Profile,
                 "Tune on that card, or name the header's card with --profile."
             )
             continue
-        rows[sees(tuning)] = tuning
+        rows[form.sees(tuning)] = tuning
         if remark:
             notes.append(f"Check that CUB's kernel for {_label(tuning)} fits {hw.label}: {remark}.")
+    if rows and not form.file_name(ranked[0]):
+        notes.append(form.lacking.format(ranked[0].algorithm))
+        return []
     return list(rows.values())
 
 

@@ -14,6 +14,7 @@ from muhlab.checks import INT32_MAX
 from muhlab.lab import cases
 from muhlab.lab.cases import case_of, counterparts
 from muhlab.lab.tree.markers import ADDED, BEGIN, END
+from muhlab.lab.tree.tuning_headers import file_of
 from muhlab.policy import Choice, Policy
 from muhlab.runtime.elements import item_sizes
 from muhlab.runtime.tunings import Tuning
@@ -27,7 +28,7 @@ NOT_REEXPORTED = ("BLOCK_LOAD_TRANSPOSE", "BLOCK_LOAD_STRIPED", "BLOCK_SCAN_RAKI
 
 class HeaderForm(NamedTuple):
     sees: Callable[[Tuning], Hashable]  # all that its selector can know of a call
-    file_name: Callable[[Tuning], str | None]  # None where the algorithm lacks this form
+    file_name: Callable[[Tuning], str]  # empty where the algorithm lacks this form
     render: Callable[[Sequence[Tuning]], str]
     lacking: str  # what to say then
 
@@ -68,17 +69,17 @@ def scope_of(tuning: Tuning) -> str:
     return ", ".join(["/".join(tuning.types), *spans])
 
 
-def _muh_file(tuning: Tuning) -> str | None:
-    return f"tuning_{tuning.policy.algorithm}.cuh" if case_of(tuning.algorithm).muh else None
+def _muh_file(tuning: Tuning) -> str:
+    return file_of(tuning.policy.algorithm) if case_of(tuning.algorithm).muh else ""
 
 
 def _muh_header(rows: Sequence[Tuning]) -> str:
     return _render(rows[0].algorithm, rows, table=case_of(rows[0].algorithm).muh.reachable_rows())
 
 
-def _cub_file(tuning: Tuning) -> str | None:
+def _cub_file(tuning: Tuning) -> str:
     cub = case_of(tuning.algorithm).cub
-    return f"cub_{tuning.algorithm}.cuh" if cub and cub.policy else None
+    return f"cub_{tuning.algorithm}.cuh" if cub and cub.policy else ""
 
 
 def _cub_header(rows: Sequence[Tuning]) -> str:
@@ -86,19 +87,17 @@ def _cub_header(rows: Sequence[Tuning]) -> str:
     return _render("cub_selector", rows, types=types, cub=case_of(rows[0].algorithm).cub)
 
 
-FORMS = (
-    HeaderForm(
-        lambda tuning: (sizes_of(tuning), *seen_shape(tuning).values()),
-        _muh_file,
-        _muh_header,
-        "muh has no {}, so there is no header in its form.",
-    ),
-    HeaderForm(
-        lambda tuning: (tuning.types, *seen_shape(tuning).values()),
-        _cub_file,
-        _cub_header,
-        "CUB 3.6 has no public {} policy with muh's fields, so there is no header in its form.",
-    ),
+MUH_FORM = HeaderForm(
+    lambda tuning: (sizes_of(tuning), *seen_shape(tuning).values()),
+    _muh_file,
+    _muh_header,
+    "muh has no {}, so there is no header in its form.",
+)
+CUB_FORM = HeaderForm(
+    lambda tuning: (tuning.types, *seen_shape(tuning).values()),
+    _cub_file,
+    _cub_header,
+    "CUB 3.6 has no public {} policy with muh's fields, so there is no header in its form.",
 )
 
 

@@ -3,7 +3,7 @@
 import re
 import signal
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
@@ -60,7 +60,7 @@ def shown(members: Sequence[Member], numbers: Sequence[int]) -> dict[str, int | 
     return {member.path: member.shown(number) for member, number in zip(members, numbers, strict=True)}
 
 
-def spelled(values: dict[str, int | str]) -> str:
+def spelled(values: Mapping[str, int | str]) -> str:
     return ", ".join(f"{name}={value}" for name, value in values.items())
 
 

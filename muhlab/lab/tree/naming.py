@@ -13,7 +13,7 @@ from muhlab.lab.cases.counterparts import PREFIXES
 from muhlab.lab.tree.compiled_selector import CompiledSelector
 from muhlab.lab.tree.parsing import Member
 from muhlab.lab.tree.row_search import is_size
-from muhlab.lab.tree.tuning_headers import Header, file_of
+from muhlab.lab.tree.tuning_headers import Header
 from muhlab.policy import Choice, Policy
 
 Values = Mapping[str, Any]  # by path, with enums as words
@@ -35,6 +35,12 @@ TYPES = {1: "int8", 2: "int16", 4: "int32", 8: "int64", 16: "int128"}
 
 class Unmatched(ValueError):
     """A selector or its answer has no counterpart in our kernel. The message goes on from the header's name."""
+
+
+def defaults_of(selector: str) -> dict[str, Any]:
+    """Of the arguments that our selector of this name takes after the card."""
+    _, *parameters = inspect.signature(by_selector()[selector][0]).parameters.values()
+    return {parameter.name: parameter.default for parameter in parameters}
 
 
 def means(member: Member, ours: str) -> bool:
@@ -59,16 +65,15 @@ class Match:
     """A tree's selector, beside ours for the same algorithm."""
 
     def __init__(self, name: str, header: Header) -> None:
-        self.name, (self.select, self.record) = name, by_selector()[name]
-        self.muh, self.kind = case_of(self.record.name).muh, type(self.select(profile()))
+        self.name, (self.select, record) = name, by_selector()[name]
+        self.muh, self.kind = case_of(record.name).muh, type(self.select(profile()))
         if not header.programs:
             raise Unmatched(f"has no selector that muhlab can ask: {'; '.join(header.unasked)}")
         self.program: CompiledSelector = min(
             header.programs, key=lambda one: not one.selector.name.endswith("policy_selector")
         )
         self.selector = self.program.selector
-        _, *parameters = inspect.signature(self.select).parameters.values()
-        self.defaults = {parameter.name: parameter.default for parameter in parameters}
+        self.defaults = defaults_of(name)
 
         inputs = self.selector.inputs
         self.theirs = {ours: one for ours in self.defaults for one in reversed(inputs) if means(one, ours)}
@@ -80,10 +85,6 @@ class Match:
             self.theirs[lacking[0]] = spare[0]
         elif spare and lacking:
             raise Unmatched(f"has no input that is clearly {lacking[0]}; give one that name")
-
-    @staticmethod
-    def name_for(file: str) -> str | None:
-        return next((name for name in by_selector() if file_of(name) == file), None)
 
     def inputs(self, arguments: Values) -> tuple[int, ...]:
         """For our selector's arguments. The other inputs describe a plain call on integers, as our kernels take."""

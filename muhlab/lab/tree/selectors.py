@@ -13,7 +13,7 @@ from muhlab.display import Table
 from muhlab.hardware import REPORTED, Profile, profile
 from muhlab.lab.cases.problem import Problem
 from muhlab.lab.tree.compiled_selector import shown, spelled
-from muhlab.lab.tree.naming import Match, Unmatched
+from muhlab.lab.tree.naming import SIZE_ARGUMENTS, Match, Unmatched
 from muhlab.lab.tree.parsing import Member
 from muhlab.lab.tree.tuning_headers import Tree, file_of, macros_of
 from muhlab.policy import Policy, derived
@@ -80,7 +80,7 @@ class Selectors:
             raise ValueError("muh has no selector for it")
         name = problem.record.selectors[-1].__name__
         match = self._match(name, hw)
-        known = dict(zip(("key_size", "value_size"), problem.sizes, strict=True))
+        known = dict(zip(SIZE_ARGUMENTS, problem.sizes, strict=True))
         known |= {argument: problem.shape[figure] for figure, argument in match.muh.seen_shape.items()}
         known |= match.muh.allowed(hw)
         return self._select(name, hw, **{key: value for key, value in known.items() if key in match.defaults})

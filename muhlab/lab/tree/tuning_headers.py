@@ -50,6 +50,10 @@ def file_of(selector: str) -> str:
     return PATTERN.replace("*", selector)
 
 
+def selector_of(file: str) -> str:
+    return Path(file).stem.removeprefix("tuning_")
+
+
 def macros_of(hw: Profile) -> tuple[tuple[str, ...], ...]:
     """What the card's compiler defines: the vendor's name, the architecture, and that the language is CUDA."""
     vendor = {"iluvatar": ("__ILUVATAR__",), "nvidia": ("__NVCC__",)}.get(hw.vendor, ())
