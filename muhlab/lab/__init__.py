@@ -27,7 +27,7 @@ _HOMES = {
     "policy": "muhlab.lab.interface.calls",
     "read_selftest": "muhlab.lab.interface.selftests",
     "recorded_beams": "muhlab.lab.interface.steps",
-    "selectors_from": "muhlab.lab.tree.selectors",
+    "selectors_from": "muhlab.lab.tree.selectors_from",
     "source": "muhlab.lab.interface.source",
     "speedups": "muhlab.lab.interface.experiments",
     "table": "muhlab.lab.showing.tables",
