@@ -111,6 +111,11 @@ def test_yaml_sets(tmp_path, encoding):
     }
 
 
+def test_a_set_s_own_value_wins_and_then_that_of_the_first_merged(tmp_path):
+    text = "a: &a {k: 1, share: 1}\nb: &b {<<: *a, k: 2}\nc: &c {k: 3, limit: 3}\nd: {share: 4, <<: [*b, *c]}"
+    assert load(tmp_path / "sets.yaml", text)["d"] == {"k": 2, "share": 4.0, "limit": 3}
+
+
 def test_a_path_in_a_yaml_file_starts_from_that_file(tmp_path):
     (tmp_path / "card.toml").touch()
     values = load(tmp_path / "sets.yaml", "mine: {profile: card.toml}")
@@ -122,10 +127,15 @@ def test_a_path_in_a_yaml_file_starts_from_that_file(tmp_path):
     [
         ("", "no parameter sets"),
         ("# soon\n", "no parameter sets"),
+        ("%YAML 1.0\n---\na:", "remove its %YAML line"),
         ("- k: 1", "must map the name of each set"),
         ("k: 1", "'k' is not a set"),
-        ("a: {k: 1}\na: {k: 2}", "line 2: 'a' appears twice"),
-        ("a:\n  k: 1\n  k: 2", "line 3: 'k' appears twice"),
+        ("a: {k: 1}\na: {k: 2}", "line 2: .*duplicate key .a.*rename one"),
+        ("a:\n  k: 1\n  k: 2", "line 3: .*duplicate key .k.*rename one"),
+        ("a: &a {k: 1}\nb: {<<: *a, k: 2, k: 3}", "line 2: .*duplicate key .k"),
+        ("a: {[k]: 1}", "plain text"),
+        ("a: {[[k]]: 1}", "plain text"),
+        ("a: {k: 1.000}", "whole numbers"),
         ("[a, b]: {k: 1}", "plain text"),
         ("a:\n\tk: 1", "line 2.*not tabs"),
         ("a:\n  sizes: [1, 2", "brackets"),

@@ -9,21 +9,26 @@ import math
 import operator
 import os
 import re
+from collections import ChainMap
 from collections.abc import Callable, Collection, Iterable, Mapping
 from configparser import ConfigParser
 from dataclasses import dataclass
-from itertools import chain
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-import yaml
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.reader import ReaderError
 
-from muhlab.checks import MOST_LEVELS, TOO_DEEP, brief, shortened
+from muhlab.checks import MOST_LEVELS, TOO_DEEP, brief, shallow, shortened
 from muhlab.files import user_path
 from muhlab.lab.cases import array_files
 
 MOST_CHARACTERS = 100_000  # of a YAML file, also with its aliases written out
 _TOO_LARGE = f"has more than {MOST_CHARACTERS} characters once its aliases are written out; shorten or split it"
+_NOT_A_NAME = "a name must be plain text; put it in quotes"
 _NONE = ("none", "null", "~")
 _BOOLEANS = ConfigParser.BOOLEAN_STATES
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
@@ -86,23 +91,7 @@ def from_options(options: Iterable[str]) -> dict[str, Setting]:
 def from_file(path: Path) -> dict[str, dict[str, Setting]]:
     """The parameter sets of a YAML file, by name."""
     path = user_path(path)
-    with path.open("rb") as file:
-        text = file.read(MOST_CHARACTERS + 1)
-    if len(text) > MOST_CHARACTERS:
-        raise ValueError(f"{path} is larger than the limit of {MOST_CHARACTERS} bytes; shorten or split it")
-    try:
-        content = yaml.load(text, _TextLoader)
-    except RecursionError:
-        raise ValueError(f"{path} {TOO_DEEP}") from None
-    except yaml.reader.ReaderError as error:
-        raise ValueError(f"{path} is not plain text ({error.reason}); save it as UTF-8") from None
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        cause = shortened(", ".join(filter(None, [error.context, error.problem])))
-        if not isinstance(error, yaml.constructor.ConstructorError):
-            cause += ". Check brackets and quotes, and use plain spaces, not tabs or no-break spaces. "
-            cause += _EXAMPLE
-        raise ValueError(f"{path}{line}: {cause}") from None
+    content = _merged(shallow(path, lambda: _loaded(path)))
     if not content:
         raise ValueError(f"{path} holds no parameter sets; add one. {_EXAMPLE}")
     if not isinstance(content, dict):
@@ -111,11 +100,13 @@ def from_file(path: Path) -> dict[str, dict[str, Setting]]:
     for name, values in content.items():
         if isinstance(values, str) and values.lower() in ("", *_NONE):
             values = {}
-        if not isinstance(values, dict):
+        if not isinstance(values := _merged(values), dict):
             raise ValueError(
                 f"{path}: {brief(name)} is not a set of parameters; "
                 f"indent `name: value` lines under the name of a set. {_EXAMPLE}"
             )
+        if not all(isinstance(key, str) for key in (name, *values)):
+            raise ValueError(f"{path}, set {brief(name)}: {_NOT_A_NAME}")
         origin = f"{path}, set {brief(name)}"
         sets[name] = {key: Setting(text, origin, path.parent) for key, text in values.items()}
     return sets
@@ -148,45 +139,44 @@ def resolve(settings: Mapping[str, Setting], defaults: Mapping[str, Any], folder
     return values
 
 
-class _TextLoader(yaml.SafeLoader):
-    """Leaves scalars as text, since YAML would read 010 as 8 and a set named `off` as False."""
+def _loaded(path: Path) -> Any:
+    """The base schema leaves scalars as text. Any other would read 1.000 as 1, and name the set 1.10 as 1.1."""
 
-    # Only merge keys (<<) keep their meaning.
-    yaml_implicit_resolvers = {"<": yaml.SafeLoader.yaml_implicit_resolvers["<"]}
-    # A tag such as !!int would bypass `convert`, and fail in ways of its own.
-    yaml_constructors = {
-        tag: construct
-        for tag, construct in yaml.SafeLoader.yaml_constructors.items()
-        if tag is None or tag.endswith((":str", ":seq", ":map"))
-    }
+    @cache
+    def size(part: Any) -> int:
+        if isinstance(part, tuple):  # a key and its value
+            return sum(map(size, part))
+        return len(part.value) + (0 if isinstance(part.value, str) else sum(map(size, part.value)))
 
-    def construct_document(self, node: yaml.Node) -> Any:
-        """Measure the document first: a few aliases of aliases can stand for billions of values."""
-        level, size = [node], 0
-        for _ in range(MOST_LEVELS + 1):
-            below: list[yaml.Node] = []
-            for parent in level:
-                size += len(parent.value)  # a scalar's characters, or one for each item
-                if size > MOST_CHARACTERS:
-                    raise yaml.constructor.ConstructorError(problem=f"it {_TOO_LARGE}")
-                if isinstance(parent, yaml.CollectionNode):
-                    below += chain(*parent.value) if isinstance(parent, yaml.MappingNode) else parent.value
-            if not (level := below):
-                return super().construct_document(node)
-        raise RecursionError
+    with path.open("rb") as file:
+        text = file.read(MOST_CHARACTERS + 1)
+    yaml = YAML(typ="base", pure=True)
+    try:
+        # Measured before it is loaded: a few aliases of aliases can stand for billions of values.
+        if len(text) > MOST_CHARACTERS or size(yaml.compose(text) or ()) > MOST_CHARACTERS:
+            raise ValueError(f"{path}: it {_TOO_LARGE}")
+        return yaml.load(text)
+    except ReaderError as error:
+        raise ValueError(f"{path} is not plain text ({error.reason}); save it as UTF-8") from None
+    except AssertionError:  # how ruamel.yaml refuses a version
+        raise ValueError(f"{path} is not YAML 1.1 or 1.2; remove its %YAML line") from None
+    except TypeError:  # a list in a list cannot be a key
+        raise ValueError(f"{path}: {_NOT_A_NAME}") from None
+    except MarkedYAMLError as error:
+        cause = shortened(", ".join(filter(None, [error.context, error.problem])))
+        fix = f"Check brackets and quotes, and use plain spaces, not tabs or no-break spaces. {_EXAMPLE}"
+        fix = "Remove or rename one" if isinstance(error, DuplicateKeyError) else fix
+        raise ValueError(f"{path}, line {error.problem_mark.line + 1}: {cause}. {fix}") from None
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if key.tag not in ("tag:yaml.org,2002:str", "tag:yaml.org,2002:merge"):
-                problem = "a name must be plain text; put it in quotes"
-            elif key.value in seen:
-                problem = f"{brief(key.value)} appears twice; remove or rename one"
-            else:
-                seen.add(key.value)
-                continue
-            raise yaml.constructor.ConstructorError(problem=problem, problem_mark=key.start_mark)
-        return super().construct_mapping(node, deep)
+
+def _merged(value: Any) -> Any:
+    """A mapping with what its merge key (<<) brings, which the base schema does not apply."""
+    if not isinstance(value, dict) or "<<" not in value:
+        return value
+    bases = value["<<"] if isinstance(value["<<"], list) else [value["<<"]]
+    if not all(isinstance(base, dict) for base in bases):
+        return value  # and << is refused as a name
+    return {name: item for name, item in ChainMap(value, *map(_merged, bases)).items() if name != "<<"}
 
 
 def _evaluate(node: ast.expr) -> Any:
