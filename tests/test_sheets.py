@@ -32,7 +32,7 @@ def with_comma(value):
     "how",
     [
         {"separator": ";", "cell": with_comma},
-        {"separator": ";", "before": "sep=;\r\n"},
+        {"separator": ";", "before": ";" * (len(CLEAN[0]) - 1) + "\r\n"},
         {"separator": "\t", "cell": with_comma},
         {"name": lambda name: f" {name.replace('_', ' ').title()}", "more": ["", ""]},
         {"cell": lambda value: f"{value:.2f}" if isinstance(value, int) else f" {value} ".replace(" ", "\xa0")},
@@ -63,7 +63,14 @@ def test_a_doubtful_number_is_named(tmp_path, size, message):
 
 @pytest.mark.parametrize(
     ("how", "message"),
-    [({"before": "My times\n"}, "Remove any lines above"), ({"more": ["a", "a"]}, "name of its own")],
+    [
+        ({"before": "My times\n"}, "Remove any lines above"),
+        ({"before": "\n"}, "Remove any lines above"),
+        ({"separator": ";", "before": "sep=;\r\n"}, "Remove any lines above"),
+        ({"separator": ";", "more": ["time, by hand"]}, "punctuation or line break in names"),
+        ({"more": ["my\nnote"]}, "line break"),
+        ({"more": ["a", "a"]}, "name of its own"),
+    ],
 )
 def test_what_an_append_would_lose_is_refused(tmp_path, how, message):
     before = (path := saved(tmp_path / "rows.csv", **how)).read_bytes()
@@ -75,9 +82,35 @@ def test_what_an_append_would_lose_is_refused(tmp_path, how, message):
 FORMULAS = ['=HYPERLINK("x")', "+1", "-2+3", "@SUM(A1)", "\t=1", "\r=1", " =1", "\n=1"]
 
 
-@pytest.mark.parametrize("text", [*FORMULAS, "a\rb", "a\r", "a\r\nb", "'=1", "' =1", "' ' =1", "' a", "'", "-1.5"])
+TEXTS = [*FORMULAS, "a\rb", "a\r", "a\r\nb", "'=1", "' =1", "' ' =1", "' a", "'", "-1.5", "NA", "null", "nan", "007"]
+NO_NAMES = [text for text in TEXTS if re.search("[\r\n]|' '", text)]  # pandas finds no separator beside these
+
+
+@pytest.mark.parametrize("name", NO_NAMES)
+def test_a_column_that_would_close_the_file_is_not_added(tmp_path, name):
+    before = (path := saved(tmp_path / "rows.csv")).read_bytes()
+    with pytest.raises(ValueError, match="line break"):
+        results.append(path, [CLEAN[0] | {name: "mine"}])
+    assert path.read_bytes() == before
+
+
+def test_a_column_stays_though_the_file_has_no_rows_yet(tmp_path):
+    (path := tmp_path / "rows.csv").write_text(",".join(["note", *results.COLUMNS]))
+    results.append(path, CLEAN[:1])
+    assert results.read(path) == [CLEAN[0] | {"note": ""}]
+
+
+@pytest.mark.parametrize("end", ["", ",,", ",,,1"])
+def test_a_line_with_too_few_or_too_many_fields_is_named(tmp_path, end):
+    names, first, second = results.as_csv(CLEAN[:2]).splitlines()
+    with pytest.raises(ValueError, match="line 4"):
+        results.parse("\n".join([names, first, "", second.removesuffix(",") + end]).encode(), tmp_path)
+
+
+@pytest.mark.parametrize("text", TEXTS)
 def test_any_text_stays_text_and_reads_back(tmp_path, text):
-    path, row = tmp_path / "rows.csv", CLEAN[0] | {"device": text, "note": text, text: "mine"}
+    path, row = tmp_path / "rows.csv", CLEAN[0] | {"device": text, "note": text}
+    row |= {} if text in NO_NAMES else {text: "mine"}
     for _ in range(2):
         results.append(path, [row])
     assert results.read(path) == [row, row]
@@ -85,7 +118,7 @@ def test_any_text_stays_text_and_reads_back(tmp_path, text):
     assert {cell for cell in cells if cell.lstrip().startswith(tuple("=+-@"))} == {text} & {"-1.5"}
 
 
-@pytest.mark.parametrize("text", ["=1+1", "'=1+1", "'-5", "'quoted'"])
+@pytest.mark.parametrize("text", ["NA", "None", "=1+1", "'=1+1", "'-5", "'quoted'"])
 def test_an_unguarded_file_keeps_its_values(tmp_path, text):
     path = saved(tmp_path / "rows.csv", more=[text])
     results.append(path, [])

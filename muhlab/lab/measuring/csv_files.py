@@ -1,10 +1,11 @@
 """Rows of a CSV file, also after pandas or a spreadsheet has saved it again."""
 
+import codecs
 import csv
 import io
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
 from decimal import Decimal
@@ -12,16 +13,20 @@ from itertools import count, takewhile
 from pathlib import Path
 
 import dateutil.parser
+import pandas as pd
 
 from muhlab.checks import brief, moment
 
-SEPARATORS = ",;\t"
 # It makes a spreadsheet take a cell as text. The space tells it from an apostrophe that a user typed.
 GUARD = "' "
 # What a spreadsheet would run, or reading would trim. A negative number is no formula.
 _FRAGILE = re.compile(rf"({GUARD})*(?!-[\d.,]+([eE][+-]?\d+)?%?\Z)([=+\-@\s]|.*[\t\r\n]\Z)", re.DOTALL)
 _SHEET_TIME = re.compile(r"\d+[-/.]\d+[-/.]\d+(,?[ T]+\d+:[\d:.]+\s?(AM|PM|UTC|Z|[+-][\d:]+)?)?", re.IGNORECASE)
 _NO_NAME = re.compile(r"(Unnamed: [\d.]+)?")  # of an index that pandas saved, and read again
+_LAYOUT = (
+    "Remove any lines above the names of the columns, and any punctuation or line break in names of your own. "
+    "Give each line as many fields as there are names, or name another file"
+)
 
 
 def as_line(cells: Iterable[object]) -> str:
@@ -38,50 +43,57 @@ def _unguarded(cell: str) -> str | None:
     return text if text != cell and _FRAGILE.match(text) else None
 
 
-def lines(
-    content: bytes, path: Path, columns: Sequence[str], optional: Sequence[str]
-) -> Iterator[tuple[str, dict[str, str]]]:
-    """Where each line is, and its cells by column. The file must have `columns` but for `optional` ones."""
+def table(content: bytes, path: Path, columns: Sequence[str], optional: Sequence[str]) -> pd.DataFrame:
+    """The cells as text, by line and column. The file must have `columns`, but `optional` ones may be made empty."""
+    if not content.removeprefix(codecs.BOM_UTF8).strip():
+        return pd.DataFrame(columns=columns)
     try:
-        text = re.sub(r"\Asep=.\r?\n", "\n", content.decode("utf-8-sig"))
+        cells = pd.read_csv(
+            io.BytesIO(content),
+            sep=None,
+            engine="python",
+            encoding="utf-8-sig",
+            dtype=object,
+            keep_default_na=False,  # NA is a user's text, and only the fields that a line lacks are missing
+            header=None,  # pandas would rename a repeated name
+            skip_blank_lines=False,  # they count in a line's number
+            skipinitialspace=True,
+        ).rename(lambda at: at + 1)
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text; save it as CSV UTF-8, or name another file") from None
-    separator = max(SEPARATORS, key=text.lstrip().partition("\n")[0].count)
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=separator != "\t")
-    try:
-        filled = (cells for cells in reader if "".join(cells).strip())
-        names = [_unguarded(cell) or _name(cell, columns) for cell in next(filled, columns)]
-        if missing := [name for name in columns if name not in (*names, *optional)]:
-            raise ValueError(
-                f"{path} is not a file of muhlab measurements: its first line lacks {', '.join(missing[:3])}. "
-                "Remove any lines above the names of the columns, or name another file"
-            )
-        body = {f"{path}, line {reader.line_num}": cells for cells in filled}
-    except csv.Error as error:
-        raise ValueError(f"{path}, line {reader.line_num}: {error}; mend it, or name another file") from None
-    for where, cells in body.items():
-        if len(cells) != len(names):
-            raise ValueError(f"{where} has not as many fields as the first line; mend or remove it")
-    kept = _without_row_numbers(names, body.values())
-    for where, cells in body.items():
-        used = [(name, cells[at]) for at, name in kept.items() if name or cells[at]]
-        line = dict(used)
-        if len(line) < len(used) or "" in line:
-            raise ValueError(f"{where} has a cell in a column without a name of its own; name that column")
-        trimmed = {name: line[name].replace("\xa0", " ").strip() for name in columns if name in line}
-        yield where, {name: _unguarded(cell) or trimmed.get(name, cell) for name, cell in line.items()}
+    except (csv.Error, ValueError) as error:
+        raise ValueError(f"{path} is not a file of muhlab measurements: {error}. {_LAYOUT}") from None
+    cells = cells[[bool("".join(line).strip()) for line in cells.to_numpy(na_value="")]]
+    names = [_unguarded(cell) or _name(cell, columns) for cell in cells[:1].to_numpy(na_value="").flat]
+    if missing := [name for name in columns if name not in (*names, *optional)]:
+        lacks = f"its first line lacks {', '.join(missing[:3])}"
+        raise ValueError(f"{path} is not a file of muhlab measurements: {lacks}. {_LAYOUT}")
+    if (short := cells.isna().any(axis=1)).any():
+        fix = "remove the line break from a column's name" if cells.iloc[0].str.contains("[\r\n]").any() else "mend it"
+        raise ValueError(f"{path}, line {short.idxmax()} has not as many fields as the first line; {fix}")
+    body, kept = cells[1:], {}
+    for at, name in _without_row_numbers(names, body).items():
+        if name and name not in kept:
+            kept[name] = [_unguarded(cell) or (_trimmed(cell) if name in columns else cell) for cell in body[at]]
+        elif name or any(body[at]):
+            raise ValueError(f"{path}: column {at + 1} lacks a name of its own; name that column")
+    return pd.DataFrame(kept | {name: "" for name in optional if name not in kept}, body.index, dtype=object)
 
 
-def _without_row_numbers(names: Sequence[str], body: Collection[Sequence[str]]) -> dict[int, str]:
+def _without_row_numbers(names: Sequence[str], body: pd.DataFrame) -> dict[int, str]:
     """The columns by position. An index that holds labels is the user's data, so it stays and gets a name."""
     kept = dict(enumerate(names))
     unused = (name for level in count() if (name := f"level_{level}") not in names)
     for at, name in enumerate(takewhile(_NO_NAME.fullmatch, names)):
-        if all(re.fullmatch(r"\s*(\d+([.,]0+)?)?\s*", cells[at]) for cells in body):
+        if all(re.fullmatch(r"\s*(\d+([.,]0+)?)?\s*", cell) for cell in body[at]):
             del kept[at]
         else:
             kept[at] = name or next(unused)
     return kept
+
+
+def _trimmed(cell: str) -> str:
+    return cell.replace("\xa0", " ").strip()
 
 
 def _name(cell: str, columns: Sequence[str]) -> str:

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import subprocess
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import MISSING, fields
 from datetime import datetime, timezone
 from functools import cache
@@ -64,6 +64,7 @@ FIXED = {"algorithm": "", "size": 0, "key_type": "", "value_type": "", "workload
 OPTIONS = {algorithm: options_of(case_of(algorithm)) for algorithm in ALGORITHMS}
 BLANK = FIXED | {name: "" for options in OPTIONS.values() for name in options}
 PROBLEM = list(BLANK)
+OPTIONAL = [name for name in PROBLEM if name not in FIXED]
 CARD = ["device", "build", "backend", "driver"]
 COLUMNS = ["format", "time", *CARD, "commit", *PROBLEM, "implementation", "version", "policy", "bytes"]
 COLUMNS += ["median_us", "low_us", "high_us", "samples_us", "experiment", "run", "trace"]
@@ -174,15 +175,17 @@ def read(path: Path) -> list[Row]:
 
 
 def parse(content: bytes, path: Path) -> list[Row]:
-    optional = [name for name in PROBLEM if name not in FIXED]
-    lines = csv_files.lines(content, path, COLUMNS, optional)
-    return [_parsed(line | {name: line.get(name, "") for name in optional}, where) for where, line in lines]
+    return _rows(csv_files.table(content, path, COLUMNS, OPTIONAL), path)
 
 
-def as_csv(rows: list[Row]) -> str:
-    """In the first row's order of columns, which keeps those that a user added."""
-    names = list(dict.fromkeys(name for row in rows for name in row)) or COLUMNS
+def as_csv(rows: list[Row], first: Iterable[str] = ()) -> str:
+    """With the columns `first`, and then in the first row's order, which keeps those that a user added."""
+    names = list(dict.fromkeys(name for row in (first, *rows) for name in row)) or COLUMNS
     return "".join(map(csv_files.as_line, [names, *(map(row.get, names) for row in rows)]))
+
+
+def _rows(cells: pd.DataFrame, path: Path) -> list[Row]:
+    return [_parsed(line, f"{path}, line {number}") for number, line in cells.to_dict("index").items()]
 
 
 def _parsed(line: dict[str, Any], where: str) -> Row:
@@ -203,9 +206,11 @@ def _check_durations(row: Row, where: str) -> None:
 def append(path: Path, rows: list[Row]) -> None:
     """Add rows, all or none. Other writers wait their turn."""
     path = user_path(path)
-    parse(as_csv(rows).encode(), Path(f"what is added to {path}"))  # one bad row would close the whole file
     with lock_for(path):
-        write_text(path, as_csv([*(read(path) if path.is_file() else []), *rows]))
+        old = csv_files.table(path.read_bytes() if path.is_file() else b"", path, COLUMNS, OPTIONAL)
+        # One bad row would close the whole file.
+        parse(as_csv(rows, old.columns).encode(), Path(f"what is added to {path}"))
+        write_text(path, as_csv([*_rows(old, path), *rows], old.columns))
 
 
 def recorded(experiments: Collection[str] = ("",), card: str = "") -> list[Row]:
@@ -264,7 +269,7 @@ def typed(rows: list[Row] | pd.DataFrame, origin: str = "recorded") -> pd.DataFr
     table = pd.DataFrame(rows, columns=COLUMNS) if is_listed else rows
     if not isinstance(table, pd.DataFrame):
         raise TypeError(f"the rows must be a DataFrame from lab.benchmark or lab.load, not a {type(table).__name__}")
-    optional = {*BLANK.keys() - FIXED.keys(), "format", "commit", "samples_us", "trace"}
+    optional = {*OPTIONAL, "format", "commit", "samples_us", "trace"}
     if missing := [name for name in COLUMNS if name not in table and name not in optional]:
         raise ValueError(f"the rows lack {', '.join(missing[:3])}; choose among rows, but keep all their columns")
     table = table.reset_index(drop=True).reindex(columns=[*COLUMNS, "origin"]).assign(format=FORMAT)
