@@ -14,7 +14,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
-from filelock import Timeout
 
 from muhlab.checks import brief
 
@@ -45,8 +44,15 @@ def cache_folder() -> Path:
     return path_setting("MUHLAB_CACHE") or platformdirs.user_cache_path("muhlab").absolute()
 
 
+class Timeout(TimeoutError):
+    """Someone else holds the lock."""
+
+
 class Lock:
-    """A lock among the processes of all users. Unlike filelock's, its file is there only while it is held."""
+    """A lock among the processes of all users, whose file is there only while it is held.
+
+    filelock leaves its file behind, and in /tmp it refuses one that another user left.
+    """
 
     def __init__(self, file: Path, subject: Path) -> None:
         self._file, self._subject = file, subject

@@ -1,16 +1,17 @@
 """Paths from the environment, locks, and how files are replaced."""
 
 import errno
+import multiprocessing
 import os
 import resource
 import shutil
 import stat
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
-from filelock import Timeout
 
 from muhlab import files
 from muhlab.lab.measuring import results
@@ -59,12 +60,40 @@ def test_a_lock_holds_whatever_the_cache_and_is_free_afterwards(tmp_path, monkey
     with files.lock_for(subject).acquire(timeout=0), files.lock_for(kind(tmp_path / "other")):
         for name in ("MUHLAB_CACHE", "TMPDIR", "HOME"):
             monkeypatch.setenv(name, str(tmp_path / "elsewhere"))
-        with pytest.raises(Timeout):
+        with pytest.raises(files.Timeout):
             files.lock_for(subject).acquire(timeout=0)
         assert all(stat.S_IMODE(file.stat().st_mode) == 0o666 for file in tmp_path.iterdir())
     with files.lock_for(subject).acquire(timeout=0):
         pass
     assert not os.listdir(tmp_path)
+
+
+def count_as(user, counter):
+    os.setgroups([5678])
+    os.setgid(user)
+    os.setuid(user)
+    os.umask(0o077)
+    for _ in range(200):
+        with files.lock_for(counter).acquire(timeout=60, poll_interval=0.001), counter.open("r+") as file:
+            count = int(file.read())
+            file.seek(0)
+            file.write(str(count + 1))
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root may become other users")
+@pytest.mark.parametrize("mode", [0o1777, 0o2770], ids=["sticky", "group"])
+def test_two_users_take_turns(mode):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # only its owner may enter tmp_path
+        os.chown(folder, 0, 5678)
+        os.chmod(folder, mode)
+        (counter := Path(folder, "counter")).write_text("0")
+        counter.chmod(0o666)
+        users = [multiprocessing.get_context("fork").Process(target=count_as, args=(n, counter)) for n in (1234, 1235)]
+        for user in users:
+            user.start()
+        for user in users:
+            user.join()
+        assert [user.exitcode for user in users] == [0, 0] and counter.read_text() == "400"
 
 
 @pytest.mark.parametrize("mode", [0o600, 0o664, 0o755])
