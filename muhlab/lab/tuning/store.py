@@ -8,10 +8,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from filelock import Timeout
-
 from muhlab.checks import brief
-from muhlab.files import lock_for
+from muhlab.files import Timeout, lock_for
 from muhlab.policy import Policy
 
 FORMAT = 1
