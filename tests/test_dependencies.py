@@ -1,17 +1,20 @@
 """What the package imports, what pyproject.toml declares and what environment.yml installs agree."""
 
 import ast
+import re
+import shlex
 import sys
 
 import tomli
-import yaml
 from packaging.requirements import Requirement
+from ruamel.yaml import YAML
 
 from muhlab.files import PACKAGE, ROOT
 
 PROJECT = tomli.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 NEEDS = [Requirement(line) for line in (*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["cluster"])]
-MODULES = {"beautifulsoup4": "bs4", "libclang": "clang", "python-dateutil": "dateutil", "pyyaml": "yaml"}
+MODULES = {"beautifulsoup4": "bs4", "libclang": "clang", "python-dateutil": "dateutil", "ruamel.yaml": "ruamel"}
+NOT_INSTALLED = {"muhlab", "cupy", "torch"}  # a card's vendor may supply the last two
 # conda-forge splits the runtime's wheel into the library and its headers.
 IN_CONDA = {"cupy-cuda13x": ["cupy-core"], "cudart": ["cuda-cudart", "cuda-cudart-dev"], "nvrtc": ["cuda-nvrtc"]}
 
@@ -20,17 +23,28 @@ def test_every_dependency_has_a_floor():
     assert [need.name for need in NEEDS if not any(bound.operator == ">=" for bound in need.specifier)] == []
 
 
-def test_every_import_is_declared():
-    nodes = [node for path in PACKAGE.rglob("*.py") for node in ast.walk(ast.parse(path.read_bytes()))]
+def undeclared(paths, needs):
+    nodes = [node for path in paths for node in ast.walk(ast.parse(path.read_bytes()))]
     modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     modules += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
-    declared = {MODULES.get(need.name, need.name.replace("-", "_")) for need in NEEDS}
-    left = {module.partition(".")[0] for module in modules} - declared - sys.stdlib_module_names
-    assert left == {"muhlab", "cupy", "torch"}  # a card's vendor may supply these two
+    declared = {MODULES.get(need.name, need.name.replace("-", "_")) for need in needs}
+    return {module.partition(".")[0] for module in modules} - declared - sys.stdlib_module_names
+
+
+def test_every_import_is_declared():
+    assert undeclared(PACKAGE.rglob("*.py"), NEEDS) == NOT_INSTALLED
+
+
+def test_a_server_s_install_has_all_that_any_call_imports():
+    """`.ci/run` samples in that install, but only on the emulator."""
+    manual = (ROOT / "docs/sampling.md").read_text(encoding="utf-8")
+    (listed,) = re.findall(r"(?m)^pip install --no-deps wheels/\S+ (.*)", manual)
+    paths = [path for path in PACKAGE.rglob("*.py") if path.relative_to(PACKAGE).parts[0] not in ("lab", "commands")]
+    assert undeclared(paths, map(Requirement, shlex.split(listed))) == NOT_INSTALLED
 
 
 def test_the_conda_environment_has_all_that_the_cuda_extra_has():
-    *conda, rest = yaml.safe_load((ROOT / "environment.yml").read_text(encoding="utf-8"))["dependencies"]
+    *conda, rest = YAML(typ="safe").load((ROOT / "environment.yml").read_text(encoding="utf-8"))["dependencies"]
     assert "-e ." in rest["pip"] and "cuda-version=13" in conda
     for line in PROJECT["optional-dependencies"]["cuda13"]:
         need = Requirement(line)
