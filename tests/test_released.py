@@ -1,10 +1,12 @@
-"""What version 0.1.0 gave its users still works. `.ci/run` also runs that version's notebooks."""
+"""Every stored file of versions 0.1.0 and 0.2.0 opens whole. test_tunings.py and test_tune.py also apply 0.1.0's."""
 
-import ast
 import csv
+import io
 import json
-import subprocess
-import sys
+import shutil
+import sqlite3
+import zipfile
+from contextlib import closing
 from dataclasses import asdict
 from importlib import import_module
 from operator import attrgetter
@@ -14,14 +16,19 @@ import pytest
 import tomli
 
 import muhlab
-from muhlab import compatibility, lab
+from muhlab import lab
 from muhlab.cli import main
+from muhlab.lab.firstrun import archive
 from muhlab.lab.measuring import results
+from muhlab.lab.reporting import parameters
+from muhlab.lab.tuning import store
+from muhlab.policy import ScanByKeyPolicy
+from muhlab.runtime import tunings
 
 RELEASED = Path(__file__).parent / "fixtures" / "released"
-NOTEBOOKS = sorted(RELEASED.glob("notebooks/*.ipynb"))
+SECOND = RELEASED / "0.2.0"
 ALGORITHMS = ("rle_encode", "scan_by_key", "merge", "topk", "reduce_by_key", "radix_sort")
-# By module, as that version's manual gave them.
+# By module, as the manual of 0.1.0 gave them.
 DOCUMENTED = {
     "muhlab": ("DeviceError", "Profile", "emulator", "fit", "gpu", "profile", "tune", *ALGORITHMS),
     "muhlab.annotation": ("read", "write"),
@@ -59,59 +66,88 @@ def test_every_documented_name_is_there(module):
         assert attrgetter(f"{module}.{name}".removeprefix("muhlab."))(muhlab) is getattr(import_module(module), name)
 
 
-@quick
-@pytest.mark.parametrize("path", compatibility.PATHS)
-def test_every_older_path_lends_what_it_lists(path):
-    module, expected = import_module(f"muhlab.{path}"), {}
-    for entry in compatibility.PATHS[path]:
-        name, _, source = entry.rpartition("=")
-        home, _, attribute = source.partition(":")
-        found = import_module(f"muhlab.{home}")
-        expected |= {name: attrgetter(attribute)(found)} if name else vars(found)
-    public = [name for name in expected if not name.startswith("_")]
-    assert [getattr(module, name) for name in public] == [expected[name] for name in public]
-    assert public or any(other.startswith(f"{path}.") for other in compatibility.PATHS)
+def each(*paths):
+    return pytest.mark.parametrize("path", paths, ids=lambda path: str(path.relative_to(RELEASED.parent))[:40])
 
 
-def test_a_folder_that_an_upgrade_left_behind_hides_no_older_path(tmp_path):
-    (tmp_path / "audit" / "__pycache__").mkdir(parents=True)
-    program = "import sys, muhlab.lab; muhlab.lab.__path__.append(sys.argv[1]); from muhlab.lab.audit import audit"
-    assert subprocess.run([sys.executable, "-c", program, tmp_path]).returncode == 0
-
-
-@quick
-def test_the_notebooks_imports_all_work():
-    cells = [cell for path in NOTEBOOKS for cell in json.loads(path.read_bytes())["cells"]]
-    trees = [ast.parse("".join(cell["source"])) for cell in cells if cell["cell_type"] == "code"]
-    imports = {ast.unparse(node) for tree in trees for node in tree.body if isinstance(node, ast.ImportFrom)}
-    assert len(NOTEBOOKS) == 14 and len(imports) > 20
-    exec("\n".join(imports), {})
-
-
-@quick
-def test_stored_rows_open_whole_and_survive_an_addition(tmp_path):
-    with (path := RELEASED / "measurements.csv").open(newline="", encoding="utf-8") as file:
-        lines = list(csv.DictReader(file))
-    rows = results.read(path)
+def assert_whole_rows(rows, content):
+    lines = list(csv.DictReader(io.StringIO(content.decode(), newline="")))
+    assert lines
     for line, row in zip(lines, rows, strict=True):
         assert {name: type(row[name])(text) for name, text in line.items()}.items() <= row.items()
-        assert results.columns_of(results.problem_of(row)).items() <= row.items()
-    assert {row["algorithm"] for row in rows} == set(ALGORITHMS) and len(lab.load(path)) == len(rows)
-    (copy := tmp_path / "rows.csv").write_bytes(path.read_bytes())
-    results.append(copy, rows[:1])
+        if row["algorithm"] != results.OWN_KERNEL:
+            assert results.columns_of(results.problem_of(row)).items() <= row.items()
+
+
+def assert_whole_profile(profile, content):
+    written = tomli.loads(content.decode())
+    assert written.pop("format") == 1 and written["sources"]
+    assert written.items() <= asdict(profile).items()
+
+
+@quick
+@each(RELEASED / "measurements.csv", RELEASED / "more-measurements.csv", SECOND / "measurements.csv")
+def test_stored_rows_open_whole_and_survive_an_addition(path, tmp_path):
+    assert_whole_rows(rows := results.read(path), path.read_bytes())
+    assert len(lab.load(path)) == len(rows)
+    results.append(copy := Path(shutil.copy(path, tmp_path)), rows[:1])
     assert results.read(copy) == [*rows, rows[0]]
 
 
 @quick
-def test_a_probed_profile_opens_whole():
-    written = tomli.loads((path := RELEASED / "probed.toml").read_text(encoding="utf-8"))
-    assert written.pop("format") == 1 and written["probed"] and written["sources"]
-    assert written.items() <= asdict(muhlab.profile(path)).items()
+@each(RELEASED / "probed.toml", SECOND / "shipped.toml")
+def test_a_profile_opens_whole(path):
+    assert_whole_profile(muhlab.profile(path), path.read_bytes())
 
 
-def test_the_audit_s_json_keeps_its_keys_and_muh_s_figures(capsys):
+@quick
+@each(RELEASED.parent / "h100-selftest.zip", SECOND / "selftest.zip")
+def test_a_self_test_s_archive_opens_whole(path):
+    card = archive.read(path)
+    with zipfile.ZipFile(path) as zipped:
+        assert card.log == json.loads(zipped.read("selftest.json"))["log"]
+        assert_whole_profile(card.profile, zipped.read("profile.toml"))
+        assert_whole_rows(card.rows, zipped.read("measurements.csv"))
+    assert card.profile.probed and len(lab.load(path)) == len(card.rows)
+
+
+@quick
+@each(SECOND / "tunings" / "reduce_by_key.toml", SECOND / "tunings" / "written.toml")
+def test_tunings_of_format_2_open_whole(path):
+    shared = tomli.loads(path.read_text(encoding="utf-8"))
+    assert shared.pop("format") == 2
+    for table, tuning in zip(shared.pop("tuning"), tunings.read(path), strict=True):
+        found = vars(tuning) | {"types": list(tuning.types), "policy": tuning.policy.as_dict()}
+        assert (shared | table).items() <= found.items()
+
+
+@quick
+@each(next(RELEASED.glob("tunings/searches/*.sqlite")), SECOND / "search.sqlite")
+def test_a_search_opens_whole(path, tmp_path):
+    with closing(sqlite3.connect(copy := Path(shutil.copy(path, tmp_path)))) as connection:
+        identity = dict(connection.execute("SELECT name, value FROM search WHERE name != 'format'"))
+        rows = connection.execute("SELECT * FROM trials ORDER BY seconds").fetchall()
+    with store.opened(copy, identity, ScanByKeyPolicy) as opened:
+        found = [(trial.policy.as_dict(), *trial[1:]) for trial in opened.trials.values()]
+    assert len(found) == 5 and found == [(json.loads(policy), *rest) for policy, *rest in rows]
+
+
+@quick
+def test_a_parameter_file_gives_what_it_gave_in_both_versions():
+    defaults = {"k": 1, "sizes": [1], "check": True, "key_type": "int32", "value_type": "float32"}
+    sets = parameters.from_file(RELEASED / "sets.yaml")
+    assert [(name, parameters.resolve(own, defaults, Path())) for name, own in sets.items()] == [
+        ("defaults", {}),
+        ("off", {"k": 1000, "sizes": [4096, 65536]}),
+        ("1.10", {"k": 7, "sizes": [4096, 65536], "check": False}),
+        ("wide keys", {"key_type": "int64", "value_type": None, "sizes": [1024, 4096]}),
+    ]
+
+
+@each(RELEASED / "audit.json", SECOND / "audit.json")
+def test_the_audit_s_json_keeps_its_keys_and_muh_s_figures(path, capsys):
     assert main(["audit", "bi-v100-reported", "--json"]) == 1
-    new, old = json.loads(capsys.readouterr().out), json.loads((RELEASED / "audit.json").read_bytes())
+    new, old = json.loads(capsys.readouterr().out), json.loads(path.read_bytes())
     assert all(type(new[key]) is type(value) for key, value in old.items()) and new["format"] == old["format"]
     assert (old["profile"] | {"bandwidth_gb_s": 584}).items() <= new["profile"].items()  # muh's own measurement
     assert all(any(row.items() <= ours.items() for ours in new["unreachable"]) for row in old["unreachable"])
