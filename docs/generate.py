@@ -9,7 +9,7 @@ import json
 import re
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from dataclasses import replace
 from itertools import product
 from operator import itemgetter
 from pathlib import Path
@@ -17,22 +17,17 @@ from statistics import geometric_mean
 
 import pandas as pd
 
+import muhlab
 from muhlab import lab
 from muhlab.algorithm import ALGORITHMS
+from muhlab.devices.cuda import OPTIONAL_FEATURES
+from muhlab.kernels.rle_encode.record import RULES, rule_for
 from muhlab.lab.cases import case_of
-from muhlab.lab.cases.problem import HOST_US
 from muhlab.lab.measuring import results
 from muhlab.lab.measuring.results import Row
-from muhlab.lab.measuring.significance import faster
-from muhlab.lab.measuring.targets import (
-    LARGE_FROM,
-    Standing,
-    against_tunings,
-    auto_standings,
-    default_on_whole_card,
-    standings,
-)
-from muhlab.lab.showing import labels, target_plots
+from muhlab.lab.showing import labels
+from muhlab.lab.showing.ratios import Ratio, mean_and_worst, summary
+from muhlab.lab.showing.ratios import ratios as suite_ratios
 from muhlab.lab.showing.tables import speedup, with_spread
 from muhlab.runtime import tunings
 
@@ -50,6 +45,8 @@ SLICE = f"16-SM slice of {CARD}"
 BUILDS = ("portable", "default")
 TABULATED = (2**20, 2**24, 2**28)  # and every shape of an algorithm that takes rows
 OPTIONS = [name for name in results.PROBLEM if name not in results.FIXED]
+# The sampler's uses, by their top_k and top_p in stored rows.
+USES = {"Top-k and top-p": ("50", "0.9"), "Top-p alone": ("0", "0.9"), "Temperature alone": ("0", "1.0")}
 JOBS = {
     "sample": "top-k then top-p sampling, against a full sort",
     "merge": "a step of beam search, against one `torch.topk`",
@@ -93,11 +90,6 @@ def against_torch(contest: Contest) -> Row | None:
     return contest.get("waiting") if peer and peer.waits else default(contest)
 
 
-@cache
-def targets() -> list[Standing]:
-    return list(standings(results.recorded(["", "peers"])))
-
-
 def other_cards() -> list[str]:
     return sorted({results.whole_card(row["device"]) for row in results.shipped()} - {CARD})
 
@@ -107,33 +99,25 @@ def short(card: str) -> str:
     return card.removeprefix("NVIDIA ").split()[0]
 
 
-@cache
-def auto_targets(card: str = CARD) -> list[Standing]:
-    found = auto_standings(results.recorded(["auto"], card))
-    return [one for one in found if card == CARD or default_on_whole_card([one.target])]
+def against(rival: str, card: str = CARD) -> list[Ratio]:
+    return [one for one in suite_ratios(results.recorded(["auto"], card)) if one.rival == rival]
 
 
-def against(*rivals: str, card: str = CARD) -> list[Standing]:
-    return [one for one in auto_targets(card) if one.target.rival in rivals]
-
-
-def pooled(found: Iterable[Standing]) -> list[float]:
-    return [ratio for one in found for ratio in one.ratios.values()]
-
-
-def score(found: Sequence[Standing]) -> str:
-    return f"{sum(one.outcome == 'met' for one in found)} of its {len(found)}"
+def sampled(build: str, workload: str = "logits", use: str = "") -> list[Contest]:
+    """The sampler's grid of problems beside FlashInfer, for one of USES or for all."""
+    found = [one for one in contests(CARD, build, "peers") if "flashinfer" in one]
+    found = [one for one in found if one["copy"]["workload"] == workload]
+    return [one for one in found if not use or (one["copy"]["top_k"], one["copy"]["top_p"]) == USES[use]]
 
 
 def table(headings: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (headings, ["---"] * len(headings), *lines))
 
 
-def standing_table(found: Sequence[Standing], card: str = CARD) -> str:
-    if not pooled(found):
-        return f"No run of these targets is recorded on an {card}."
-    shown = target_plots.table(found, card)
-    return table([f"Work on an {short(card)}", *(name.capitalize() for name in shown.columns[1:])], shown.cells)
+def summary_table(card: str) -> str:
+    shown = summary(results.recorded(["auto"], card))
+    headings = [f"Work on an {short(card)}", *(name[0].upper() + name[1:] for name in shown.columns[1:])]
+    return table(headings, ([f"`{name}`", *cells] for name, *cells in shown.cells))
 
 
 def prose(text: str, bullet: bool = False) -> str:
@@ -195,17 +179,14 @@ def build_table(portable: bool, cards: Sequence[str]) -> str:
         columns[f"Wall clock, whole {short(card)}"] = card, "torch_wall", False
     found: dict[str, dict[str, list[float]]] = {}
     for heading, (card, rival, sliced) in columns.items():
-        for target, measured, _ in against(rival, card=card):
-            for one, ratio in measured.items() if (target.portable, target.sliced) == (portable, sliced) else ():
-                if rival != "cub" or one.items >= LARGE_FROM:
-                    found.setdefault(heading, {}).setdefault(one.algorithm, []).append(ratio)
+        for one in against(rival, card):
+            place = one.ours["build"] == "portable", results.is_slice(one.ours["device"])
+            if place == (portable, sliced) and (rival != "cub" or one.is_large):
+                found.setdefault(heading, {}).setdefault(one.ours["algorithm"], []).append(one.value)
     lines = [
-        [
-            f"`{name}`",
-            *(f"{geometric_mean(r):.2f} ({min(r):.2f})" if (r := c.get(name)) else "" for c in found.values()),
-        ]
+        [f"`{name}`", *(mean_and_worst(column.get(name, [])) for column in found.values())]
         for name in ALGORITHMS
-        if case_of(name).drawn
+        if any(name in column for column in found.values())
     ]
     return table([f"{'Portable' if portable else 'Default'} build", *found], lines)
 
@@ -217,51 +198,48 @@ def headline() -> str:
 
 @passage
 def beside_the_headline() -> str:
-    sentences = []
-    for card in (CARD, *other_cards()):
-        groups = {"against CUB": ("cub",), "against PyTorch": ("torch", "torch_wall"), "for unseen shapes": ("wall",)}
-        scores = [
-            f"{score(found)} targets {words}"
-            for words, rivals in groups.items()
-            if pooled(found := against(*rivals, card=card))
-        ]
-        if scores:
-            listed = " and ".join(filter(None, (", ".join(scores[:-1]), scores[-1])))
-            sentences.append(f"Without tuning on the {short(card)}, muhlab meets {listed}.")
-    if large_k := pooled(against("torch")):
-        sentences.append(
-            f"With a k from 2049 to the whole row, top-k is {span(large_k)} times as fast as `torch.topk` on the H100."
-        )
-    if unseen := pooled(against("wall")):
-        sentences.append(
-            f"On the H100, a call with a shape that has not been seen before takes {span(1 / r for r in unseen)} times "
-            "as long as a repeated one."
-        )
-    sampling = pooled(one for one in targets() if one.target.name.startswith("portable sampling, t"))
-    sentences.append(
+    large_k = [one.value for one in against("torch") if one.ours["algorithm"] == "topk"]
+    unseen = [1 / one.value for one in against("wall")]
+    sampling = ratios(sampled("portable"), default, "flashinfer")
+    sentences = (
+        f"With a k from 2049 to the whole row, top-k is {span(large_k)} times as fast as `torch.topk` on the H100.",
+        f"On the H100, a call with a shape that has not been seen before takes {span(unseen)} times as long as a "
+        "repeated one.",
         f"On the H100, the portable sampler is {span(sampling)} times as fast as FlashInfer's, and "
-        f"{geometric_mean(sampling):.2f} times in the mean."
+        f"{geometric_mean(sampling):.2f} times in the mean.",
     )
     return "\n".join(prose(sentence, bullet=True) for sentence in sentences)
 
 
 @passage
-def auto_summary() -> str:
-    seeds = " or ".join(map(str, sorted({one.target.problems[0].seed for one in against("cub")})))
-    return prose(
-        f"On the H100, muhlab meets {score(against('cub'))} targets against CUB. Each target's problems were drawn "
-        f'with seed {seeds}, and timed before any rule of "auto" had been adjusted on that seed.'
-    )
-
-
-@passage
 def auto_table() -> str:
-    return standing_table(against("cub"))
+    seeds = " or ".join(map(str, sorted({one.ours["seed"] for one in against("cub")})))
+    opening = prose(
+        f'These problems were drawn with seed {seeds}, and timed before any rule of "auto" had been adjusted on that '
+        "seed."
+    )
+    return f"{opening}\n\n{summary_table(CARD)}"
 
 
 @passage
-def pytorch_table() -> str:
-    return standing_table(against("torch", "torch_wall", "wall"))
+def encode_rules() -> str:
+    h100, scores = muhlab.profile("h100"), dict[int, list[float]]()
+    for build, (device, sms) in product(BUILDS, ((CARD, h100.sm_count), (SLICE, 16))):
+        lacking: dict = dict.fromkeys(OPTIONAL_FEATURES if build == "portable" else (), False)
+        hw = replace(h100, sm_count=sms, **lacking)
+        for one, name in product(contests(device, build, "auto"), ("auto", "multi_pass")):
+            if "cub" in one and name in one and one[name]["algorithm"] == "rle_encode":
+                work, ran = results.problem_of(one[name]), json.loads(one[name]["policy"])
+                rule = rule_for(hw, work.sizes[0], work.record.regime(hw, *work.sizes, work.shape), name == "auto")
+                tile = ran["threads_per_block"], ran["items_per_thread"], ran.get("strategy", "lookback")
+                if tile == (rule.threads, rule.items[work.sizes[0]], rule.strategy):  # unless it had to be fitted
+                    scores.setdefault(RULES.index(rule), []).append(one["cub"]["median_us"] / one[name]["median_us"])
+    lines = []
+    for number, rule in enumerate(RULES):
+        words = [", ".join(text.split()) or "any" for text in (rule.card, rule.regimes)]
+        keys, score = ", ".join(map(str, rule.items)), scores.get(number, [])
+        lines.append([*words, keys, f"`{rule.strategy}`", str(len(score)), mean_and_worst(score)])
+    return table(["Card", "Input", "Bytes of a key", "Strategy", "Cases on an H100", "vs CUB"], lines)
 
 
 def in_both_builds(rival: str, headings: Sequence[str], cells: Callable[[Contest], Sequence[str]]) -> str:
@@ -297,11 +275,7 @@ def whole_calls() -> str:
 
 @passage
 def other_card_tables() -> str:
-    parts = []
-    for card in other_cards():
-        parts.append(prose(f"On a whole {card}, the default build meets {score(auto_targets(card))} targets."))
-        parts.append(standing_table(auto_targets(card), card))
-    return "\n\n".join(parts) or "No other card's run is recorded."
+    return "\n\n".join(map(summary_table, other_cards())) or "No other card's run is recorded."
 
 
 @passage
@@ -316,21 +290,16 @@ def auto_against_others() -> str:
 
 
 @passage
-def targets_summary() -> str:
-    others = [f'"{one.target.name}" ({one.outcome})' for one in targets() if one.outcome != "met"]
-    rest = f" These are not met: {'; '.join(others)}." * bool(others)
-    return prose(f"On the H100, muhlab meets {len(targets()) - len(others)} of these {len(targets())} targets.{rest}")
-
-
-@passage
 def host_time() -> str:
-    found = [one for one in contests(experiment="peers") if "host" in one]
-    ours, trivial = ([one[name]["median_us"] for one in found] for name in ("host", "torch_host"))
-    return prose(
-        f"On the H100's host, a repeated call on GPU arrays takes {span(ours, 0)} µs to return. Of the {len(ours)} "
-        f"problems timed in this way, {sum(us > HOST_US for us in ours)} take over {HOST_US} µs. One trivial PyTorch "
-        f"operation takes {span(trivial, 0)} µs there."
-    )
+    cards, found = (CARD, *other_cards()), dict[str, dict[str, list[float]]]()
+    for card in cards:
+        for row in results.recorded(["auto"], card):
+            peer = case_of(row["algorithm"]).torch
+            if row["implementation"] in ("host", "torch_host") and not (peer and peer.waits):
+                name = f"`{row['algorithm']}`" if row["implementation"] == "host" else "one trivial PyTorch operation"
+                found.setdefault(name, {}).setdefault(card, []).append(row["median_us"])
+    lines = ([name, *(span(found[name].get(card, []), 0) for card in cards)] for name in sorted(found))
+    return table(["Call", *(f"Host of the {short(card)}, µs" for card in cards)], lines)
 
 
 @passage
@@ -396,7 +365,7 @@ def slice_scan() -> str:
 @passage
 def decode_step() -> str:
     lines = []
-    for one in (one for one in contests(experiment="decode") if one["after"]["algorithm"] in JOBS):
+    for one in contests(experiment="decode"):
         before, after = one["before"], one["after"]
         times = with_spread(before, 0), with_spread(after, 0), versus(after, before)
         lines.append([JOBS[after["algorithm"]], labels.size(after), *times])
@@ -405,25 +374,24 @@ def decode_step() -> str:
 
 @passage
 def sampling() -> str:
-    uses = [one.target for one in targets() if one.target.name.startswith("sampling") and one.target.mean]
-    found = {results.problem_of(one["copy"]): one for one in contests(experiment="peers")}
     lines = []
-    for alike in zip(*(use.problems for use in uses), strict=True):
-        pairs = [(default(found[one]), found[one]["flashinfer"]) for one in alike]
+    for alike in zip(*(sampled("default", use=use) for use in USES), strict=True):
+        pairs = [(default(one), one["flashinfer"]) for one in alike]
         cells = (cell for ours, theirs in pairs for cell in (with_spread(ours), versus(ours, theirs)))
         lines.append([labels.size(pairs[0][0]), *cells])
-    names = (use.name.removeprefix("sampling, ").capitalize() for use in uses)
-    return table(["Items on an H100", *(text for name in names for text in (f"{name}, µs", "vs FlashInfer"))], lines)
+    return table(["Items on an H100", *(text for use in USES for text in (f"{use}, µs", "vs FlashInfer"))], lines)
 
 
 @passage
-def targets_table() -> str:
-    return standing_table(targets())
-
-
-@passage
-def auto_against_tunings() -> str:
-    return standing_table(list(standings(results.recorded(["peers"]), against_tunings())))
+def sampling_summary() -> str:
+    lines = [
+        [use, words, *(mean_and_worst(ratios(sampled(build, name, use), default, "flashinfer")) for build in BUILDS)]
+        for (name, words), use in product({"logits": "GPT-2's", "normal": "normal"}.items(), USES)
+    ]
+    uses = table(["Use on an H100", "Logits", *(f"{build.capitalize()} build" for build in BUILDS)], lines)
+    greedy = [one for one in contests(experiment="peers") if one["copy"]["temperature"] == "0.0"]
+    score = mean_and_worst(ratios(greedy, default, "torch"))
+    return f"{uses}\n\n" + prose(f"On greedy rows, the default build's figure against `torch.argmax` is {score}.")
 
 
 @passage
@@ -445,38 +413,16 @@ def search() -> str:
 
 @passage
 def shipped_tunings() -> str:
-    groups: dict[tuple[str, ...], list[tunings.Tuning]] = {}
+    lines, timed = (
+        [],
+        [one for where in (CARD, SLICE) for name in ("", "auto") for one in contests(where, experiment=name)],
+    )
     for one in (one for path in tunings.files_in(tunings.SHIPPED) for one in tunings.read(path)):
         work = f"`{one.algorithm}`, {'/'.join(one.types)}" + ", CUB's kernel" * (one.kernel == "cub")
-        groups.setdefault((work, one.card, one.build, one.baseline), []).append(one)
-    lines = []
-    for (work, card, build, baseline), alike in groups.items():
-        strategies = ", ".join(sorted({f"`{getattr(one.policy, 'strategy', '')}`" for one in alike}))
-        gains = span(gain for one in alike for gain in one.speedups)
-        ahead = f"{sum(one.beats_auto for one in alike)} of {len(alike)}" * (alike[0].kernel != "cub")
-        lines.append([work, card.replace(CARD, "H100"), build, strategies, baseline, gains, ahead])
-    headings = ["Work", "Device", "Build", "Strategies", "Baseline", "Times as fast as the baseline", 'Beat "auto"']
-    return table(headings, lines)
-
-
-@passage
-def tuning_losses() -> str:
-    found = [one for where in ((CARD,), (CARD, "portable"), (SLICE,)) for one in contests(*where) if "tuned" in one]
-    losses = [one for one in found if faster(as_muh(one), one["tuned"])]
-    opening = prose(
-        f"In the benchmarks of this page, a tuning is the default for {len(found)} problems. It is really slower than "
-        f"muh's policy on {len(losses)} of them."
-    )
-    lines = [
-        [
-            *problem(ours := one["tuned"]),
-            ours["device"].replace(CARD, "H100"),
-            ours["build"],
-            versus(ours, as_muh(one)),
-        ]
-        for one in losses
-    ]
-    return opening + f"\n\n{table(['Work', 'Items', 'Device', 'Build', 'Tuned, vs muh'], lines)}" * bool(lines)
+        own = [c for c in timed if "tuned" in c and json.loads(c["tuned"]["policy"]) == one.policy.as_dict()]
+        gains = span(one.speedups), mean_and_worst(ratios(own, itemgetter("tuned"), "auto"))
+        lines.append([work, one.card.replace(CARD, "H100"), one.baseline, *gains])
+    return table(["Work", "Device", "Baseline", "vs the baseline", 'vs "auto"'], lines)
 
 
 def refreshed(page: Path) -> str:

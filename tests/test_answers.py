@@ -106,13 +106,12 @@ def test_the_answer_on_the_caps_says_what_becomes_of_the_policies_on_the_profile
     assert "On bi-v100-reported, 44 of them cannot run" in said
 
 
-@pytest.mark.parametrize("name", ["06_delay", "07_bits", "08_shared_memory", "10_peers"])
+@pytest.mark.parametrize("name", ["06_delay", "07_bits", "08_shared_memory", "16_auto"])
 def test_a_card_with_no_slice_and_no_peers_gets_a_whole_page_under_its_own_name(answer, name, monkeypatch):
     monkeypatch.setattr(results, "MAIN_CARD", "Other")
 
     def change(row):
         is_kept = not row["implementation"].startswith(("cub", "torch")) and not results.is_slice(row["device"])
-        is_kept &= row["experiment"] != "peers" or row["rows"] == 8 or row["algorithm"] == "merge"
         return is_kept and row | {"device": "Other"}
 
     said = answer(name, change, whole=True)
@@ -143,11 +142,3 @@ def test_recorded_rows_say_when_they_do_not_follow_the_options(capsys):
     assert "need a live run" in capsys.readouterr().out
     with pytest.raises(ValueError, match="choose from sizes, seed"):
         lab.experiment("cap", size=4096, device=muhlab.emulator())
-
-
-def test_targets_are_for_one_card():
-    rows = lab.load().query("algorithm == 'merge' and device.str.contains('H100')")
-    slow = rows.assign(median_us=rows["median_us"].where(rows["implementation"] == "cub", 1e9))
-    assert lab.targets(slow).set_index("work").outcome["merge, 2^20"].startswith("missed")
-    with pytest.raises(ValueError, match="one card"):
-        lab.targets(pd.concat([rows, rows.assign(device="Other")]))

@@ -15,7 +15,7 @@ from muhlab.devices.arrays import dense
 from muhlab.devices.cuda import OPTIONAL_FEATURES
 from muhlab.lab.cases import case_of
 from muhlab.lab.cases.checking import assert_within
-from muhlab.lab.measuring import results, suite, targets
+from muhlab.lab.measuring import results, suite
 from muhlab.runtime.fitting import idle_fields, looks_back, obstacles
 
 SLICE = replace(HOPPER, sm_count=16)
@@ -42,7 +42,7 @@ def one_for_each_policy(name, hw, types=None, waits=True):
 @each_algorithm
 def test_a_few_legal_policies_serve_every_shape_whatever_the_card_is_called(name):
     for hw, types, waits in product(CARDS, (None, ("int8",) * 2, ("int16", "int64"), ("int64",) * 2), (True, False)):
-        if types and not case_of(name).drawn:
+        if types and not case_of(name).drawn_types:
             continue
         found = one_for_each_policy(name, hw, types, waits)
         assert 1 <= len(found) <= 4
@@ -127,9 +127,9 @@ def test_the_sort_s_scratch_is_one_copy_and_15_percent():
 @pytest.mark.quick
 def test_the_drawn_problems_are_seeded_and_span_their_ranges():
     def problems(name, seed):
-        return list(dict.fromkeys(problem for target in targets.drawn([name], seed) for problem in target.problems))
+        return list(dict.fromkeys(one.problem for one in suite.contests([name], seed) if "cub" in one.peers))
 
-    for name in (name for name in ALGORITHMS if case_of(name).drawn):
+    for name in (name for name in ALGORITHMS if case_of(name).drawn_types):
         found = problems(name, 1)
         assert found == problems(name, 1) != problems(name, 2) and len(found) == 24
         assert len({problem.types for problem in found}) >= 4 and any(8 in problem.sizes for problem in found)
@@ -149,10 +149,6 @@ def test_the_suite_times_it_beside_muh_s_policy(clock, tmp_path, monkeypatch):
     monkeypatch.setattr(suite.cub, "build_from_wheel", lambda *_: None)
     monkeypatch.setattr(clock, "portable", True)
     problem = case_of("scan_by_key")(3000, "int32", workload="random_runs_7")
-    target = targets.drawn(["scan_by_key"])[0]._replace(
-        problems=[problem], portable=True, rival="fitted", least=0, mean=0
-    )
-    rows = suite.run(clock, tmp_path / "rows.csv", targets=[target])
+    rows = suite.run([suite.Contest(problem, ("cub",), portable=True)], clock, tmp_path / "rows.csv")
     assert [row["implementation"] for row in rows] == ["auto", "fitted", "multi_pass", "copy"]
     assert {row["experiment"] for row in rows} == {"auto"}
-    assert [standing.outcome for standing in targets.standings(rows, [target])] == ["met"]

@@ -11,15 +11,17 @@ import pytest
 from inputs import MUH
 
 import muhlab
+from muhlab import lab
 from muhlab.algorithm import ALGORITHMS
 from muhlab.cli import main
 from muhlab.lab.cases import case_of
-from muhlab.lab.cases.scan_by_key import scan_check
+from muhlab.lab.cases.checking import assert_between
+from muhlab.lab.cases.scan_by_key import scan_bounds
 from muhlab.lab.measuring import peers, results, timing
 from muhlab.lab.measuring.bench import bench, chosen_problems
 from muhlab.lab.measuring.compare import within
 from muhlab.lab.showing import tables
-from muhlab.lab.studies.workbench import Workbench
+from muhlab.lab.studies import recordings
 from muhlab.runtime import program
 
 SMALL = chosen_problems(["scan_by_key", *ALGORITHMS], {"sizes": [3000], "rows": [2], "length": 900})
@@ -93,10 +95,10 @@ def test_the_device_s_check_of_a_range(device, got, right):
 
 @pytest.mark.parametrize("wrong", [np.nan, np.inf, 3.001])
 def test_the_check_of_a_float_sum_can_fail(wrong):
-    check = scan_check(np.zeros(3), np.ones(3, np.float32))
-    check(np.float32([1, 2, 3]))
+    bounds = scan_bounds(np.zeros(3), np.ones(3, np.float32))
+    assert_between(np.float32([1, 2, 3]), *bounds)
     with pytest.raises(AssertionError, match="1 wrong items"):
-        check(np.float32([1, 2, wrong]))
+        assert_between(np.float32([1, 2, wrong]), *bounds)
 
 
 def test_another_kind_of_file_is_left_alone(clock, tmp_path):
@@ -131,7 +133,7 @@ def test_a_later_format_and_a_cut_line_are_named(stored):
 
 def test_cub_may_list_ties_in_any_order():
     got = np.float32([[9, 5, 5, 1]]), np.int32([[7, 6, 2, 0, -1, -1, -1, -1]]).view(np.int64)
-    assert case_of("topk").cub.results(got, unordered=False)[1].tolist() == [[7, 2, 6, 0]]
+    assert case_of("topk").cub.results(got)[1].tolist() == [[7, 2, 6, 0]]
 
 
 def test_a_difference_within_the_noise_is_marked():
@@ -145,24 +147,25 @@ def test_names_stay_text_in_a_table():
 
 
 def test_every_default_problem_is_recorded_beside_cub_on_a_named_card(capsys):
-    workbench = Workbench("recorded", MUH, 0)
+    recorded = results.recorded()
     for problem in chosen_problems([], {}):
-        rows = workbench.measurements([problem]).query("build == 'default'")
+        rows = results.frame(recordings.matching(recorded, [problem])).query("build == 'default'")
+        rows = rows[~rows["device"].map(results.is_slice)]
         wanted = {"muh" if problem.muh else "fitted", "copy", *["cub"] * bool(problem.cub)}
         assert wanted <= set(rows["implementation"])
         assert set(rows["device"]) == {"NVIDIA H100 80GB HBM3"}
-    assert workbench.measurements(case_of("topk").listed([3])).empty
-    assert "Nothing is recorded for 1 of these 1 problems" in capsys.readouterr().out
+    assert lab.benchmark("topk", rows=3, device=muhlab.emulator()).empty
+    assert "No times are recorded for topk of logits, float32, 3 x 151936" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
     ("words", "message"),
     [
         (["sort"], "unknown algorithm 'sort'"),
-        (["--suite", "peers", "--sms", "16"], "leave out sms"),
-        (["--suite", "peers", "--sms", "0"], "leave out sms"),
-        (["--suite", "peers", "--seed", "0"], "leave out seed"),
-        (["--suite", "peers", "--value-type", "none"], "leave out value-type"),
+        (["--suite", "auto", "--sms", "16"], "leave out sms"),
+        (["--suite", "auto", "--sms", "0"], "leave out sms"),
+        (["--suite", "auto", "--seed", "-1"], "seed is -1"),
+        (["--suite", "auto", "--value-type", "none"], "leave out value-type"),
         (["merge", "--k", "5"], "--k does not apply to merge"),
         (["--key-type", "float"], "unknown key_type 'float'"),
         (["merge", "--sizes", "2^31"], "size is 2147483648"),

@@ -54,7 +54,7 @@ def heights(panels):
 @pytest.fixture(scope="module")
 def every_k():
     rows = results.frame(results.recorded(["peers"]), "recorded").query("algorithm == 'topk'")
-    rows = rows.query("implementation not in ('auto', 'tuned_or_fitted')")  # the default is our one contender here
+    rows = rows.query("implementation != 'auto'")  # the default is our one contender here
     return rows.query("size == 151936 and key_type == 'float32' and workload == 'logits' and build == 'default'")
 
 
@@ -131,8 +131,9 @@ def test_policies_and_versions_under_one_name_are_told_apart():
 
 
 def test_the_host_s_times_are_not_drawn_as_throughput(every_k):
-    assert {"host", "wall", "torch_wall"} <= set(every_k["implementation"])
-    panels = drawn(every_k)
+    ours = every_k.query("implementation == 'muhlab'")
+    calls = [ours.assign(implementation=name, policy="") for name in ("host", "wall", "torch_wall")]
+    panels = drawn(pd.concat([every_k, *calls]))
     assert len(panels) == every_k["k"].nunique()
     assert {name for axes in panels for name in curves(axes)} == {"muhlab", "CUB 3.6.0", "copy of as many bytes"}
     steps = results.frame(results.recorded(["decode"]), "recorded")

@@ -11,13 +11,13 @@ from inputs import MUH, NAN, TYPES, any_bits
 from safetensors.numpy import save_file
 
 import muhlab
+from muhlab import lab
 from muhlab.algorithm import ALGORITHMS
 from muhlab.cli import main
 from muhlab.lab.cases.checking import assert_same
 from muhlab.lab.measuring import own_data, results
 from muhlab.lab.measuring.bench import bench, chosen_problems
 from muhlab.lab.reporting import parameters
-from muhlab.lab.studies.workbench import Workbench
 
 KEYS, VALUES = np.int32([1, 1, 2, 5, 5, 5]), np.float32([3, 1, 4, 1, 5, 9])
 SUFFIXES = [".npy", ".npz", ".safetensors"]
@@ -149,7 +149,7 @@ def test_too_much_is_refused_with_the_limit_before_it_is_read(clock, monkeypatch
     with pytest.raises(ValueError, match="from 1 to 2147483647"):
         own_data.problem("rle_encode", header_alone("a.npy", (2**31,), "|u1"))
     with pytest.raises(ValueError, match="limit is 67108864 on the CPU emulator"):
-        Workbench("recorded", MUH, 0).own_problem("topk", header_alone("a.npy", (2, 2**25 + 1), "<f4"))
+        lab.benchmark("topk", data=header_alone("a.npy", (2, 2**25 + 1), "<f4"), device=muhlab.emulator(MUH))
     monkeypatch.setattr(type(clock), "memory_bytes", 8000)
     with pytest.raises(ValueError, match="has 1004 bytes; the limit is 1000 on"):
         bench([own_data.problem("rle_encode", header_alone("a.npy", (251,), "<i4"))], clock, None)

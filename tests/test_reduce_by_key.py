@@ -23,8 +23,8 @@ from inputs import (
 import muhlab
 from muhlab import selectors
 from muhlab.kernels.reduce_by_key import sizes
-from muhlab.lab.cases.checking import assert_same
-from muhlab.lab.cases.reduce_by_key import reduce_check, reference
+from muhlab.lab.cases.checking import assert_same, assert_within
+from muhlab.lab.cases.reduce_by_key import reduce_bounds, reference
 from muhlab.runtime.elements import FLOATS
 
 
@@ -43,7 +43,7 @@ def test_matches_numpy(device, seed):
             values = rng.normal(size=size).astype(value_type)
         views = as_view(rng, keys, device), as_view(rng, values, device)
         got = muhlab.reduce_by_key(*views, op=op, dtype=value_type, policy=policy, device=device)
-        reduce_check(keys, values, op, value_type)(fetch(got, device))
+        assert_within(fetch(got, device), reduce_bounds(keys, values, op, value_type))
 
 
 def test_hard_cases(device):
@@ -142,7 +142,7 @@ def test_every_run_is_written_whether_or_not_its_key_was_fetched_early(on_gpu, s
         values = any_bits(rng, size, value_type)
         dtype = None if spare else value_type
         got = muhlab.reduce_by_key(keys, values, dtype=dtype, policy=policy, device=device)
-        reduce_check(keys, values, "sum", dtype)(got)
+        assert_within(got, reduce_bounds(keys, values, "sum", dtype))
 
 
 def test_deterministic_sums_do_not_depend_on_the_number_of_sms():
@@ -154,6 +154,6 @@ def test_deterministic_sums_do_not_depend_on_the_number_of_sms():
     values = rng.normal(size=len(keys)).astype(np.float32)
     cards = (muhlab.emulator(replace(MUH, sm_count=sms)) for sms in (1, 8, 100))
     first, *others = (muhlab.reduce_by_key(keys, values, deterministic=True, policy=policy, device=c) for c in cards)
-    reduce_check(keys, values)(first)
+    assert_within(first, reduce_bounds(keys, values))
     for other in others:
         assert_same(other, first)

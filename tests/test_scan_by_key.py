@@ -18,8 +18,8 @@ from inputs import (
 
 import muhlab
 from muhlab import selectors
-from muhlab.lab.cases.checking import assert_same
-from muhlab.lab.cases.scan_by_key import scan_check
+from muhlab.lab.cases.checking import assert_between, assert_same
+from muhlab.lab.cases.scan_by_key import scan_bounds
 from muhlab.runtime.elements import FLOATS
 
 
@@ -43,7 +43,7 @@ def test_matches_numpy(device, seed):
             values = rng.normal(size=size).astype(value_type)
         views = as_view(rng, keys, device), as_view(rng, values, device)
         got = muhlab.scan_by_key(*views, **options, policy=policy, device=device)
-        scan_check(keys, values, **options)(fetch(got, device))
+        assert_between(fetch(got, device), *scan_bounds(keys, values, **options))
 
 
 def test_hard_cases(device):

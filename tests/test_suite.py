@@ -1,81 +1,110 @@
-"""The speed targets: how they are measured and judged. No test here depends on a time."""
+"""The suite: what it draws, how it measures, and what it prints. No test here depends on a time."""
 
 import json
 import math
 from collections import Counter
+from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from matplotlib.collections import PathCollection
 
 import muhlab
 from muhlab import lab
+from muhlab.algorithm import ALGORITHMS
+from muhlab.cli import main
 from muhlab.devices.arrays import kind_of
 from muhlab.lab import workloads
 from muhlab.lab.cases import case_of
 from muhlab.lab.cases.checking import assert_same, stable_order
-from muhlab.lab.measuring import cub, peers, results, targets, wall_clock
-from muhlab.lab.measuring import suite as run
-from muhlab.lab.measuring.targets import TARGETS, Target, against_pytorch, against_tunings, parts_of, standings
-from muhlab.lab.showing import target_plots as plots
-from muhlab.lab.studies import experiment_plots
+from muhlab.lab.cases.counterparts import Way
+from muhlab.lab.cases.sample_flashinfer import FlashInfer
+from muhlab.lab.measuring import contenders, cub, peers, results, suite, wall_clock
+from muhlab.lab.measuring.suite import Contest
+from muhlab.lab.showing.ratios import ratios, summary
 
 ONE, TWO = (case_of("merge")(size, "float32") for size in (3000, 5000))
 TORCH_PEER = peers.torch  # which the fixture `clock` takes away
 
 
-def timed(problem, device="card", build="default", **times):
-    place = results.columns_of(problem) | {"device": device, "build": build, "experiment": "peers"}
-    place |= {"backend": "cupy", "commit": "c0ffee"}
+def timed(problem, device="card", build="default", commit="c0ffee", **times):
+    place = results.columns_of(problem) | {"device": device, "build": build, "experiment": "auto"}
+    place |= {"backend": "cupy", "driver": "", "commit": commit}
     return [place | {"implementation": name, "median_us": us} for name, us in ({"copy": 5} | times).items()]
 
 
-@pytest.mark.parametrize(
-    ("target", "outcome"),
-    [
-        (Target("", [ONE, TWO], 1, mean=2), "met"),
-        (Target("", [ONE, TWO], 1, mean=2.1), "mean missed"),
-        (Target("", [ONE, TWO], 1.1), "missed on 1 of 2"),
-        (Target("", [ONE, TWO], 0.1, portable=True), "1 of 2 measured"),
-        (Target("", [ONE], 1, portable=True), "missed on 1 of 1"),
-        (Target("", [ONE], 9, sliced=True), "met"),
-        (Target("", [ONE], 1, rival="", ours="host"), "missed on 1 of 1"),
-        (Target("", [ONE], 1, rival="cub_unordered"), "0 of 1 measured"),
-    ],
-)
-def test_a_target_is_met_only_by_its_own_rows_and_by_all_of_them(target, outcome):
-    rows = timed(ONE, muhlab=10, cub=10, host=26) + timed(TWO, muhlab=10, cub=41)
-    rows += timed(ONE, build="portable", muhlab=20, cub=10) + timed(ONE, "16-SM slice of card", muhlab=1, cub=9)
-    (standing,) = standings(rows, [target])
-    assert standing.outcome == outcome and outcome in repr(plots.table([standing], "card"))
+def drawn(algorithm, seed, *names):
+    """The problems that the default build has on the whole card beside these peers."""
+    return [one.problem for one in suite.contests([algorithm], seed) if one[1:] == (names, False, False)]
 
 
-def test_a_problem_that_targets_share_is_measured_once_and_stored(clock, tmp_path, monkeypatch, capsys):
+def test_the_summary_has_each_peer_s_mean_and_worst_case_in_each_place():
+    sampler = case_of("sample")(2**20, "float32", 4)
+    rows = timed(sampler, auto=2, flashinfer=6, torch=50, wall=10, torch_wall=70, unseen_wall=20)
+    rows += timed(ONE, auto=10, cub=10) + timed(TWO, auto=10, cub=40) + timed(replace(ONE, size=2**22), auto=1, cub=5)
+    rows += timed(ONE, build="portable", auto=20, cub=10) + timed(ONE, "16-SM slice of card", auto=1, cub=9)
+    rows += timed(ONE, commit="other", auto=1)  # it has no peer of its own, and must not borrow one
+    table = summary(rows)
+    assert table.caption.startswith("card. ")
+    assert table.columns[3:] == ["default build", "default build, 16 SMs", "portable build"]
+    assert table.cells == [
+        ["merge", "CUB", "from 2^22", "5.00 (5.00)", "", ""],
+        ["merge", "CUB", "under 2^22", "2.00 (1.00)", "9.00 (9.00)", "0.50 (0.50)"],
+        ["sample", "FlashInfer", "from 2^22", "3.00 (3.00)", "", ""],
+        ["sample", "PyTorch", "from 2^22", "25.00 (25.00)", "", ""],
+        ["sample", "PyTorch, by the wall clock", "all", "7.00 (7.00)", "", ""],
+        ["sample", "a repeated call, for a new shape", "all", "0.50 (0.50)", "", ""],
+    ]
+    assert repr(summary(timed(ONE, auto=1))) == repr(summary([])) == "No peer was timed."
+
+
+def test_what_cannot_be_timed_is_left_out_and_the_rest_is_stored(clock, tmp_path, monkeypatch, capsys):
     def variant(device, portable, sliced):
         if sliced:
             raise ValueError("no green contexts")
         return device
 
-    monkeypatch.setattr(run, "variant", variant)
-    monkeypatch.setattr(run, "BATCH_ITEMS", 6000)
+    monkeypatch.setattr(suite, "variant", variant)
+    monkeypatch.setattr(suite, "BATCH_ITEMS", 6000)
     monkeypatch.setattr(cub, "build_from_wheel", lambda *_: None)
-    targets = [Target("", [ONE, TWO], 1), Target("", [ONE], 1, rival="copy"), Target("", [ONE], 1, sliced=True)]
-    rows = run.run(clock, tmp_path / "rows.csv", targets=targets)
+    chosen = [Contest(ONE, ("cub",)), Contest(TWO, ("cub",)), Contest(ONE, ("cub",), sliced=True)]
+    suite.run(chosen, clock, tmp_path / "rows.csv")
     stored = [(results.problem_of(row), row["implementation"]) for row in results.read(tmp_path / "rows.csv")]
-    assert stored == [(ONE, "muhlab"), (ONE, "copy"), (TWO, "muhlab"), (TWO, "copy")]
-    assert [found.outcome for found in standings(rows, targets)] == ["0 of 2 measured", "met", "0 of 1 measured"]
+    assert stored == [(problem, name) for problem in (ONE, TWO) for name in ("auto", "fitted", "copy")]
     said = capsys.readouterr().out
     assert "CUB is left out" in said and "The slice is left out: no green contexts" in said
 
 
-def test_one_algorithm_s_part_of_a_shared_target_is_measured_but_cannot_meet_it():
-    assert {problem.algorithm for target in parts_of(["merge"]) for problem in target.problems} == {"merge"}
-    rows = lab.experiment("peers", algorithms="merge", device=muhlab.emulator())
-    outcomes = dict(lab.targets(rows)[["work", "outcome"]].values)
-    assert outcomes["merge, 2^20"] == "met" and outcomes["portable, the rest at 2^28"] == "2 of 5 measured"
-    assert not any("top-k" in work for work in outcomes)
+def test_the_command_draws_with_its_seed_and_prints_the_summary(clock, monkeypatch, capsys):
+    asked = []
+    monkeypatch.setattr(muhlab, "gpu", lambda **_: clock)
+    monkeypatch.setattr(suite, "run", lambda chosen, *_: asked.append(chosen) or timed(ONE, auto=10, cub=15))
+    assert main(["bench", "merge", "sample", "merge", "--suite", "auto", "--seed", "3"]) == 0
+    assert asked == [suite.contests(["merge"], 3) + suite.contests(["sample"], 3)]
+    assert "1.50 (1.50)" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("algorithm", [name for name in ALGORITHMS if case_of(name).cub])
+def test_a_seed_still_draws_the_recorded_problems(algorithm):
+    found = [one for one in ratios(results.recorded(["auto"])) if one.ours["algorithm"] == algorithm]
+    recorded = {
+        Contest(results.problem_of(row), (rival,), row["build"] == "portable", results.is_slice(row["device"]))
+        for row, rival, _ in found
+        if rival != "wall"
+    }
+    assert recorded == set(suite.contests([algorithm], found[0].ours["seed"]))
+
+
+def test_stored_rows_of_the_experiment_peers_open_whole():
+    path = Path(__file__).parent / "fixtures" / "peers.csv"
+    rows = lab.load(path)
+    assert len(rows) == len(path.read_text().splitlines()) - 1 and set(rows["experiment"]) == {"peers"}
+    assert {"vs_cub", "vs_cub_unordered", "vs_tuned_or_fitted"} <= set(lab.table(rows))
+    assert "CUB 3.6.0, unordered" in repr(lab.plot(rows))
+    slower = rows.assign(**{name: 2 * rows[name] for name in results.DURATIONS})
+    assert set(lab.compare(rows, slower)["verdict"]) == {"slower"}
+    assert "from peers.csv" in set(lab.benchmark("topk", rows=64, archives=path, device=muhlab.emulator())["origin"])
 
 
 def test_the_hard_rows_are_what_their_names_say():
@@ -86,36 +115,10 @@ def test_the_hard_rows_are_what_their_names_say():
     assert len(np.unique(equal)) == 1 and 0.998 < np.isneginf(masked).mean() < 1
 
 
-def test_every_target_is_recorded_in_full():
-    found = standings(results.recorded([run.EXPERIMENT]))
-    assert [len(standing.ratios) for standing in found] == [len(target.problems) for target in TARGETS]
-
-
-def test_a_run_without_cub_is_still_drawn(monkeypatch, capsys):
-    monkeypatch.setattr(plt, "show", lambda: None)
-    found = list(standings([row for row in results.recorded([run.EXPERIMENT]) if row["implementation"] != "cub"]))
-    plots.ratios(found, "card")
-    drawn = [points for points in plt.gca().collections if isinstance(points, PathCollection)]
-    assert sum(len(points.get_offsets()) for points in drawn) == sum(len(standing.ratios) for standing in found) > 0
-    plt.close()
-    experiment_plots.grid(next(one for one in found if one.target.name == "top-k, all shapes"), "card")
-    assert "was not measured on card" in capsys.readouterr().out
-
-
-@pytest.mark.gpu
-def test_the_wall_clock_on_a_card(tmp_path):
-    pytest.importorskip("torch")
-    target = Target("", [case_of("topk")(9000, "bfloat16", rows=2, k=5)], 1, rival="torch_wall", ours="wall")
-    us = {
-        row["implementation"]: row["median_us"] for row in run.run(muhlab.gpu(), tmp_path / "a.csv", targets=[target])
-    }
-    assert {"muhlab", "copy", "host", "wall", "torch_wall"} <= us.keys()
-
-
-def test_rows_of_two_cards_are_never_judged_together(monkeypatch):
-    rows = timed(ONE, muhlab=10, cub=10) + timed(ONE, "other", muhlab=1, cub=1)
+def test_rows_of_two_cards_are_never_summed_up_together(monkeypatch):
+    rows = timed(ONE, auto=10, cub=10) + timed(ONE, "other", auto=1, cub=1)
     with pytest.raises(ValueError, match="from card and other"):
-        list(standings(rows, [Target("", [ONE], 1)]))
+        summary(rows)
     ours = results.recorded(["auto"])
     theirs = [row | {"device": "other"} for row in ours if not results.is_slice(row["device"])]
     monkeypatch.setattr(results, "shipped", lambda: theirs + ours)
@@ -131,7 +134,7 @@ def test_rows_of_two_cards_are_never_judged_together(monkeypatch):
 def one_place(clock, monkeypatch):
     """The suite on the counting clock. Returns the problems that CUB is built for."""
     built = []
-    monkeypatch.setattr(run, "variant", lambda device, portable, sliced: device)
+    monkeypatch.setattr(suite, "variant", lambda device, portable, sliced: device)
     monkeypatch.setattr(cub, "build_from_wheel", lambda problem, *_: built.append(problem))
     return built
 
@@ -147,59 +150,73 @@ def torch(monkeypatch):
     return torch
 
 
-def test_auto_is_judged_beside_the_default_and_a_policy_is_timed_once(clock, one_place, tmp_path):
-    wanted = [target._replace(problems=[ONE, TWO]) for target in against_tunings(["merge"])[:2]]
-    rows = run.run(clock, tmp_path / "rows.csv", targets=wanted)
-    assert [row["implementation"] for row in rows] == ["muhlab", "auto", "tuned_or_fitted", "copy"] * 2
-    default, auto, fitted, _ = rows[:4]
-    assert default["samples_us"] == auto["samples_us"] != fitted["samples_us"]
-    assert json.loads(fitted["policy"]) == ONE.policy("fitted", clock).as_dict()
-    assert {row["experiment"] for row in rows} == {"peers"} and len(one_place) == 1
-    assert [len(standing.ratios) for standing in standings(rows, wanted)] == [2, 2]
+@pytest.fixture
+def torch_peer(clock, torch, monkeypatch):
+    monkeypatch.setattr(peers, "torch", TORCH_PEER)
+    monkeypatch.setattr(peers, "torch_stream", lambda _: None)
+    monkeypatch.setattr(clock, "synchronize", lambda: None, raising=False)
 
 
-@pytest.mark.parametrize(("auto_us", "outcome"), [(110, "met"), (111, "mean missed")])
-def test_auto_may_take_5_percent_longer_in_the_mean(auto_us, outcome):
-    rows = timed(ONE, muhlab=100, auto=100) + timed(TWO, muhlab=100, auto=auto_us)
-    (standing,) = standings(rows, [against_tunings(["merge"])[0]._replace(problems=[ONE, TWO])])
-    assert standing.outcome == outcome
+def test_a_policy_with_two_names_is_timed_once(clock, one_place, tmp_path, monkeypatch):
+    sources = {"tuned": "auto", "auto": "auto", "fitted": "fitted"}
+    policies = {name: ONE.policy(source, clock) for name, source in sources.items()}
+    monkeypatch.setattr(contenders, "beside_auto", lambda *_, **__: policies)
+    rows = suite.run([Contest(problem, ("cub",)) for problem in (ONE, TWO)], clock, tmp_path / "rows.csv")
+    assert [row["implementation"] for row in rows] == [*sources, "copy"] * 2
+    tuned, auto, fitted, _ = rows[:4]
+    assert tuned["samples_us"] == auto["samples_us"] != fitted["samples_us"]
+    assert json.loads(fitted["policy"]) == policies["fitted"].as_dict()
+    assert {row["experiment"] for row in rows} == {"auto"} and len(one_place) == 1
 
 
-def test_auto_meets_the_tunings_on_every_problem_of_an_algorithm_with_rules():
-    def places(targets):
-        return {(one, t.portable, t.sliced) for t in targets for one in t.problems if one.algorithm != "sample"}
+def test_the_sampler_s_problems_are_seeded_and_have_every_use():
+    found = drawn("sample", 1, "torch", "flashinfer")
+    assert found == drawn("sample", 1, "torch", "flashinfer") and len(set(found)) == 24
+    assert not {p.size for p in found} & {p.size for p in drawn("sample", 2, "torch", "flashinfer")}
+    uses = Counter((p.is_greedy, p.top_k > 0, p.top_p < 1) for p in found if p.key_type == "float32")
+    assert list(uses.values()) == [4] * 4 and len({(p.key_type, p.workload) for p in found}) == 4
+    assert all(32000 <= p.size <= 2**18 and p.rows <= 1024 and p.items <= 2**26 and p.seed == 1 for p in found)
+    assert all(results.problem_of(results.columns_of(problem)) == problem for problem in found)
+    assert {one.peers for one in suite.contests(["sample"]) if one.sliced} == {("torch",)}
 
-    assert places(against_tunings()) == places(TARGETS)
+
+def test_the_sampler_is_timed_beside_flashinfer_and_pytorch(clock, one_place, torch_peer, tmp_path, monkeypatch):
+    def ways(_, problem, device, inputs):
+        best = device.download(inputs[0]).argmax(-1)
+        return {} if problem.is_greedy else {"plain": Way(lambda turn: (), lambda _: (best,))}
+
+    monkeypatch.setattr(FlashInfer, "ways", ways)
+    chosen = [one._replace(problem=replace(one.problem, size=300, rows=2)) for one in suite.contests(["sample"])[:24:6]]
+    rows = suite.run(chosen, clock, tmp_path / "rows.csv")
+    assert Counter(one.rival for one in ratios(rows)) == {"flashinfer": 3, "torch": 4} and not one_place
 
 
 def test_the_large_ks_are_seeded_and_span_their_range():
-    def drawn(seed):
-        return against_pytorch(["topk"], seed)[0].problems
+    def large_ks(seed):
+        return drawn("topk", seed, "torch")
 
-    found, many = drawn(1), [problem for seed in range(9) for problem in drawn(seed)]
-    assert found == drawn(1) and not {p.size for p in found} & {p.size for p in drawn(2)} and len(set(found)) == 16
+    found, many = large_ks(1), [problem for seed in range(9) for problem in large_ks(seed)]
+    assert (
+        found == large_ks(1) and not {p.size for p in found} & {p.size for p in large_ks(2)} and len(set(found)) == 16
+    )
     assert len({problem.key_type for problem in found if problem.k == problem.size}) == 4
     assert 2049 <= min(p.k for p in many) < 2200 and 2**24 < max(p.items for p in many) <= 2**25
 
 
-def test_a_large_k_is_timed_against_pytorch_alone(clock, one_place, torch, tmp_path, monkeypatch):
-    monkeypatch.setattr(peers, "torch", TORCH_PEER)
-    monkeypatch.setattr(peers, "torch_stream", lambda _: None)
-    monkeypatch.setattr(clock, "synchronize", lambda: None, raising=False)
-    problems = [case_of("topk")(2100, "bfloat16", 2, k) for k in (2049, 2100)]
-    target = against_pytorch(["topk"])[0]._replace(problems=problems)
-    rows = run.run(clock, tmp_path / "rows.csv", targets=[target])
+def test_a_large_k_is_timed_against_pytorch_alone(clock, one_place, torch_peer, tmp_path):
+    chosen = [Contest(case_of("topk")(2100, "bfloat16", 2, k), ("torch",)) for k in (2049, 2100)]
+    rows = suite.run(chosen, clock, tmp_path / "rows.csv")
     assert [row["implementation"] for row in rows] == ["auto", "torch", "copy"] * 2 and not one_place
-    assert len(next(standings(rows, [target])).ratios) == 2
+    assert [one.rival for one in ratios(rows)] == ["torch"] * 2
 
 
 def whole_calls(algorithm, items):
-    problems = case_of(algorithm).by_the_wall_clock(items)
-    wanted = [one for one in against_pytorch([algorithm]) if "wall" in one.ours and not one.portable]
-    return [target._replace(problems=problems) for target in wanted]
+    return [Contest(replace(one, seed=5), ("torch_wall",)) for one in case_of(algorithm).by_the_wall_clock(items)]
 
 
-@pytest.mark.parametrize(("algorithm", "items"), [("rle_encode", 2**10), ("radix_sort", 2**10), ("topk", 2**15)])
+@pytest.mark.parametrize(
+    ("algorithm", "items"), [("rle_encode", 2**10), ("radix_sort", 2**10), ("topk", 2**15), ("sample", 2**10)]
+)
 def test_whole_calls_have_auto_and_each_unseen_sample_has_a_new_shape(
     algorithm, items, clock, one_place, torch, tmp_path, monkeypatch
 ):
@@ -218,16 +235,22 @@ def test_whole_calls_have_auto_and_each_unseen_sample_has_a_new_shape(
     monkeypatch.setattr(muhlab, algorithm, spy)
     wanted = whole_calls(algorithm, items)
     for _ in range(2):
-        rows = run.run(clock, tmp_path / "rows.csv", targets=wanted)
+        rows = suite.run(wanted, clock, tmp_path / "rows.csv")
     assert [row["implementation"] for row in rows] == ["host", "wall", "unseen_wall", "torch_host", "torch_wall"] * 2
     for name, us in {"wall": 1, "unseen_wall": 101}.items():
         samples = [float(one) for row in rows if row["implementation"] == name for one in row["samples_us"].split()]
         assert samples == [us] * 6
     assert len(shapes) == 26
     assert all(0.9 < math.prod(shape) / items < 1.1 for _, *shape in shapes)
-    assert [len(standing.ratios) for standing in standings(results.read(tmp_path / "rows.csv"), wanted)] == [2] * 3
+    assert [one.rival for one in ratios(results.read(tmp_path / "rows.csv"))] == ["torch_wall", "wall"] * 2
     if algorithm == "topk":  # many rows vary in their number, and few in their length
         assert {rows == 4 or length == 256 for _, rows, length in shapes} == {True}
+
+
+def test_the_sampler_s_options_follow_a_new_number_of_rows(clock, one_place, torch, tmp_path):
+    problem = case_of("sample")(16, "float32", wall_clock.MANY_ROWS, seed=5, workload="normal")
+    rows = suite.run([Contest(problem, ("torch_wall",))], clock, tmp_path / "rows.csv")
+    assert "unseen_wall" in {row["implementation"] for row in rows}
 
 
 def test_a_host_that_slows_down_does_so_for_every_contender(clock, torch, monkeypatch):
@@ -252,14 +275,14 @@ def test_a_wrong_whole_call_is_an_error(when_unseen, clock, one_place, torch, tm
 
     monkeypatch.setattr(case_of("rle_encode"), "call", wrong)
     with pytest.raises(AssertionError, match="wrong items"):
-        run.run(clock, tmp_path / "rows.csv", targets=whole_calls("rle_encode", 1024))
+        suite.run(whole_calls("rle_encode", 1024), clock, tmp_path / "rows.csv")
 
 
 def test_problems_that_differ_in_k_share_one_input(clock, one_place, tmp_path, monkeypatch):
     made, logits = [], workloads.logits
     monkeypatch.setattr(workloads, "logits", lambda *shape: made.append(shape) or logits(*shape))
     problems = case_of("topk").listed([1, 2], 300, k=[3, 5])
-    rows = run.run(clock, tmp_path / "rows.csv", targets=[Target("", problems, 1)])
+    rows = suite.run([Contest(problem, ()) for problem in problems], clock, tmp_path / "rows.csv")
     assert len(made) == 2 and set(map(results.problem_of, rows)) == set(problems)
 
 
@@ -281,19 +304,14 @@ def test_the_reference_for_many_rows_agrees_with_that_for_few(name, largest):
 
 
 @pytest.mark.gpu
-def test_the_targets_against_pytorch_on_a_card(tmp_path):
+def test_the_parts_against_pytorch_on_a_card(tmp_path):
     pytest.importorskip("torch")
-    wanted = [one._replace(problems=[min(one.problems, key=lambda p: p.items)]) for one in against_pytorch()]
-    rows = run.run(muhlab.gpu(), tmp_path / "a.csv", targets=wanted)
-    assert all(standing.ratios for standing in standings(rows, wanted))
-
-
-def test_a_target_of_auto_is_listed_for_each_seed_that_measured_it():
-    first, second = (targets.drawn(["merge"], seed)[number] for seed, number in ((5, 0), (6, 1)))
-    rows = [row for target in (first, second) for one in target.problems for row in timed(one, auto=10, cub=20)]
-    found = [(one.target.name, one.outcome) for one in targets.auto_standings(rows, ["merge"])]
-    assert found[:2] == [("merge, large", "met"), ("merge, small", "met")] and len(found) == 8
-    assert all(outcome.startswith("0 of") for _, outcome in found[2:])
+    by_size = sorted(suite.contests(), key=lambda one: -one.problem.items)
+    smallest = {(one.problem.algorithm, *one[1:]): one for one in by_size if "cub" not in one.peers and not one.sliced}
+    rows = suite.run(smallest.values(), muhlab.gpu(), tmp_path / "a.csv")
+    found = {(one.ours["algorithm"], one.rival, one.ours["build"] == "portable") for one in ratios(rows)}
+    assert {(algorithm, names[0], portable) for algorithm, names, portable, _ in smallest} <= found
+    assert {"host", "wall", "unseen_wall", "torch_host"} <= {row["implementation"] for row in rows}
 
 
 def test_an_interrupted_suite_keeps_what_it_measured(clock, one_place, tmp_path):
@@ -302,5 +320,5 @@ def test_an_interrupted_suite_keeps_what_it_measured(clock, one_place, tmp_path)
 
     problems = [case_of("merge")(size, "float32") for size in (100, 200)]
     with pytest.raises(KeyboardInterrupt):
-        run.run(clock, tmp_path / "rows.csv", interrupt, [Target("", problems, 1, rival="copy")])
+        suite.run([Contest(problem, ()) for problem in problems], clock, tmp_path / "rows.csv", interrupt)
     assert {row["size"] for row in results.read(tmp_path / "rows.csv")} == {100}

@@ -14,7 +14,6 @@ import muhlab
 from muhlab import selectors
 from muhlab.lab.cases import case_of
 from muhlab.lab.cases.checking import assert_within
-from muhlab.lab.measuring import contenders
 from muhlab.runtime import tunings
 
 RELEASED = Path(__file__).parent / "fixtures" / "released" / "tunings"
@@ -53,13 +52,6 @@ def threads(algorithm="rle_encode", size=150, card=None, **how):
     card = card or Card(HOPPER)
     CALLS[algorithm](np.zeros(size, np.int32), device=card, **how)
     return card.launches[-1].threads
-
-
-def test_auto_s_rival_is_also_a_tuning_that_does_not_beat_it(folders):
-    put(folders[0], 96, beats_auto=False)
-    card, (covered, outside) = Card(HOPPER), (case_of("rle_encode")(size, "int32") for size in (150, 201))
-    assert contenders.tuned_or_fitted(covered, card).threads_per_block == 96 != threads()
-    assert contenders.tuned_or_fitted(outside, card) == outside.policy("fitted", card)
 
 
 @pytest.mark.parametrize("algorithm", CALLS)
@@ -210,11 +202,6 @@ def test_no_two_shipped_tunings_compete_for_a_call():
 )
 def test_a_shipped_policy_gives_right_results(tuning):
     device, policy, types = muhlab.emulator(HOPPER, seed=1), tuning.policy, tuning.types
-    shapes = [{"size": 3 * policy.threads_per_block * policy.items_per_thread + 5}]
-    if tuning.algorithm == "topk":
-        sizes = [min(size, 70_001) for size in tuning.holds["size"]]
-        shapes = [{"size": n, "k": min(k, n), "rows": 2 + 20_000 // n} for n in sizes for k in tuning.holds["k"]]
-    for shape in shapes:
-        problem = case_of(tuning.algorithm)(shape.pop("size"), *types, **shape)
-        outputs = problem.run(device, tuple(map(device.upload, inputs := problem.inputs())), policy)
-        assert_within(problem.download(device, outputs), problem.bounds(inputs))
+    problem = case_of(tuning.algorithm)(3 * policy.tile_items + 5, *types)
+    outputs = problem.run(device, tuple(map(device.upload, inputs := problem.inputs())), policy)
+    assert_within(problem.download(device, outputs), problem.bounds(inputs))

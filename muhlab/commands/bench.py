@@ -14,26 +14,20 @@ from muhlab.files import MEASUREMENTS
 
 
 def _suite(args: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
-    from muhlab.lab.measuring import suite, targets
-    from muhlab.lab.showing.target_plots import table
+    from muhlab.lab.measuring import suite
+    from muhlab.lab.showing.ratios import summary
 
     plain = vars(parser.parse_args([])) | {name: getattr(args, name) for name in ("suite", "out", "algorithms")}
-    if args.suite == suite.AUTO:
-        plain["seed"] = getattr(args, "seed", targets.DRAWN_SEED)
+    plain["seed"] = getattr(args, "seed", suite.SEED)
     given = [name for name, value in vars(args).items() if name not in plain or value != plain[name]]
     if given:
         raise ValueError(f"--suite has problems and devices of its own; leave out {given[0].replace('_', '-')}")
     algorithms = [named(name.replace("-", "_")).name for name in args.algorithms or ALGORITHMS]
-    if args.suite == suite.AUTO:
-        measured = judged = targets.for_auto(algorithms, whole_number("seed", plain["seed"], least=0))
-    else:
-        measured = targets.parts_of(algorithms)
-        judged = targets.involving(algorithms) + targets.against_tunings(algorithms)
+    chosen = suite.contests(algorithms, whole_number("seed", plain["seed"], least=0))
     device = muhlab.gpu(portable=False)
     print(f"Median times on {device}:", flush=True)
-    rows = suite.run(device, args.out, targets=measured)
-    standings = list(targets.standings(rows, judged))
-    print(f"\n{table(standings, device.name)}\nAdded {len(rows)} rows to {args.out}")
+    rows = suite.run(chosen, device, args.out)
+    print(f"\n{summary(rows)}\nAdded {len(rows)} rows to {args.out}")
     return 0
 
 
@@ -87,9 +81,8 @@ def add(commands: argparse._SubParsersAction) -> None:
     parser.add_argument("--headers", metavar="DIR", help="also check and time the policies of this muh tree")
     parser.add_argument(
         "--suite",
-        choices=["auto", "peers"],
-        help='measure speed targets and print how each stands: those of policy="auto" on problems drawn with --seed, '
-        "or those of the default policy",
+        choices=["auto"],
+        help='time policy="auto" on problems drawn with --seed, and print the mean and worst ratio to each peer',
     )
     parser.add_argument("--portable", action="store_true", help="use no feature that only some cards have")
     parser.add_argument("--sms", type=int, metavar="N", help="confine the kernels to a slice of this many SMs")

@@ -31,7 +31,6 @@ _HOMES = {
     "source": "muhlab.lab.interface.source",
     "speedups": "muhlab.lab.interface.experiments",
     "table": "muhlab.lab.showing.tables",
-    "targets": "muhlab.lab.showing.target_plots",
     "wall_clock": "muhlab.lab.interface.steps",
     "workload": "muhlab.lab.interface.calls",
 }

@@ -1,4 +1,4 @@
-"""A module for each algorithm, with its workloads, NumPy reference, peers and targets. problem.py has their form."""
+"""A module for each algorithm, with its workloads, NumPy reference and peers. problem.py has their form."""
 
 from importlib import import_module
 from typing import Any

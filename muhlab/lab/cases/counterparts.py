@@ -49,7 +49,7 @@ class Way(NamedTuple):
 class Library(ABC):
     """A peer that only some algorithm has. Where it has several ways to solve a problem, the fastest counts."""
 
-    name: ClassVar[str]  # in stored rows, and as a target's rival
+    name: ClassVar[str]  # in stored rows
     label: ClassVar[str]
     version: ClassVar[str]
 
@@ -63,14 +63,14 @@ class Cub(ABC):
     policy: ClassVar[str | None]  # its public class with muh's fields, if it has one
 
     @abstractmethod
-    def call(self, problem: Any, unordered: bool) -> tuple[str, str]:
+    def call(self, problem: Any) -> tuple[str, str]:
         """The function, and its arguments in the macros of cub_peer.cu, without the scratch and the stream."""
 
-    def code(self, problem: Any, unordered: bool) -> str:
+    def code(self, problem: Any) -> str:
         """The header, and whatever the arguments need beyond those macros."""
         return f"#include <cub/device/device_{self.header}.cuh>"
 
-    def results(self, got: tuple[np.ndarray, ...], unordered: bool) -> tuple[np.ndarray, ...]:
+    def results(self, got: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
         """Its outputs in the form of ours. It may leave out the last ones, if it promises nothing of them."""
         return got
 

@@ -12,7 +12,7 @@ from muhlab.kernels.merge.record import RECORD
 from muhlab.lab import workloads
 from muhlab.lab.cases.checking import comparable, stable_order
 from muhlab.lab.cases.counterparts import Cub, Muh, braces, cub_words
-from muhlab.lab.cases.problem import HOST_TIME, LARGE, PORTABLE_REST, SIZES, Drawn, Layout, Problem, Target
+from muhlab.lab.cases.problem import SIZES, Layout, Problem
 
 
 def reference(
@@ -50,7 +50,7 @@ class InMuh(Muh):
 class InCub(Cub):
     header, policy = "merge", "cub::MergePolicy"
 
-    def call(self, problem: Any, unordered: bool) -> tuple[str, str]:
+    def call(self, problem: Any) -> tuple[str, str]:
         if problem.value_type:
             sides = "KEYS(0), VALUES(2), sizes[0], KEYS(1), VALUES(3), sizes[1]"
             return "DeviceMerge::MergePairs", f"{sides}, KEYS(4), VALUES(5), Descending{{}}"
@@ -67,7 +67,7 @@ class Merge(Problem):
 
     record, call, reference = RECORD, muhlab.merge, reference
     workloads = ("beam_candidates",)
-    drawn = Drawn((("float32",), ("float32", "int32"), ("int64",), ("float64", "int64")), 1.2)
+    drawn_types = (("float32",), ("float32", "int32"), ("int64",), ("float64", "int64"))
     muh, cub, torch = InMuh(), InCub(), None
 
     value_type: str | None = None
@@ -79,16 +79,6 @@ class Merge(Problem):
         """Keys alone, and with a value type pairs too."""
         carried = [None, value_type] if value_type else [None]
         return [cls(size, key_type, values, seed=seed) for values in carried for size in sizes]
-
-    @classmethod
-    def targets(cls) -> list[Target]:
-        return [
-            Target("merge, 2^20", cls.listed([2**20]), 1.3),
-            Target("merge, 2^24", cls.listed([2**24]), 1.1),
-            Target("merge, 2^28", cls.listed([LARGE]), 1),
-            PORTABLE_REST._replace(problems=cls.listed([LARGE])),
-            HOST_TIME._replace(problems=cls.listed([2**20])),
-        ]
 
     def generate(self) -> tuple[np.ndarray, ...]:
         a, b, *tokens = workloads.beam_candidates(self.size, self.key_type, self.seed)

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property, partial
+from itertools import cycle, islice
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -25,9 +26,7 @@ from muhlab.runtime.elements import element_type, item_sizes
 SIZES = (2**16, 2**20, 2**22, 2**24, 2**26, 2**28)
 LARGE = SIZES[-1]
 OWN = "file "  # begins the workload of a problem whose input is the user's
-HOST_US = 25
-RIVALS = {"cub": "CUB", "cub_unordered": "unordered CUB", "copy": "a copy", "torch": "PyTorch", "torch_wall": "PyTorch"}
-RIVALS |= {"wall": "a repeated call", "muhlab": "the default", "tuned_or_fitted": "a tuning or muh's policy"}
+DRAWN_PROBLEMS = 24  # of each algorithm, in the suite
 
 Layout = tuple[tuple[int, ...], np.dtype]
 Work = Callable[[], Any]
@@ -45,41 +44,8 @@ class Axis(NamedTuple):
     short: Sequence[int] = (2**16, 2**20, 2**24, 2**26)
 
 
-class Target(NamedTuple):
-    """A speed to reach, as the rival's time over ours. Targets of one name count as one."""
-
-    name: str
-    problems: Sequence["Problem"]
-    least: float  # on every problem
-    mean: float = 0  # geometric
-    rival: str = "cub"  # with none, HOST_US stands in for its time
-    ours: str = "muhlab"
-    portable: bool = False
-    sliced: bool = False
-    suite: str = "peers"  # the one that measures it
-
-    @property
-    def against(self) -> str:
-        others = {library.name: library.label for problem in self.problems[:1] for library in problem.libraries}
-        return (RIVALS | others).get(self.rival, f"{HOST_US} µs")
-
-
-class Drawn(NamedTuple):
-    """What `muhlab bench --suite auto` draws its problems from, and the mean speeds over CUB's to reach on them."""
-
-    types: Sequence[tuple[str, ...]]
-    mean: float  # on large problems
-    portable_mean: float = 1
-    small_mean: float = 1
-
-
 def log_uniform(rng: np.random.Generator, least: int, most: int) -> int:
     return min(most, int(np.exp(rng.uniform(np.log(least), np.log(most + 1)))))
-
-
-# Several algorithms have a part in these.
-PORTABLE_REST = Target("portable, the rest at 2^28", (), 0.8, portable=True)
-HOST_TIME = Target("a call's host time", (), 1, rival="", ours="host")
 
 
 @dataclass(frozen=True)
@@ -91,7 +57,7 @@ class Problem(ABC):
     reference: ClassVar[Callable[..., Any]]  # in NumPy, with the call's arguments
     workloads: ClassVar[Sequence[str]]  # the first is the default
     more_workloads: ClassVar[str | None] = None  # a pattern for names that hold a number
-    drawn: ClassVar[Drawn | None] = None
+    drawn_types: ClassVar[Sequence[tuple[str, ...]]] = ()  # of its problems in the suite
     # Each is None where that library has no counterpart.
     muh: ClassVar[Muh | None]
     cub: ClassVar[Cub | None]
@@ -128,13 +94,14 @@ class Problem(ABC):
     def listed(cls, *args: Any, **options: Any) -> Sequence["Problem"]:
         """The problems for these options, which become those of `muhlab bench` and `muhlab tune`."""
 
-    @classmethod
-    @abstractmethod
-    def targets(cls) -> list[Target]: ...
-
     @abstractmethod
     def generate(self) -> tuple[np.ndarray, ...]:
         """The call's arrays, for this workload and seed."""
+
+    @classmethod
+    def drawn(cls, rng: np.random.Generator) -> Sequence["Problem"]:
+        """The problems on which `muhlab bench --suite auto` sets it against its peers."""
+        return [cls.draw(rng, types) for types in islice(cycle(cls.drawn_types), DRAWN_PROBLEMS)]
 
     @classmethod
     def draw(cls, rng: np.random.Generator, types: tuple[str, ...]) -> "Problem":
@@ -143,13 +110,13 @@ class Problem(ABC):
         return cls(size + (size & (size - 1) == 0), *types)
 
     @classmethod
-    def beyond_cub(cls, rng: np.random.Generator) -> list[Target]:
-        """Targets of policy="auto" on drawn problems that CUB does not take."""
+    def beyond_cub(cls, rng: np.random.Generator) -> Sequence["Problem"]:
+        """Drawn problems that CUB does not take, so that the suite sets them against PyTorch."""
         return []
 
     @classmethod
     def by_the_wall_clock(cls, items: int) -> Sequence["Problem"]:
-        """The problems of so many items on which a whole call must keep up with PyTorch's."""
+        """The problems of so many items on which the suite times a whole call beside PyTorch's."""
         return []
 
     @classmethod

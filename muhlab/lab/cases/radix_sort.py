@@ -9,7 +9,7 @@ from muhlab.kernels.radix_sort.record import RECORD
 from muhlab.lab import workloads
 from muhlab.lab.cases.checking import stable_order
 from muhlab.lab.cases.counterparts import Cub, Form, Muh, Torch, braces, cub_words
-from muhlab.lab.cases.problem import LARGE, SIZES, Drawn, Problem, Target, Work
+from muhlab.lab.cases.problem import SIZES, Problem, Work
 
 
 def reference(keys: np.ndarray, values: Any = None, *, descending: bool = False, indices: bool = False) -> Any:
@@ -40,7 +40,7 @@ class InMuh(Muh):
 class InCub(Cub):
     header, policy = "radix_sort", "cub::RadixSortPolicy"
 
-    def call(self, problem: Any, unordered: bool) -> tuple[str, str]:
+    def call(self, problem: Any) -> tuple[str, str]:
         extent = "sizes[0], 0, int(8 * sizeof(KEY_T))"
         if problem.value_type:
             return "DeviceRadixSort::SortPairs", f"KEYS(0), KEYS(2), VALUES(1), VALUES(3), {extent}"
@@ -68,7 +68,7 @@ class InCub(Cub):
 class RadixSort(Problem):
     record, call, reference = RECORD, muhlab.radix_sort, reference
     workloads = ("random_bits", "logits")
-    drawn = Drawn((("uint32",), ("uint32", "uint32"), ("uint64",), ("float16", "int64")), 1.1)
+    drawn_types = (("uint32",), ("uint32", "uint32"), ("uint64",), ("float16", "int64"))
     muh, cub, torch = InMuh(), InCub(), Torch(_torch_sort)
     near_the_roof = False
 
@@ -86,10 +86,6 @@ class RadixSort(Problem):
         """Keys alone, and with a value type pairs too."""
         carried = [None, value_type] if value_type else [None]
         return [cls(size, key_type, values, workload=workload or "", seed=seed) for values in carried for size in sizes]
-
-    @classmethod
-    def targets(cls) -> list[Target]:
-        return [Target("sort, keys and pairs, 2^24 and 2^28", cls.listed((2**24, LARGE)), 0.9)]
 
     @classmethod
     def by_the_wall_clock(cls, items: int) -> list["RadixSort"]:

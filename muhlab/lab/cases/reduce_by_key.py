@@ -1,4 +1,4 @@
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,6 @@ from muhlab.lab.cases import scan_by_key
 from muhlab.lab.cases.checking import (
     UFUNCS,
     Bounds,
-    assert_within,
     comparable,
     has_one_sign,
     is_float,
@@ -20,7 +19,7 @@ from muhlab.lab.cases.checking import (
     total_type,
 )
 from muhlab.lab.cases.counterparts import AMPLE, Cub, Muh, braces, cub_words
-from muhlab.lab.cases.problem import LARGE, SIZES, Drawn, Target
+from muhlab.lab.cases.problem import SIZES
 from muhlab.lab.cases.runs import DRAWN_PAIRS, CountedProblem, SummedProblem
 
 
@@ -44,11 +43,6 @@ def reduce_bounds(keys: np.ndarray, values: np.ndarray, op: str = "sum", dtype: 
     return [(run_keys, run_keys), (totals, totals.view() if is_float(values) else totals)]
 
 
-def reduce_check(keys: np.ndarray, values: np.ndarray, op: str = "sum", dtype: Any = None) -> Callable[[tuple], None]:
-    bounds = reduce_bounds(keys, values, op, dtype)
-    return lambda got: assert_within((got[0], got[1]), bounds)
-
-
 class InMuh(Muh):
     has_header = False
 
@@ -63,7 +57,7 @@ class InMuh(Muh):
 class InCub(Cub):
     header, policy = "reduce", "cub::ReduceByKeyPolicy"
 
-    def call(self, problem: Any, unordered: bool) -> tuple[str, str]:
+    def call(self, problem: Any) -> tuple[str, str]:
         return "DeviceReduce::ReduceByKey", "KEYS(0), KEYS(2), VALUES(1), VALUES(3), INTS(4), PLUS, sizes[0]"
 
     def initializer(self, policy: Any) -> str:
@@ -74,7 +68,7 @@ class InCub(Cub):
 class ReduceByKey(CountedProblem, SummedProblem):
     record, call, enqueue, reference = RECORD, muhlab.reduce_by_key, enqueue, reference
     workloads = ("packed_batch", "random_runs_4", "random_runs_256")
-    drawn = Drawn(DRAWN_PAIRS, 1.05)
+    drawn_types = DRAWN_PAIRS
     muh, cub, torch = InMuh(), InCub(), None
 
     @classmethod
@@ -88,11 +82,6 @@ class ReduceByKey(CountedProblem, SummedProblem):
     ) -> list["ReduceByKey"]:
         names = [workload] if workload else cls.workloads[:2]
         return [cls(size, key_type, value_type, workload=name, seed=seed) for name in names for size in sizes]
-
-    @classmethod
-    def targets(cls) -> list[Target]:
-        problems = [problem for name in cls.workloads for problem in cls.listed((2**24, LARGE), workload=name)]
-        return [Target("reduce-by-key, 2^24 and 2^28", problems, 1)]
 
     @classmethod
     def expected(cls, *arrays: Any, deterministic: bool = False, **options: Any) -> Bounds:

@@ -10,7 +10,7 @@ from muhlab.hardware import Profile
 from muhlab.kernels.rle_encode import RECORD, enqueue
 from muhlab.lab.cases.checking import run_starts
 from muhlab.lab.cases.counterparts import AMPLE, Cub, Muh, Torch, braces, cub_words, shadowed_rows
-from muhlab.lab.cases.problem import LARGE, PORTABLE_REST, SIZES, Drawn, Target
+from muhlab.lab.cases.problem import SIZES
 from muhlab.lab.cases.runs import CountedProblem
 
 
@@ -37,7 +37,7 @@ class InMuh(Muh):
 class InCub(Cub):
     header, policy = "run_length_encode", "cub::RleEncodePolicy"
 
-    def call(self, problem: Any, unordered: bool) -> tuple[str, str]:
+    def call(self, problem: Any) -> tuple[str, str]:
         return "DeviceRunLengthEncode::Encode", "KEYS(0), KEYS(1), INTS(2), INTS(3), sizes[0]"
 
     def initializer(self, policy: Any) -> str:
@@ -48,7 +48,7 @@ class InCub(Cub):
 class RleEncode(CountedProblem):
     record, call, enqueue, reference = RECORD, muhlab.rle_encode, enqueue, reference
     workloads = ("causal_mask", "sequence_ids", "random_runs_4", "random_runs_256")
-    drawn = Drawn((("uint8",), ("int16",), ("int32",), ("int64",)), 1.5, portable_mean=1.25)
+    drawn_types = (("uint8",), ("int16",), ("int32",), ("int64",))
     muh, cub = InMuh(), InCub()
     torch = Torch(
         lambda _, keys: keys.unique_consecutive(return_counts=True), lambda got, *_: (got[0], got[1].int()), waits=True
@@ -60,18 +60,6 @@ class RleEncode(CountedProblem):
     ) -> list["RleEncode"]:
         names = [workload] if workload else cls.workloads[:3]
         return [cls(size, key_type, workload=name, seed=seed) for name in names for size in sizes]
-
-    @classmethod
-    def targets(cls) -> list[Target]:
-        mask, runs_of_4 = cls(LARGE, "uint8"), cls(LARGE, "int32", workload="random_runs_4")
-        byte_runs, int_runs = (cls(LARGE, key_type, workload="random_runs_256") for key_type in ("uint8", "int32"))
-        return [
-            Target("encode, uint8 mask and runs of 256", [mask, byte_runs], 4),
-            Target("encode, int32 runs of 256", [int_runs], 1.5),
-            Target("encode, int32 runs of 4", [runs_of_4], 1.2),
-            Target("portable encode, runs of 256", [byte_runs, int_runs], 1.25, portable=True),
-            PORTABLE_REST._replace(problems=[mask, runs_of_4]),
-        ]
 
     @classmethod
     def by_the_wall_clock(cls, items: int) -> list["RleEncode"]:

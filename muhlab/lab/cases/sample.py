@@ -15,21 +15,18 @@ from muhlab.kernels.sample.rows import LOGITS, LONGEST_ROW, TOKEN
 from muhlab.lab.cases.checking import Bounds
 from muhlab.lab.cases.counterparts import Torch
 from muhlab.lab.cases.per_row import RowsProblem
-from muhlab.lab.cases.problem import Layout, Target
+from muhlab.lab.cases.problem import Layout, log_uniform
 from muhlab.lab.cases.sample_flashinfer import FlashInfer
 from muhlab.lab.cases.sample_reference import Batch, reference
 from muhlab.policy import Policy
 from muhlab.runtime.program import per_device
 
 ROWS = (1, 2, 8, 64, 256, 1024)
-VOCABULARIES = (32000, 151936, 248320)
-PORTABLE_SHARE = 0.9
-# The options of each use, and its least and mean gain over FlashInfer.
-USES: dict[str, tuple[dict, float, float]] = {
-    "top-k and top-p": ({}, 1.3, 2.2),
-    "top-p alone": ({"top_k": 0}, 1, 1.6),
-    "temperature alone": ({"top_k": 0, "top_p": 1}, 1, 1.8),
-}
+MOST_DRAWN_ITEMS = 2**26  # since PyTorch sorts them all, and keeps that memory
+# What the suite draws a shape for: top-k with top-p, top-p alone, temperature alone and greedy, each on these inputs.
+USES: tuple[dict, ...] = ({}, {"top_k": 0}, {"top_k": 0, "top_p": 1}, {"temperature": 0})
+# Most are float32, since FlashInfer takes no other type.
+INPUTS = (*[("float32", "logits")] * 3, ("float32", "normal"), ("float16", "logits"), ("bfloat16", "logits"))
 
 
 def _by_sorting(problem: Any, logits: Any) -> Any:
@@ -97,22 +94,18 @@ class Sample(RowsProblem):
         ]
 
     @classmethod
-    def targets(cls) -> list[Target]:
-        grid, found = partial(cls.listed, ROWS, VOCABULARIES), []
-        flat = [problem for options, *_ in USES.values() for problem in grid(**options, workload="normal")]
-        for build, share in (("sampling", 1), ("portable sampling", PORTABLE_SHARE)):
-            target = partial(Target, rival=FlashInfer.name, portable=share < 1)
-            for use, (options, least, mean) in USES.items():
-                found.append(
-                    target(f"{build}, {use}", grid(**options), round(share * least, 2), round(share * mean, 2))
-                )
-            found.append(target(f"{build}, normal logits", flat, share))
-        served = cls.listed([1, 2], 248320, key_type="float16")  # muh's own model and batches
-        return [
-            *found,
-            Target("sampling, greedy", grid(temperature=0), 0.77, rival="torch"),
-            Target("portable sampling, 16 SMs", served, 8, rival="torch_wall", ours="wall", portable=True, sliced=True),
-        ]
+    def drawn(cls, rng: np.random.Generator) -> list["Sample"]:
+        problems = []
+        for options, (key_type, workload) in product(USES, INPUTS):
+            length = log_uniform(rng, 32000, 2**18)
+            rows = log_uniform(rng, 1, min(1024, MOST_DRAWN_ITEMS // length))
+            problems.append(cls(length, key_type, rows, workload=workload, **options))
+        return problems
+
+    @classmethod
+    def by_the_wall_clock(cls, items: int) -> list["Sample"]:
+        length = min(items, 2**17)
+        return [cls(length, "float16", items // length), cls(length, "float32", items // length, top_k=0)]
 
     @classmethod
     def self_test(cls) -> list["Sample"]:

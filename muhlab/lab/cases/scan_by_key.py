@@ -11,7 +11,6 @@ from muhlab.kernels.scan_by_key.record import RECORD
 from muhlab.lab.cases.checking import (
     UFUNCS,
     Bounds,
-    assert_between,
     comparable,
     has_one_sign,
     is_float,
@@ -21,7 +20,7 @@ from muhlab.lab.cases.checking import (
     worst,
 )
 from muhlab.lab.cases.counterparts import Cub, Muh, braces, cub_words, shadowed_rows
-from muhlab.lab.cases.problem import HOST_TIME, LARGE, PORTABLE_REST, SIZES, Drawn, Layout, Target
+from muhlab.lab.cases.problem import SIZES, Layout
 from muhlab.lab.cases.runs import DRAWN_PAIRS, SummedProblem
 from muhlab.policy import Policy, ScanByKeyPolicy
 
@@ -72,11 +71,6 @@ def scan_bounds(keys: np.ndarray, values: np.ndarray, **options: Any) -> tuple[n
     return rounded(expected, np.abs(expected) if one_sign else reference(keys, np.abs(values), **sizes), values.dtype)
 
 
-def scan_check(keys: np.ndarray, values: np.ndarray, **options: Any) -> Callable[[np.ndarray], None]:
-    bounds = scan_bounds(keys, values, **options)
-    return lambda got: assert_between(got, *bounds)
-
-
 class InMuh(Muh):
     has_header = True
 
@@ -106,7 +100,7 @@ class InMuh(Muh):
 class InCub(Cub):
     header, policy = "scan", "cub::ScanByKeyPolicy"
 
-    def call(self, problem: Any, unordered: bool) -> tuple[str, str]:
+    def call(self, problem: Any) -> tuple[str, str]:
         return "DeviceScan::InclusiveSumByKey", "KEYS(0), VALUES(1), VALUES(2), uint32_t(sizes[0]), Equal{}"
 
     def initializer(self, policy: Any) -> str:
@@ -117,7 +111,7 @@ class InCub(Cub):
 class ScanByKey(SummedProblem):
     record, call, reference = RECORD, muhlab.scan_by_key, reference
     workloads = ("packed_batch",)
-    drawn = Drawn(DRAWN_PAIRS, 1.1)
+    drawn_types = DRAWN_PAIRS
     muh, cub, torch = InMuh(), InCub(), None
 
     @classmethod
@@ -125,17 +119,6 @@ class ScanByKey(SummedProblem):
         cls, sizes: Sequence[int] = SIZES, key_type: str = "int32", value_type: str = "float32", seed: int = 0
     ) -> list["ScanByKey"]:
         return [cls(size, key_type, value_type, seed=seed) for size in sizes]
-
-    @classmethod
-    def targets(cls) -> list[Target]:
-        return [
-            Target("scan, 2^20", cls.listed([2**20]), 1),
-            Target("scan, 2^24", cls.listed([2**24]), 1.05),
-            Target("scan, 2^28", cls.listed([LARGE]), 1),
-            Target("scan, 2^26 on a 16-SM slice", cls.listed([2**26]), 1.6, sliced=True),
-            PORTABLE_REST._replace(problems=cls.listed([LARGE])),
-            HOST_TIME._replace(problems=cls.listed([2**20])),
-        ]
 
     def output_layouts(self) -> list[Layout]:
         return self.input_layouts()[1:]

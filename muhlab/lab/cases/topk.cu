@@ -1,7 +1,4 @@
 // What CUB's top-k needs beside cub_peer.cu. It takes its promises, with the stream, in an environment.
-#if ONE_ROW
-#include <cub/device/device_topk.cuh>
-#endif
 // CUB's test of the architecture rejects sm_90 under nvcc 13.0. Results are checked at run time instead.
 #define CUB_DISABLE_TOPK_UNSUPPORTED_ARCH_ASSERT
 #include <cub/device/device_batched_topk.cuh>
@@ -10,13 +7,8 @@
 
 inline auto promising(cudaStream_t stream) {
   using namespace cuda::execution;
-#if ONE_ROW
-  const auto promise = require(determinism::not_guaranteed, output_ordering::unsorted);
-#elif UNORDERED
-  const auto promise = require(determinism::not_guaranteed, tie_break::unspecified, output_ordering::unsorted);
-#else  // the same promise as ours
+  // The same promise as ours.
   const auto promise = require(determinism::gpu_to_gpu, tie_break::prefer_smaller_index, output_ordering::sorted);
-#endif
   return cuda::std::execution::env{cuda::stream_ref{stream}, promise};
 }
 

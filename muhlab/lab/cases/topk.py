@@ -14,7 +14,7 @@ from muhlab.kernels.topk.rows import INDEX
 from muhlab.lab.cases.checking import Bounds, comparable, stable_order, worst
 from muhlab.lab.cases.counterparts import Cub, Muh, Torch
 from muhlab.lab.cases.per_row import RowsProblem
-from muhlab.lab.cases.problem import HOST_TIME, LARGE, Drawn, Layout, Problem, Target, log_uniform
+from muhlab.lab.cases.problem import LARGE, Layout, Problem, log_uniform
 
 ROWS = (1, 8, 64, 256, 1024)
 TYPES = ("float32", "bfloat16", "float16", "float64")
@@ -67,25 +67,18 @@ class InMuh(Muh):
 
 
 class InCub(Cub):
-    """Unordered, it promises neither an order nor which ties it takes, and one row goes to `DeviceTopK`."""
-
     header, policy = "batched_topk", None
 
-    def call(self, problem: Any, unordered: bool) -> tuple[str, str]:
-        if unordered and problem.rows == 1:
-            return "DeviceTopK::MaxPairs", "KEYS(0), KEYS(1), POSITIONS, INTS(2), ROW_LENGTH, TOP_K"
+    def call(self, problem: Any) -> tuple[str, str]:
         return "DeviceBatchedTopK::MaxPairs", "BATCH_ARGUMENTS"
 
-    def code(self, problem: Any, unordered: bool) -> str:
-        settings = f"#define ROW_LENGTH {problem.size}\n#define TOP_K {problem.k}\n#define UNORDERED {int(unordered)}\n"
-        one_row = f"#define ONE_ROW {int(unordered and problem.rows == 1)}\n"
-        return settings + one_row + Path(__file__).with_suffix(".cu").read_text(encoding="utf-8")
+    def code(self, problem: Any) -> str:
+        settings = f"#define ROW_LENGTH {problem.size}\n#define TOP_K {problem.k}\n"
+        return settings + Path(__file__).with_suffix(".cu").read_text(encoding="utf-8")
 
-    def results(self, got: tuple[np.ndarray, ...], unordered: bool) -> tuple[np.ndarray, ...]:
+    def results(self, got: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
         """Its indices are int32, in the first half of the room for ours. It lists equal values in any order."""
         values = got[0]
-        if unordered:
-            return (np.sort(values)[:, ::-1],)
         indices = got[1].ravel().view(np.int32)[: values.size].reshape(values.shape)
         ties = np.cumsum(values != np.roll(values, 1, axis=1), axis=1)
         return values, np.take_along_axis(indices, np.lexsort((indices, ties)), axis=1).astype(INDEX)
@@ -94,7 +87,7 @@ class InCub(Cub):
 @dataclass(frozen=True)
 class Topk(RowsProblem):
     record, call, reference = RECORD, muhlab.topk, reference
-    drawn = Drawn([(name,) for name in TYPES], 2, portable_mean=2, small_mean=1.5)
+    drawn_types = [(name,) for name in TYPES]
     muh, cub, torch = InMuh(), InCub(), Torch(lambda problem, x: x.topk(problem.k), _torch_values)
 
     k: int = 50
@@ -117,42 +110,17 @@ class Topk(RowsProblem):
         return [cls(size, key_type, count, best, workload=workload or "", seed=seed) for size, best, count in shapes]
 
     @classmethod
-    def targets(cls) -> list[Target]:
-        axes = ROWS, (32000, 151936, 262144), (20, 50, 512, 2048), ("float32", "bfloat16"), ("logits", "normal")
-        grid = [cls(size, key_type, rows, k, workload=name) for rows, size, k, key_type, name in product(*axes)]
-        # Between the grid's shapes, and at odd lengths: a tuning must be no table of the grid.
-        between = [
-            cls(size, key_type, rows, k)
-            for size, k in ((50257, 100), (128256, 1000), (200019, 30))
-            for rows, key_type in product((3, 40, 150, 600), ("float32", "float16"))
-        ]
-        kinds = product(("ascending", "all_equal", "narrow_range", "mostly_masked"), (1, 64, 1024))
-        hard = [cls(151936, "float32", rows, workload=name) for name, rows in kinds]
-        one_row = [cls(LARGE, "float32", 1, 2048, workload=name) for name in ("logits", "normal")]
-        return [
-            Target("top-k, all shapes", grid, 1, mean=2),
-            Target("top-k, shapes in between", between, 1, mean=2),
-            Target("top-k, 1024 x 151936", cls.listed([1024]), 0.85, rival="copy"),
-            Target("top-k, hard rows", hard, 0.8),
-            Target("top-k, 16384 x 256", cls.listed([16384], 256, 8), 1.5, rival="cub_unordered"),
-            Target("top-k, one row of 2^28", one_row, 1, rival="cub_unordered"),
-            Target("portable top-k, 256 rows and more", [one for one in grid if one.rows >= 256], 2, portable=True),
-            Target("top-k, wall clock", grid, 1, rival="torch_wall", ours="wall"),
-            HOST_TIME._replace(problems=grid),
-        ]
-
-    @classmethod
     def draw(cls, rng: np.random.Generator, types: tuple[str, ...]) -> "Topk":
         rows, length = _drawn_shape(rng, 256, LARGE)
         return cls(length, types[0], rows, log_uniform(rng, 1, min(2048, length // 2)))
 
     @classmethod
-    def beyond_cub(cls, rng: np.random.Generator) -> list[Target]:
+    def beyond_cub(cls, rng: np.random.Generator) -> list["Topk"]:
         problems = []
         for whole_row, key_type in product((True, False, False, False), TYPES):
             rows, length = _drawn_shape(rng, 2049, LARGE_K_ITEMS)
             problems.append(cls(length, key_type, rows, length if whole_row else log_uniform(rng, 2049, length)))
-        return [Target("topk, k over 2048", problems, 1, rival="torch")]
+        return problems
 
     @classmethod
     def by_the_wall_clock(cls, items: int) -> list["Topk"]:

@@ -22,7 +22,7 @@ from muhlab.lab.interface.options import several
 from muhlab.lab.measuring import results, suite
 from muhlab.lab.measuring.significance import faster
 from muhlab.lab.showing import labels
-from muhlab.lab.studies import recordings, workbench
+from muhlab.lab.studies import recordings
 
 
 def _algorithms(algorithms: Sequence[str] = tuple(ALGORITHMS)) -> list[str]:
@@ -35,7 +35,6 @@ TRIALS: dict[str, Callable[..., list]] = {
     "sort_bits": trials.sort_bits,
     "cap": trials.cap,
     suite.EXPERIMENT: _algorithms,
-    suite.AUTO: _algorithms,
 }
 CASE = ["device", "build", *(name for name in results.PROBLEM if name != "seed")]
 
@@ -50,8 +49,7 @@ def experiment(
     "sort_bits" does so for radix sort. Its options are `widths` and `size`.
     "cap" times scan-by-key with and without muh's shared-memory cap. Its option is `sizes`.
     These four also take a `seed`, and run twice on different inputs.
-    "peers" times the problems of `targets` once. Its option is `algorithms`, by default all.
-    "auto" times policy="auto" once on problems drawn at random, and takes the same option.
+    "auto" times policy="auto" once on problems drawn at random. Its option is `algorithms`, by default all.
 
     The first four come whole if they are recorded. `out` is a CSV file to append live rows to.
 
@@ -73,17 +71,35 @@ def experiment(
     chosen, gpu = make(**options), device if isinstance(device, CudaDevice) else None
     with tempfile.TemporaryDirectory() as scratch:
         file = user_path(out) if out else Path(scratch, "rows.csv")
-        if name in (suite.EXPERIMENT, suite.AUTO):
-            rows, origin = workbench.suite_rows(gpu, file, chosen, name)
-            if not rows:
-                recorded = sorted({row["algorithm"] for row in results.recorded([name])})
-                raise ValueError(f"{name!r} has no rows for {', '.join(chosen)}; it has them for algorithms={recorded}")
+        if name == suite.EXPERIMENT:
+            rows, origin = _suite_rows(chosen, gpu, file)
         else:
-            rows, origin = workbench.trial_rows(chosen, gpu, file)
+            rows, origin = _trial_rows(chosen, gpu, file)
             if origin == "recorded" and chosen != make():
                 defaults = recordings.spelled({option: one.default for option, one in known.items()})
                 print(f"The recorded rows of {name!r} were taken with {defaults}. Other options need a live run.")
     return _widened(results.frame(rows, origin))
+
+
+def _trial_rows(chosen: Sequence[trials.Trial], gpu: CudaDevice | None, out: Path) -> tuple[list[results.Row], str]:
+    """The rows, and how they came about."""
+    if gpu and not (obstacle := trials.obstacle(chosen, gpu)):
+        return trials.run(chosen, gpu, out), "measured live"
+    if gpu:
+        print(f"The recorded rows stand in for {gpu.name}: {obstacle}.")
+    return results.recorded({trial.experiment for trial in chosen}), "recorded"
+
+
+def _suite_rows(algorithms: Sequence[str], gpu: CudaDevice | None, out: Path) -> tuple[list[results.Row], str]:
+    if gpu and gpu.profile.vendor == "nvidia":
+        return suite.run(suite.contests(algorithms), gpu, out, lambda line: None), "measured live"
+    if gpu:
+        print(f"The recorded rows stand in for {gpu.name}: CUB 3.6 does not build for it.")
+    recorded = results.recorded([suite.EXPERIMENT])
+    if not (rows := [row for row in recorded if row["algorithm"] in algorithms]):
+        present = sorted({row["algorithm"] for row in recorded})
+        raise ValueError(f"'auto' has no rows for {', '.join(algorithms)}; it has them for algorithms={present}")
+    return rows, "recorded"
 
 
 def _widened(rows: pd.DataFrame) -> pd.DataFrame:

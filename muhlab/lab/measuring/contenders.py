@@ -3,7 +3,6 @@
 from muhlab.devices.cuda import CudaDevice
 from muhlab.lab.cases.problem import Problem
 from muhlab.policy import Policy
-from muhlab.runtime import tunings
 from muhlab.runtime.fitting import looks_back
 
 
@@ -16,10 +15,3 @@ def beside_auto(problem: Problem, device: CudaDevice, multi_pass: bool = True) -
     if multi_pass and looks_back(auto):
         found["multi_pass"] = problem.auto(device.profile, waits=False)
     return found
-
-
-def tuned_or_fitted(problem: Problem, device: CudaDevice) -> Policy:
-    """What a call would run if there were no "auto". So a tuning counts even if it does not beat "auto"."""
-    types = tuple(problem.dtypes)
-    covered = device.gpu_index is not None and tunings.policy_for(device, problem.record, types, problem.shape, True)
-    return problem.policy("tuned" if covered else "fitted", device)

@@ -39,12 +39,10 @@ def _in_cub(problem: Problem) -> Cub:
     return problem.cub
 
 
-def _source(
-    problem: Problem, policies: Sequence[Policy] = (), selector: Path | None = None, unordered: bool = False
-) -> str:
+def _source(problem: Problem, policies: Sequence[Policy] = (), selector: Path | None = None) -> str:
     cub, types = _in_cub(problem), dict(zip(("KEY_T", "VALUE_T"), problem.types, strict=False))
     settings: dict = {role: c_type(name) for role, name in types.items()}
-    settings["PEER_FUNCTION"], settings["PEER_ARGUMENTS"] = cub.call(problem, unordered)
+    settings["PEER_FUNCTION"], settings["PEER_ARGUMENTS"] = cub.call(problem)
     settings["NEEDS_BFLOAT16"] = int("bfloat16" in problem.types)
     if policies:
         settings |= {"POLICIES": ", ".join(map(cub.initializer, policies)), "POLICY_COUNT": len(policies)}
@@ -55,7 +53,7 @@ def _source(
         settings["SELECTOR_HEADER"] = f'"{cached("cub", ".cuh", [content], lambda to: to.write_bytes(content)).name}"'
         settings["SELECTOR"] = f"muhlab::{cub.selector}<{', '.join(types)}>"
     defines = "".join(f"#define {name} {value}\n" for name, value in settings.items())
-    return defines + SOURCE.read_text(encoding="utf-8").replace("CODE_OF_THE_CASE", cub.code(problem, unordered))
+    return defines + SOURCE.read_text(encoding="utf-8").replace("CODE_OF_THE_CASE", cub.code(problem))
 
 
 def wheel_of_headers() -> metadata.Distribution:
@@ -66,10 +64,10 @@ def wheel_of_headers() -> metadata.Distribution:
 
 
 def build_from_wheel(
-    problem: Problem, arch: int, policies: Sequence[Policy] = (), selector: Path | None = None, unordered: bool = False
+    problem: Problem, arch: int, policies: Sequence[Policy] = (), selector: Path | None = None
 ) -> Path:
     """Needs nvcc and no GPU. The cache entry does not depend on where the wheel or nvcc is installed."""
-    wheel, source = wheel_of_headers(), _source(problem, policies, selector, unordered)
+    wheel, source = wheel_of_headers(), _source(problem, policies, selector)
     flags = ["-std=c++17", "-O3", f"-arch=sm_{arch}", "-shared", "-Xcompiler=-fPIC"]
     flags += ["-Xcompiler=-fno-gnu-unique"]  # or the libraries' equally named templates would share their statics
     include = wheel.locate_file("cuda/cccl/headers/include")
@@ -82,15 +80,15 @@ def build_from_wheel(
     return cached("cub", ".so", (source, flags, wheel.version), build)
 
 
-def one_for_each_build(problems: Iterable[Problem], unordered: bool) -> list[Problem]:
+def one_for_each_build(problems: Iterable[Problem]) -> list[Problem]:
     """Problems of the same types mostly share a library, which threads would otherwise all compile at once."""
-    return list({_source(problem, unordered=unordered): problem for problem in problems if problem.cub}.values())
+    return list({_source(problem): problem for problem in problems if problem.cub}.values())
 
 
 def build_from_folder(problem: Problem, arch: int, include: Path) -> Path:
     header = include / "cub" / "device" / f"device_{_in_cub(problem).header}.cuh"
     text = header.read_text(encoding="utf-8", errors="replace") if header.exists() else ""
-    if _in_cub(problem).call(problem, False)[0].rpartition(":")[2] not in text:
+    if _in_cub(problem).call(problem)[0].rpartition(":")[2] not in text:
         raise DeviceError(f"the one in {include} has no {problem.algorithm}")
     return Toolchain.find().library(_source(problem), arch, ["-std=c++17", "-w", f"-I{include}"], identity=[text])
 
@@ -105,13 +103,6 @@ def default(problem: Problem, device: CudaDevice, inputs: tuple[Array, ...], inc
         raise DeviceError("current CUB does not build for this card; `muhlab bench --cub-include DIR` times the SDK's")
     library = build_from_folder(problem, arch, include) if include else build_from_wheel(problem, arch)
     return [_contender(problem, device, inputs, _outputs(problem, device), library)]
-
-
-def unordered(problem: Problem, device: CudaDevice, inputs: tuple[Array, ...]) -> list[Contender]:
-    """CUB's form that promises no order, for an algorithm that has one."""
-    library = build_from_wheel(problem, device.profile.arch_version, unordered=True)
-    peer = _contender(problem, device, inputs, _outputs(problem, device), library, unordered=True)
-    return [peer._replace(name="cub_unordered")]
 
 
 def with_policies(
@@ -162,7 +153,6 @@ def _contender(
     path: Path,
     which: int = 0,
     policy: str = "",
-    unordered: bool = False,
 ) -> Contender:
     library, nbytes = _load(str(path)), ctypes.c_size_t()
     arrays = (ctypes.c_void_p * 6)(*(array.address for array in (*inputs, *outputs)))
@@ -175,7 +165,7 @@ def _contender(
         return outputs
 
     def results(outputs: tuple[Array, ...]) -> tuple[np.ndarray, ...]:
-        return _in_cub(problem).results(problem.download(device, outputs), unordered)
+        return _in_cub(problem).results(problem.download(device, outputs))
 
     call(None)
     scratch = device.empty((max(1, nbytes.value),), BYTE)

@@ -1,84 +1,98 @@
-"""Measures every problem that a target names, once for each build and slice that it is wanted on."""
+"""`muhlab bench --suite auto`: policy="auto" beside its peers, on problems that a seed draws."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 import muhlab
+from muhlab.algorithm import ALGORITHMS
 from muhlab.devices.cuda import CudaDevice
-from muhlab.lab.cases.problem import Problem, Target
+from muhlab.lab.cases import case_of
+from muhlab.lab.cases.problem import Problem
 from muhlab.lab.measuring import contenders, cub, peers, results, wall_clock
-from muhlab.lab.measuring.targets import AUTO, PEERS, TARGETS
 from muhlab.lab.measuring.timing import HOST_BYTES, Benchmark, Prepared, Stopwatch
 from muhlab.policy import Policy
 
-EXPERIMENT = PEERS
+EXPERIMENT = "auto"
+SEED = 7  # the rules were adjusted on the seeds before it, so those would flatter them
+CALL_SIZES = [2**power for power in range(10, 27, 2)]  # by the wall clock
 SLICE_SMS = muhlab.profile("bi-v100").sm_count
 # How many input items the host holds at once. With its reference, an item of 8 bytes takes up to 32.
 BATCH_ITEMS = min(2**31, HOST_BYTES // 32)
 
 
 class Contest(NamedTuple):
-    """One problem on one build and slice, with the implementations that a suite's targets name for it."""
+    """One problem in one build, on the whole card or on a slice."""
 
     problem: Problem
-    device: CudaDevice
-    suite: str
-    names: set[str]
+    peers: tuple[str, ...]  # by their names in stored rows; with "torch_wall", only whole calls are timed
+    portable: bool = False
+    sliced: bool = False
 
-    @property
-    def has_cub(self) -> bool:
-        """In the suite "peers", CUB is timed for the plots even where no target needs it."""
-        in_peers = self.suite == PEERS and "cub_unordered" not in self.names
-        return bool(self.problem.cub) and ("cub" in self.names or in_peers)
+    def policies(self, device: CudaDevice) -> dict[str, Policy]:
+        if "cub" in self.peers:
+            return contenders.beside_auto(self.problem, device, multi_pass=device.portable)
+        return {"auto": self.problem.policy("auto", device)}
 
-    def policies(self) -> dict[str, Policy]:
-        """Ours that are timed on the device."""
-        problem, device = self.problem, self.device
-        if self.suite == PEERS:
-            found = {"muhlab": problem.policy(None, device)}
-            if AUTO in self.names:
-                found[AUTO] = problem.policy(AUTO, device)
-                found["tuned_or_fitted"] = contenders.tuned_or_fitted(problem, device)
-            return found
-        if AUTO not in self.names:
-            return {}
-        if "torch" in self.names:
-            return {AUTO: problem.policy(AUTO, device)}
-        return contenders.beside_auto(problem, device, multi_pass=device.portable)
+
+Placed = Mapping[Problem, Sequence[tuple[Contest, CudaDevice]]]
+
+
+def contests(algorithms: Iterable[str] = ALGORITHMS, seed: int = SEED) -> list[Contest]:
+    """An algorithm's problems depend on the seed alone, and not on which others are measured."""
+    found = []
+    for case in map(case_of, dict.fromkeys(algorithms)):
+        entropy = [seed, *case.record.name.encode()]
+        drawn = case.drawn(np.random.default_rng(entropy))
+        beyond = case.beyond_cub(np.random.default_rng([*entropy, 1]))
+        calls = [problem for items in CALL_SIZES for problem in case.by_the_wall_clock(items)]
+        on_slice = ("cub",) if case.cub else ("torch",)
+        # Another library may count on the whole card's SMs, and wait for blocks that a slice cannot start.
+        on_card = (*on_slice, *(library.name for library in case.libraries))
+        parts = (
+            (drawn, on_card, False),
+            (drawn, on_slice, True),
+            (beyond, ("torch",), False),
+            (calls, ("torch_wall",), False),
+        )
+        for portable, (problems, names, sliced) in product((False, True), parts):
+            found += [Contest(replace(problem, seed=seed), names, portable, sliced) for problem in problems]
+    return found
 
 
 def run(
-    device: CudaDevice, out: Path, progress: Callable[[str], object] = print, targets: Sequence[Target] = TARGETS
+    chosen: Iterable[Contest], device: CudaDevice, out: Path, progress: Callable[[str], object] = print
 ) -> list[results.Row]:
     results.append(out, [])
     say_once, stopwatch, rows = cache(print), cache(Stopwatch), []
-    wanted: dict[Problem, dict[tuple, Contest]] = {}
+    placed: dict[Problem, list[tuple[Contest, CudaDevice]]] = {}
     # PyTorch's turn comes first, since it cannot use the memory that our own pool goes on to hoard.
-    for target in sorted(targets, key=lambda target: (not target.rival.startswith("torch"), len(target.problems))):
+    for contest in sorted(chosen, key=lambda contest: "cub" in contest.peers):
         try:
-            where = variant(device, target.portable, target.sliced), target.suite
+            place = variant(device, contest.portable, contest.sliced)
         except (muhlab.DeviceError, ValueError) as error:
             say_once(f"The slice is left out: {error}")
             continue
-        for problem in target.problems:
-            contest = wanted.setdefault(problem, {}).setdefault(where, Contest(problem, *where, set()))
-            contest.names.update((target.ours, target.rival))
+        placed.setdefault(contest.problem, []).append((contest, place))
 
     with device.current():
-        for batch in _batches(wanted):
-            cases, measured = _prepared(batch, wanted, device), []
+        for batch in _batches(placed):
+            cases, measured = _prepared(batch, placed, device), []
             try:
                 while cases:
                     benchmark = Benchmark(cases.pop(0), device)
-                    for contest in wanted[benchmark.problem].values():
-                        found = _measure(benchmark := benchmark.on(contest.device), contest, stopwatch, say_once)
-                        measured += [row | {"experiment": contest.suite} for row in found]
+                    for contest, place in placed[benchmark.problem]:
+                        found = _measure(benchmark := benchmark.on(place), contest, stopwatch, say_once)
+                        measured += [row | {"experiment": EXPERIMENT} for row in found]
                         if found:
-                            progress(_line(contest, found))
+                            progress(_line(benchmark, found))
             finally:  # an interrupted batch keeps what it has measured
                 results.append(out, measured)
             rows += measured
@@ -104,16 +118,11 @@ def _batches(problems: Iterable[Problem]) -> Iterator[list[list[Problem]]]:
     yield batch
 
 
-def _prepared(
-    batch: Sequence[Sequence[Problem]], wanted: Mapping[Problem, Mapping[tuple, Contest]], device: CudaDevice
-) -> list[Prepared]:
+def _prepared(batch: Sequence[Sequence[Problem]], placed: Placed, device: CudaDevice) -> list[Prepared]:
     """Never beside a timing: a busy thread would hold up the launches between two events."""
     problems = [problem for group in batch for problem in group]
-    contests = [contest for problem in problems for contest in wanted[problem].values()]
-    in_cub = {
-        False: [one.problem for one in contests if one.has_cub],
-        True: [one.problem for one in contests if "cub_unordered" in one.names],
-    }
+    entries = [entry for problem in problems for entry in placed[problem]]
+    in_cub = cub.one_for_each_build(contest.problem for contest, _ in entries if "cub" in contest.peers)
     largest_first = sorted(batch, key=lambda group: -group[0].items)  # or one of them would be left to run alone
     with ThreadPoolExecutor() as pool:
         inputs = [pool.submit(group[0].inputs) for group in largest_first]
@@ -123,71 +132,64 @@ def _prepared(
             for group, host in zip(largest_first, inputs, strict=True)
             for problem in group
         }
-        builds = [
-            pool.submit(_build_cub, problem, device, unordered)
-            for unordered, some in in_cub.items()
-            for problem in cub.one_for_each_build(some, unordered)
-        ]
-        for build in [*builds, *(pool.submit(_build_ours, contest) for contest in contests)]:
+        builds = [pool.submit(_build_cub, problem, device) for problem in in_cub]
+        for build in [*builds, *(pool.submit(_build_ours, *entry) for entry in entries)]:
             build.result()
     return [cases[problem].result() for problem in problems]
 
 
-def _build_cub(problem: Problem, device: CudaDevice, unordered: bool) -> None:
+def _build_cub(problem: Problem, device: CudaDevice) -> None:
     with suppress(muhlab.DeviceError):  # the measurement will say why CUB is left out
-        cub.build_from_wheel(problem, device.profile.arch_version, (), None, unordered)
+        cub.build_from_wheel(problem, device.profile.arch_version)
 
 
-def _build_ours(contest: Contest) -> None:
-    problem, device = contest.problem, contest.device
+def _build_ours(contest: Contest, device: CudaDevice) -> None:
     with device.current():
-        for policy in contest.policies().values() or [problem.policy(AUTO, device)]:
-            problem.build(device, policy)
+        for policy in contest.policies(device).values():
+            contest.problem.build(device, policy)
 
 
 def _measure(
     benchmark: Benchmark, contest: Contest, stopwatch: Callable[[CudaDevice], Stopwatch], say: Callable[[str], object]
 ) -> list[results.Row]:
-    rows = _device_times(benchmark, contest, stopwatch(contest.device), say) if contest.policies() else []
-    if contest.names & {"host", "wall"}:
-        try:
-            rows += wall_clock.rows(benchmark, AUTO if contest.suite == AUTO else None, "unseen_wall" in contest.names)
-        except (ImportError, muhlab.DeviceError) as error:
-            say(f"The wall clock is left out, since it times calls on PyTorch's tensors: {error}")
-    return rows
+    if "torch_wall" not in contest.peers:
+        return _device_times(benchmark, contest, stopwatch(benchmark.device), say)
+    try:
+        return wall_clock.rows(benchmark)
+    except (ImportError, muhlab.DeviceError) as error:
+        say(f"The wall clock is left out, since it times calls on PyTorch's tensors: {error}")
+        return []
 
 
 def _device_times(
     benchmark: Benchmark, contest: Contest, stopwatch: Stopwatch, say: Callable[[str], object]
 ) -> list[results.Row]:
     """A policy that has several names is timed once, and gets a row under each."""
-    problem, device, _, names = contest
+    problem, device = benchmark.problem, benchmark.device
     aliases: dict[Policy, list[str]] = {}
-    for name, policy in contest.policies().items():
+    for name, policy in contest.policies(device).items():
         aliases.setdefault(policy, []).append(name)
     for policy, (name, *_) in aliases.items():
         benchmark.ours(name, policy)
-    if contest.has_cub:
+    if "cub" in contest.peers:
         benchmark.peers("CUB", partial(cub.default, problem, device, benchmark.inputs, None), say)
-    if "cub_unordered" in names:
-        benchmark.peers("CUB", partial(cub.unordered, problem, device, benchmark.inputs), say)
-    for library in (library for library in problem.libraries if library.name in names):
+    for library in (library for library in problem.libraries if library.name in contest.peers):
         benchmark.peers(library.label, partial(peers.library, library, problem, device, benchmark.inputs), say)
-    if "torch" in names:
+    if "torch" in contest.peers:
         benchmark.peers("PyTorch", partial(peers.torch, problem, device, benchmark.host), say)
     rows = benchmark.rows(stopwatch, roof=True)
     ours = zip(rows, aliases.values(), strict=False)
     return [row | {"implementation": name} for row, alike in ours for name in alike] + rows[len(aliases) :]
 
 
-def _line(contest: Contest, rows: Sequence[results.Row]) -> str:
-    us, device = {row["implementation"]: row["median_us"] for row in rows}, contest.device
+def _line(benchmark: Benchmark, rows: Sequence[results.Row]) -> str:
+    us, device = {row["implementation"]: row["median_us"] for row in rows}, benchmark.device
     if "copy" in us:
-        ours, rivals = us.get("muhlab", us.get(AUTO, 0)), {"cub": "CUB", "torch": "PyTorch", **results.LIBRARIES}
+        ours, rivals = us["auto"], {"cub": "CUB", "torch": "PyTorch", **results.LIBRARIES}
         last = f"{us['copy'] / ours:.0%} of the roof"
     else:
         ours, rivals = us["wall"], {"torch_wall": "PyTorch"}
-        last = "by the wall clock" + (f", {us['unseen_wall']:.1f} us for unseen shapes" if "unseen_wall" in us else "")
+        last = f"by the wall clock, {us['unseen_wall']:.1f} us for unseen shapes"
     against = "".join(f"{us[name] / ours:.2f}x {label}, " for name, label in rivals.items() if name in us)
     place = ", portable" * device.portable + f", {device.sms} SMs" * bool(device.sms)
-    return f"{contest.problem}{place}: {ours:.1f} us, {against}{last}"
+    return f"{benchmark.problem}{place}: {ours:.1f} us, {against}{last}"

@@ -56,22 +56,19 @@ def in_turns(works: Mapping[str, Work], device: CudaDevice) -> dict[str, Series]
     return found
 
 
-def rows(benchmark: timing.Benchmark, policy: str | None = None, unseen: bool = False) -> list[results.Row]:
-    """The row "torch_host" is the host's time for one trivial PyTorch operation, which shows how quick this host is."""
+def rows(benchmark: timing.Benchmark) -> list[results.Row]:
+    """Of policy="auto". The row "torch_host" times one trivial PyTorch operation, to show how quick this host is."""
     import torch
 
     problem, device = benchmark.problem, benchmark.device
     tensors = peers.tensors(device, benchmark.host)
-    keywords = problem.arguments(lambda host: peers.tensors(device, (host,))[0]) | {"device": device, "policy": policy}
-    ours, theirs = problem.whole_calls(tensors, **keywords)
-
-    fresh, check_fresh = _unseen(problem, tensors, keywords) if unseen else (None, None)
+    ours, theirs = _whole_calls(problem, tensors, device)
+    fresh, check_fresh = _unseen(problem, tensors, device)
     trivial = partial(torch.neg, tensors[0][..., :1])
     works = {"wall": ours, "unseen_wall": fresh, "torch_host": trivial, "torch_wall": theirs}
     timed = in_turns({name: work for name, work in works.items() if work}, device)
     benchmark.check(_on_host(as_tuple(ours())))  # afterwards, since a repeated call takes another path than the first
-    if check_fresh:
-        check_fresh()
+    check_fresh()
     found = {"host": timed["wall"].host}
     found |= {name: one.host if name == "torch_host" else one.wall for name, one in timed.items()}
     row = partial(results.row, problem, device, benchmark.nbytes)
@@ -79,6 +76,11 @@ def rows(benchmark: timing.Benchmark, policy: str | None = None, unseen: bool = 
         row(name, peers.torch_version() if name in results.PEERS else muhlab.__version__, "", us)
         for name, us in found.items()
     ]
+
+
+def _whole_calls(problem: Problem, tensors: Sequence[Any], device: CudaDevice) -> tuple[Work, Work | None]:
+    keywords = problem.arguments(lambda host: peers.tensors(device, (host,))[0])
+    return problem.whole_calls(tensors, **keywords, device=device, policy="auto")
 
 
 def _on_host(tensors: Sequence[Any]) -> tuple:
@@ -96,7 +98,7 @@ def _neighbours(problem: Problem) -> Iterator[Problem]:
             yield replace(problem, **changes)
 
 
-def _unseen(problem: Problem, tensors: Sequence[Any], keywords: dict[str, Any]) -> tuple[Work, Callable[[], None]]:
+def _unseen(problem: Problem, tensors: Sequence[Any], device: CudaDevice) -> tuple[Work, Callable[[], None]]:
     """A call that has a new shape whenever `in_turns` times it, and a check of two more new shapes."""
     import torch
 
@@ -108,7 +110,7 @@ def _unseen(problem: Problem, tensors: Sequence[Any], keywords: dict[str, Any]) 
         [flat[: prod(shape)].view(shape) for flat, (shape, _) in zip(longer, one.input_layouts(), strict=True)]
         for one in near
     ]
-    calls = [one.whole_calls(given, **keywords) for one, given in zip(near, views, strict=True)]
+    calls = [_whole_calls(one, given, device) for one, given in zip(near, views, strict=True)]
     turns = (calls[new - REWARMS : new + 1] for new in range(WARM_UPS, WARM_UPS + timing.SAMPLES))
     waiting = iter([*calls[:WARM_UPS], *chain.from_iterable(turns)])
 

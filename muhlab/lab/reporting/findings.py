@@ -7,10 +7,7 @@ import base64
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from bs4 import BeautifulSoup
 from nbformat import NotebookNode
-
-from muhlab.lab.showing.verdict import MARK
 
 TAG = "finding"  # the index shows the pictures of a cell with this tag
 UNIT = ", µs"
@@ -26,18 +23,14 @@ class Picture(NamedTuple):
 
 class Finding(NamedTuple):
     answers: tuple[tuple[str, str], ...]  # each with the cards that it names
-    verdict: tuple[tuple[str, str], ...]  # headings and lines
     pictures: tuple[Picture, ...]
 
 
 def finding(cells: Cells) -> Finding:
     answers = [(note["answer"], " and ".join(note["cards"])) for note in _notes(cells) if "answer" in note]
-    shown = (output.get("data", {}).get("text/html", "") for cell in cells for output in cell.get("outputs", []))
-    headings = BeautifulSoup(next((html for html in shown if MARK in html), ""), "html.parser").select(f".{MARK} b")
-    verdict = [(heading.get_text(), str(heading.next_sibling).strip()) for heading in headings]
     tagged = [cell for cell in cells if TAG in cell.metadata.get("tags", [])]
     pictures = [picture(output, cell) for cell in tagged for output in cell.get("outputs", [])]
-    return Finding(tuple(answers), tuple(verdict), tuple(filter(None, pictures)))
+    return Finding(tuple(answers), tuple(filter(None, pictures)))
 
 
 def cards(cells: Cells) -> list[str]:

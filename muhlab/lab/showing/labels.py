@@ -16,7 +16,6 @@ from muhlab.lab.measuring.results import IMPLEMENTATIONS, OURS, WALL_CLOCK
 SERIES = ["algorithm", "workload", "key_type", "value_type"]
 MOST_POLICIES = 4  # under one name, before only the fastest is shown
 LONGEST_VARIANT = 50
-KERNELS = {"muhlab": "ours", "cub": "CUB"}
 
 Benchmark = list[results.Row]  # not a DataFrame, since there may be a thousand of these
 
@@ -145,13 +144,6 @@ def case(row: Any) -> Any:
 
 def _waits(row: Any) -> bool:
     return row["implementation"] == "torch" and bool((known := case(row)) and known.torch and known.torch.waits)
-
-
-def spelled_out(rows: pd.DataFrame) -> pd.DataFrame:
-    """With a column for each field of the policy and of the trace, `card` for the label, and `kernel`."""
-    rows = pd.concat([group.assign(card=card) for card, group in cards(rows).items()]).sort_index()
-    fields = [json.loads(row.policy) | json.loads(row.trace or "{}") for row in rows.itertuples()]
-    return rows.join(pd.DataFrame(fields, index=rows.index)).assign(kernel=rows["implementation"].map(KERNELS))
 
 
 def series(row: pd.Series) -> str:

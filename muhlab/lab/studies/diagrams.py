@@ -207,6 +207,3 @@ def _topk(row: np.ndarray, k: int, bits: int) -> Figure:
 DRAWINGS: dict[str, Callable[..., Figure]] = {
     draw.__name__[1:]: draw for draw in (_scan_by_key, _rle_encode, _reduce_by_key, _radix_sort, _merge, _topk)
 }
-
-# Users' copies of earlier notebooks call these.
-scan_by_key, rle_encode, reduce_by_key, radix_sort, merge_path, radix_select = DRAWINGS.values()

@@ -8,7 +8,8 @@ from muhlab.lab.cases.problem import Problem
 from muhlab.lab.measuring import results, suite
 
 IDENTITY = [name for name in results.PROBLEM if name != "seed"]  # a recording stands for every seed
-BENCHMARKS = ("", suite.EXPERIMENT, suite.AUTO)  # what `muhlab bench` records, with the fullest contest first
+# What `muhlab bench` records, with the fullest contest first. Only stored rows have the experiment "peers".
+BENCHMARKS = ("", "peers", suite.EXPERIMENT)
 
 
 def identity(row: results.Row) -> tuple:

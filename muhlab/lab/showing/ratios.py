@@ -1,0 +1,72 @@
+"""How policy="auto" did against its peers in the suite."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import geometric_mean
+from typing import NamedTuple
+
+from muhlab.algorithm import ALGORITHMS
+from muhlab.display import Table
+from muhlab.lab.measuring import results
+
+LARGE_FROM = 2**22  # device times count apart from here on, so that cheap launches cannot carry a mean
+# By the rival's name in stored rows: the name of our row, and the words for the pair.
+RIVALS = {
+    "cub": ("auto", "CUB"),
+    **{name: ("auto", label) for name, label in results.LIBRARIES.items()},
+    "torch": ("auto", "PyTorch"),
+    "torch_wall": ("wall", "PyTorch, by the wall clock"),
+    "wall": ("unseen_wall", "a repeated call, for a new shape"),
+}
+CAPTION = (
+    "A cell gives the other's time over muhlab's, as the geometric mean and, in brackets, the worst case. "
+    "Above 1, muhlab is faster."
+)
+
+
+class Ratio(NamedTuple):
+    ours: results.Row
+    rival: str
+    value: float  # the rival's time over ours
+
+    @property
+    def is_large(self) -> bool:
+        return self.ours["size"] * self.ours["rows"] >= LARGE_FROM
+
+
+def ratios(rows: Iterable[results.Row]) -> Iterator[Ratio]:
+    """Only times of one problem, on one device and from one commit, are set against each other."""
+    runs: dict[tuple, dict[str, results.Row]] = {}
+    for row in rows:
+        run = tuple(row[name] for name in (*results.CARD, "commit", *results.PROBLEM))
+        runs.setdefault(run, {})[row["implementation"]] = row
+    for timed in runs.values():
+        for rival, (ours, _) in RIVALS.items():
+            if rival in timed and ours in timed:
+                yield Ratio(timed[ours], rival, timed[rival]["median_us"] / timed[ours]["median_us"])
+
+
+def mean_and_worst(values: Sequence[float]) -> str:
+    return f"{geometric_mean(values):.2f} ({min(values):.2f})" if values else ""
+
+
+def summary(rows: Sequence[results.Row]) -> Table:
+    """Of one card: a line for each algorithm and rival, and a column for each build and slice."""
+    if len(cards := sorted({results.whole_card(row["device"]) for row in rows})) > 1:
+        raise ValueError(f"a summary is of one card, and these rows are from {' and '.join(cards)}; choose one")
+    lines: dict[tuple[str, str, str], dict[str, list[float]]] = {}
+    for one in sorted(ratios(rows), key=_order):
+        items = "all" if one.rival in results.WALL_CLOCK else "from 2^22" if one.is_large else "under 2^22"
+        place = f"{one.ours['build']} build" + ", 16 SMs" * results.is_slice(one.ours["device"])
+        line = lines.setdefault((one.ours["algorithm"], RIVALS[one.rival][1], items), {})
+        line.setdefault(place, []).append(one.value)
+    places = sorted({place for line in lines.values() for place in line})
+    cells = (
+        {"algorithm": algorithm, "against": rival, "items": items}
+        | {place: mean_and_worst(line.get(place, [])) for place in places}
+        for (algorithm, rival, items), line in lines.items()
+    )
+    return Table(cells, f"{cards[0]}. {CAPTION}" if lines else "No peer was timed.")
+
+
+def _order(one: Ratio) -> tuple[int, int, bool]:
+    return list(ALGORITHMS).index(one.ours["algorithm"]), list(RIVALS).index(one.rival), not one.is_large
