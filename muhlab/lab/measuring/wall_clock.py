@@ -65,7 +65,7 @@ def rows(benchmark: timing.Benchmark) -> list[results.Row]:
     ours, theirs = _whole_calls(problem, tensors, device)
     fresh, check_fresh = _unseen(problem, tensors, device)
     trivial = partial(torch.neg, tensors[0][..., :1])
-    works = {"wall": ours, "unseen_wall": fresh, "torch_host": trivial, "torch_wall": theirs}
+    works: dict = {"wall": ours, "unseen_wall": fresh, "torch_host": trivial, "torch_wall": theirs}
     timed = in_turns({name: work for name, work in works.items() if work}, device)
     benchmark.check(_on_host(as_tuple(ours())))  # afterwards, since a repeated call takes another path than the first
     check_fresh()
