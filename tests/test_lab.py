@@ -71,7 +71,7 @@ def test_every_shipped_benchmark_is_found_without_a_gpu(capsys):
 @pytest.mark.parametrize(
     ("algorithm", "options", "experiment"),
     [
-        ("topk", {"rows": 64, "k": 100}, "decode"),
+        ("sample", {"rows": 64, "temperature": 1, "top_k": 100, "top_p": 0.99}, "decode"),
         ("topk", {"rows": 16384, "length": 256, "k": 8, "workload": "uniform", "key_type": "bfloat16"}, "bits"),
         ("scan_by_key", {"sizes": 500 * 224 * 13}, "step"),
         ("reduce_by_key", {"sizes": 102_319, "workload": "packed_batch"}, "decode"),

@@ -44,9 +44,9 @@ def _named(texts: list[str]) -> dict[str, str]:
 
 def add(commands: argparse._SubParsersAction) -> None:
     def run(args: argparse.Namespace) -> int:
+        from muhlab.lab import selectors_from
         from muhlab.lab.measuring.bench import bench, chosen_problems
         from muhlab.lab.measuring.cub import include_folder
-        from muhlab.lab.tree.selectors import selectors_from
 
         if args.suite:
             return _suite(args, parser)
