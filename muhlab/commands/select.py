@@ -21,7 +21,7 @@ def add(commands: argparse._SubParsersAction) -> None:
         arguments = {name: getattr(args, name) for name in args.names}
         selector = args.selector
         if args.headers is not None:
-            from muhlab.lab.tree.selectors import selectors_from
+            from muhlab.lab.tree.selectors_from import selectors_from
 
             selector = getattr(selectors_from(args.headers), selector.__name__)
         policy = selector(hw, **arguments)
