@@ -37,9 +37,13 @@ class DryDevice(Device):
 
     def compile(self, source):
         self.built.append(self.compiler(source))
+        return source
 
-    def launch(self, launch):
-        self.launches.append(launch)
+    def kernel(self, module, name):
+        return name
+
+    def launch(self, kernel, blocks, threads, shared, stream, struct, regions):
+        self.launches.append(SimpleNamespace(name=kernel, blocks=blocks, threads=threads, shared_bytes=shared))
 
     def empty(self, shape, dtype):
         self.allocated.append(dense(0, shape, dtype, None))
@@ -51,7 +55,7 @@ class DryDevice(Device):
     def download(self, array, stream=None):
         return np.zeros(array.shape, array.dtype)
 
-    def fill(self, array, byte, stream):
+    def set_bytes(self, address, byte, nbytes, stream):
         pass
 
 
@@ -80,7 +84,7 @@ class Target(DryDevice):
 
     def compile(self, source):
         self.declared |= set(_kernels_of(source))
-        super().compile(source)
+        return super().compile(source)
 
     @property
     def kernels(self):

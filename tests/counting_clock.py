@@ -11,7 +11,7 @@ from muhlab.lab.measuring import cub, peers, timing
 
 
 class CountingClock(Emulator):
-    portable, sms, driver, backend, ticks = False, None, "none", "none", 0
+    driver, backend, ticks = "none", "none", 0
 
     def __init__(self):
         super().__init__(replace(MUH, l2_bytes=64), seed=0, blocks_in_flight=4)

@@ -11,9 +11,7 @@ import muhlab
 from muhlab import kernels, selectors
 from muhlab import policy as policies
 from muhlab.algorithm import ALGORITHMS
-from muhlab.devices.rehearsal import Rehearsal
 from muhlab.lab.cases import case_of
-from muhlab.runtime.call import Call
 from muhlab.runtime.elements import FLOATS, NUMBERS
 
 TYPES = list(NUMBERS)
@@ -75,9 +73,7 @@ def runs_around_the_notes(device, sizes, tile, dtype, results):
     inputs have just enough runs to reach the notes of an early tile, and one run more.
     """
     rng, tiles = np.random.default_rng(0), 25 * device.profile.sm_count
-    with Call(Rehearsal(device), keys=np.zeros(1, dtype)) as call:
-        outputs = kernels.runs.outputs(call, tiles * tile, dtype, results)
-        _, _, room, safe_runs, span = kernels.runs.place_notes(call, sizes, outputs, tiles, tile)
+    room, safe_runs, span, *_ = kernels.runs.place_notes(sizes, tiles * tile, results.itemsize, tiles, tile)
     assert 2 < room < tile
 
     def keys(counts):

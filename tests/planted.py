@@ -6,8 +6,9 @@ import numpy as np
 from inputs import MUH
 
 from muhlab import selectors
-from muhlab.runtime.call import Call
-from muhlab.runtime.program import build
+from muhlab.runtime import call
+from muhlab.runtime.plan import Fill, Plan
+from muhlab.runtime.program import Program, members
 
 FRAME = """#include "include/operators.cuh"
 #include "include/prefix.cuh"
@@ -28,9 +29,8 @@ def run(folder, device, body, blocks=1, policy_changes=None, **constants):
     file = folder / f"planted{len(list(folder.iterdir()))}.cu"
     file.write_text(FRAME.replace("BODY", body))
     policy = replace(selectors.rle_encode(MUH), threads_per_block=128, **(policy_changes or {}))
-    with Call(device, source=np.arange(1024, dtype=np.uint32)) as call:
-        program = build(device, file, policy, 512, **constants)
-        source, out = call.read("source"), call.output((1024,), np.dtype(np.uint32))
-        device.fill(out, 0, call.stream)
-        call.launch(program, "planted", blocks, source.address, out.address, call.fault_flag())
-        return out
+    program = Program(file, members("source=in", "out", "fault"), policy, 512, **constants)
+    plan = Plan(
+        {"out": ((1024,), np.dtype(np.uint32))}, [Fill("out", 4096), program.launch("planted", blocks)], may_fault=True
+    )
+    return call.run(lambda *_: plan, {"source": device.upload(np.arange(1024, dtype=np.uint32))}, (), None, device)[0]

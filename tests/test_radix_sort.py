@@ -13,7 +13,6 @@ from muhlab.devices.emulation import Emulator
 from muhlab.lab.cases.checking import assert_same
 from muhlab.lab.cases.radix_sort import reference
 from muhlab.runtime import program
-from muhlab.runtime.call import Call
 
 
 @pytest.mark.parametrize("seed", range(2 * len(TYPES)))
@@ -64,15 +63,14 @@ def test_values_follow_the_keys_through_a_large_block_s_shared_memory(device, ke
 
 
 @pytest.mark.parametrize(("dtype", "strategy"), [("uint8", "lookback"), ("float32", "multi_pass")])
-def test_two_tiles_take_one_launch_and_one_more_item_does_not(device, dtype, strategy, monkeypatch):
-    rng, dtype, launched, launch = np.random.default_rng(0), np.dtype(dtype), [], Call.launch
-    monkeypatch.setattr(Call, "launch", lambda *words: launched.append(words[2]) or launch(*words))
+def test_two_tiles_take_one_launch_and_one_more_item_does_not(device, dtype, strategy):
+    rng, dtype = np.random.default_rng(0), np.dtype(dtype)
     policy = replace(selectors.radix_sort(MUH), threads_per_block=128, items_per_thread=3, strategy=strategy)
     for size in (1, 383, 384, 385, 768, 769):
         arrays = any_bits(rng, 40, dtype)[rng.integers(40, size=size)], np.arange(size)
-        launched.clear()
         assert_same(muhlab.radix_sort(*arrays, policy=policy, device=device), reference(*arrays))
-        assert (launched == ["sort_alone"]) == (size <= 768)
+        muhlab.radix_sort(*arrays, policy=policy, device=(dry := DryDevice(device.profile)))
+        assert ([launch.name for launch in dry.launches] == ["sort_alone"]) == (size <= 768)
 
 
 def test_hard_cases(device):

@@ -214,9 +214,3 @@ def usable(device: Device, record: Algorithm, types: tuple) -> list[tuple[Tuning
             gains = f"{min(t.speedups):.2f} to {max(t.speedups):.2f} times as fast as {t.baseline}"
             found.append((t, derived(t.policy, [f"From the tuning in {t.file.name}: on {t.card} it was {gains}."])))
     return found
-
-
-def policy_for(device: Device, record: Algorithm, types: tuple, shape: Mapping[str, int], asked: bool) -> Policy | None:
-    """`asked` says that the call has policy="tuned"."""
-    found = usable(device, record, types)
-    return next((policy for tuning, policy in found if (asked or tuning.beats_auto) and tuning.serves(shape)), None)
