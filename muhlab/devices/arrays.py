@@ -16,26 +16,7 @@ BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 BYTE = np.dtype(np.uint8)
 KEPT_ITEMS, WASTE = 1 << 16, 128  # a result keeps an allocation of so many items, or of so many times its own
 
-Allocator = Callable[[tuple[int, ...], np.dtype], Any]  # makes a dense array
-
-
-class Layout(NamedTuple):
-    """All that a plan may know of an array."""
-
-    dtype: np.dtype
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]  # in items
-
-    @property
-    def is_strided(self) -> bool:
-        return self.strides[-1] != 1 and self.shape[-1] > 1
-
-    def span(self, address: int) -> tuple[int, int]:
-        """The first byte of such an array at this address, and the distance to just past its last."""
-        if 0 in self.shape:
-            return address, 0
-        reaches = [(n - 1) * stride * self.dtype.itemsize for n, stride in zip(self.shape, self.strides, strict=True)]
-        return address + sum(min(r, 0) for r in reaches), sum(map(abs, reaches)) + self.dtype.itemsize
+Allocator = Callable[[tuple[int, ...], tuple[int, ...], Any], Any]  # takes a shape, its strides and the library's type
 
 
 class Array(NamedTuple):
@@ -58,6 +39,14 @@ class Array(NamedTuple):
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The first byte that it touches, and the distance to just past its last."""
+        if not self.size:
+            return self.address, 0
+        reaches = [(n - 1) * stride * self.dtype.itemsize for n, stride in zip(self.shape, self.strides, strict=True)]
+        return self.address + sum(min(r, 0) for r in reaches), sum(map(abs, reaches)) + self.dtype.itemsize
 
 
 def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -125,16 +114,16 @@ class Kind:
     def describe(self, array: Any) -> Array:
         raise NotImplementedError
 
-    def layouts(self, arrays: Mapping[str, Any], addresses: dict[str, int]) -> tuple[Any, ...] | None:
-        """The fields of each array's `Layout`, or None for one that is None, and last their home. Notes the addresses.
+    def inspect(self, arrays: Mapping[str, Any], addresses: dict[str, int]) -> tuple | None:
+        """Notes the arrays' addresses. Returns the fields of each one's `Items` and `Extent`, and last their home.
 
-        None unless all are of this kind and on one GPU, and a kernel can use them as they are. Every call asks.
+        The home is their GPU, and whatever else `allocator` depends on. The result is None unless all are of this kind
+        and on one GPU, and a kernel can use them as they are. Every call asks, so each kind spells out its own loop.
         """
         return None
 
-    def home(self, array: Any) -> tuple[Any, ...]:
-        """Its GPU, and whatever else `allocator` depends on."""
-        return (self.gpu_index(array),)
+    def own_type(self, dtype: np.dtype) -> Any:
+        return dtype
 
     def allocator(self, device: Any) -> Allocator:
         raise NotImplementedError
@@ -164,18 +153,20 @@ class _Held(Kind):
 
     name, address = "held", attrgetter("address")
 
-    def layouts(self, arrays: Mapping[str, Any], addresses: dict[str, int]) -> tuple[Any, ...] | None:
-        found: list[Any] = []
+    def describe(self, array: Any) -> Array:
+        return array
+
+    def inspect(self, arrays: Mapping[str, Any], addresses: dict[str, int]) -> tuple | None:
+        key: tuple = ()
         for name, array in arrays.items():
-            if array is not None:
-                if type(array) is not Array:
-                    return None
-                addresses[name] = array.address
-            found.append(array and (array.dtype, array.shape, array.strides))
-        return *found, (None,)
+            if type(array) is not Array:
+                return None
+            addresses[name], shape, strides, dtype, _ = array
+            key += (dtype, len(shape) > 0 and strides[-1] != 1 and shape[-1] > 1), (shape, strides)
+        return *key, (None,)
 
     def allocator(self, device: Any) -> Allocator:
-        return device.empty
+        return lambda shape, strides, dtype: device.empty(shape, dtype)
 
     def stream_getter(self, device: Any) -> Callable[[], int]:
         return device.stream
@@ -204,27 +195,24 @@ class _CuPy(Kind):
     def describe(self, array: Any) -> Array:
         return from_byte_strides(array.data.ptr, array)
 
-    def layouts(self, arrays: Mapping[str, Any], addresses: dict[str, int]) -> tuple[Any, ...] | None:
-        found: list[Any] = []
+    def inspect(self, arrays: Mapping[str, Any], addresses: dict[str, int]) -> tuple | None:
+        key: tuple = ()
         gpus = set()
         for name, array in arrays.items():
-            if array is None:
-                found.append(None)
-                continue
             if not isinstance(array, self.cupy.ndarray):
                 return None
-            memory, strides, size = array.data, array.strides, array.itemsize
+            memory, shape, strides, size = array.data, array.shape, array.strides, array.itemsize
             if math.gcd(memory.ptr, *strides) % size:
                 return None
-            addresses[name] = memory.ptr
+            addresses[name], strides = memory.ptr, tuple([stride // size for stride in strides])
+            key += (array.dtype, len(shape) > 0 and strides[-1] != 1 and shape[-1] > 1), (shape, strides)
             gpus.add(memory.device_id)
-            found.append((array.dtype, array.shape, tuple([stride // size for stride in strides])))
-        return (*found, tuple(gpus)) if len(gpus) == 1 else None
+        return (*key, tuple(gpus)) if len(gpus) == 1 else None
 
     def allocator(self, device: Any) -> Allocator:
         return self._new
 
-    def _new(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+    def _new(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype) -> Any:
         return self._kept_for_graph(self.cupy.ndarray(shape, dtype))
 
     def copy(self, array: Any) -> Any:
@@ -256,6 +244,7 @@ class _Torch(Kind):
         self.is_exporting = getattr(
             self.torch.compiler, "is_compiling", bool
         )  # 2.1 lacks it, and always reads the caller
+        self.current_gpu = getattr(self.torch._C, "_cuda_getDevice", int)  # a build for CPUs lacks it
         self.quick_empty = getattr(self.torch._C._dynamo.guards, "_empty_strided_cuda", None)  # PyTorch 2.1 lacks it
         integers = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
         names = ["bool", "float16", "bfloat16", "float32", "float64", *integers]
@@ -321,42 +310,34 @@ class _Torch(Kind):
     def describe(self, array: Any) -> Array:
         return Array(array.data_ptr(), tuple(array.shape), array.stride(), self.dtype(array), array)
 
-    def layouts(self, arrays: Mapping[str, Any], addresses: dict[str, int]) -> tuple[Any, ...] | None:
-        found: list[Any] = []
+    def inspect(self, arrays: Mapping[str, Any], addresses: dict[str, int]) -> tuple | None:
+        key: tuple = ()
         gpu = None
         for name, array in arrays.items():
-            if array is None:
-                found.append(None)
-                continue
             if type(array) is not self.tensor and (kind_of(array) is not self or self.is_wrapper(array)):
                 return None
             if not array.is_cuda or array.is_neg() or (array.requires_grad and self.tracks_gradient(array)):
                 return None
             try:
-                addresses[name] = address = array.data_ptr()
-                found.append((self.from_torch[array.dtype], tuple(array.shape), array.stride()))
-            except (KeyError, RuntimeError):  # of an unknown type, or sparse or nested
+                address, shape, strides = array.data_ptr(), tuple(array.shape), array.stride()
+                dtype = self.from_torch[array.dtype]
+            except (KeyError, RuntimeError):  # it is sparse or nested, or of an unknown type
                 return None
-            if gpu is None:
-                gpu = array.get_device()
-            elif gpu != array.get_device():
+            if (not address and 0 not in shape) or (key and gpu != array.get_device()):
                 return None
-            if not address and array.numel():
-                return None
-        return *found, (gpu, self.torch._C._cuda_getDevice())
+            addresses[name], gpu = address, gpu if key else array.get_device()
+            key += (dtype, len(shape) > 0 and strides[-1] != 1 and shape[-1] > 1), (shape, strides)
+        return key + ((gpu, self.current_gpu()),)  # noqa: RUF005  # unpacking would go through a list
 
-    def home(self, array: Any) -> tuple[Any, ...]:
-        return array.get_device(), self.torch._C._cuda_getDevice()
+    def own_type(self, dtype: np.dtype) -> Any:
+        return self.to_torch[dtype]
 
     def allocator(self, device: Any) -> Allocator:
-        # What PyTorch's own compiled code calls, in half the time of the public ways. It knows only the current GPU.
-        quick, to_torch = self.quick_empty, self.to_torch
-        if quick and device.gpu_index == self.torch._C._cuda_getDevice():
-            return lambda shape, dtype: quick(
-                shape, (*shape[1:], 1) if 0 < len(shape) < 3 else dense_strides(shape), to_torch[dtype]
-            )
-        empty, place = self.torch.empty, self.torch.device("cuda", device.gpu_index)
-        return lambda shape, dtype: empty(shape, dtype=to_torch[dtype], device=place)
+        # What PyTorch's own compiled code calls, in a third of the time of the public ways, on the current GPU.
+        if self.quick_empty and device.gpu_index == self.current_gpu():
+            return self.quick_empty
+        empty, place = self.torch.empty_strided, self.torch.device("cuda", device.gpu_index)
+        return lambda shape, strides, dtype: empty(shape, strides, dtype=dtype, device=place)
 
     def stream_getter(self, device: Any) -> Callable[[], int]:
         # As Triton does: the public call builds a Stream object, which takes longer than a launch.

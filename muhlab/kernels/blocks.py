@@ -7,10 +7,11 @@ from muhlab.hardware import Profile
 from muhlab.kernels.rules import has_long_lookback
 from muhlab.policy import Policy
 from muhlab.runtime.fitting import looks_back
-from muhlab.runtime.plan import Fill, Steps
+from muhlab.runtime.plan import Fill
 
 CHAIN_BYTES = 16
 CHAIN_MEMBERS = ("chain=chain.scratch", "tiles=chain.tiles", "fault=chain.fault", "trace=chain.trace")
+CLEAR_CHAIN = Fill("chain")  # before a look-back
 SECTOR_BYTES, LINE_BYTES = 32, 128  # of L2
 REGISTERS_PER_SM, REGISTER_STEP = 65536, 8
 
@@ -51,13 +52,12 @@ def state_alignment(policy: Policy, hw: Profile) -> int:
     return LINE_BYTES if is_crowded else SECTOR_BYTES
 
 
-def chain_scratch(policy: Policy, hw: Profile, tiles: int, total_bytes: int) -> tuple[int, Steps]:
-    """The bytes of the scratch "chain", and the steps that prepare it. `total_bytes` is what a tile passes on."""
+def chain_bytes(policy: Policy, hw: Profile, total_bytes: int) -> tuple[int, int]:
+    """Of the scratch "chain": its head, and each tile's share. `total_bytes` is what a tile passes on."""
     if not looks_back(policy):  # a total and a prefix for each tile, or in a scan one total with its flag
-        return 2 * tiles * total_bytes, []
+        return 0, 2 * total_bytes
     alignment, state = state_alignment(policy, hw), 16 if hw.has_indivisible_64bit else 4 + 2 * total_bytes
-    nbytes = alignment + tiles * (-(-state // alignment) * alignment)
-    return nbytes, [Fill("chain", nbytes)]
+    return alignment, -(-state // alignment) * alignment
 
 
 def input_members(name: str) -> tuple[str, str]:

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from muhlab.devices.arrays import Layout, kind_of
+from muhlab.devices.arrays import kind_of
 from muhlab.runtime.call import as_array
+from muhlab.runtime.plan import Shape
 
 AXES = 4  # in a kernel's LeadingAxes
 _FIGURES = [f"{part}_{axis}" for axis in range(AXES) for part in ("size", "stride")]
@@ -14,12 +15,12 @@ def axes_members(path: str) -> list[str]:
     return [f"{name}={path}.axes[{place // 2}].{name.partition('_')[0]}" for place, name in enumerate(_FIGURES)]
 
 
-def leading_axes(name: str, x: Layout) -> dict[str, int]:
+def leading_axes(name: str, shape: Shape, strides: Shape) -> dict[str, int]:
     """Size and stride of each leading axis, innermost first, with axes that continue each other joined."""
-    if len(x.shape) == 2:
-        return {"size_0": x.shape[0], "stride_0": x.strides[0]}
+    if len(shape) == 2:
+        return {"size_0": shape[0], "stride_0": strides[0]}
     axes: list[int] = []
-    for size, stride in zip(x.shape[-2::-1], x.strides[-2::-1], strict=True):
+    for size, stride in zip(shape[-2::-1], strides[-2::-1], strict=True):
         if axes and stride == axes[-2] * axes[-1]:
             axes[-2] *= size
         elif size > 1:
@@ -39,5 +40,5 @@ def with_one_stride(name: str, values: Any) -> Any:
     return values if kind.is_contiguous(values) else kind.copy(values)
 
 
-def row_stride(values: Layout) -> int:
-    return values.strides[0] if len(values.shape) == 1 else int(bool(values.shape))
+def row_stride(shape: Shape, strides: Shape) -> int:
+    return strides[0] if len(shape) == 1 else int(bool(shape))

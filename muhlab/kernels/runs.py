@@ -1,23 +1,29 @@
 """The host's side of include/runs.cuh, which run-length encode and reduce-by-key share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from muhlab import annotation
 from muhlab.algorithm import Algorithm
-from muhlab.devices.arrays import KEPT_ITEMS, WASTE, Layout
+from muhlab.devices.arrays import KEPT_ITEMS, WASTE
 from muhlab.hardware import Profile
-from muhlab.kernels.blocks import CHAIN_MEMBERS, chain_scratch, input_members, needs_neighbours, state_alignment
+from muhlab.kernels.blocks import (
+    CHAIN_MEMBERS,
+    CLEAR_CHAIN,
+    chain_bytes,
+    input_members,
+    needs_neighbours,
+    state_alignment,
+)
 from muhlab.policy import RunPolicy
 from muhlab.runtime.elements import equality_type
 from muhlab.runtime.executor import COUNT
 from muhlab.runtime.fitting import looks_back
-from muhlab.runtime.plan import NOTHING, Fill, Plan
-from muhlab.runtime.program import Program
+from muhlab.runtime.plan import Figures, Fill, Plan, Steps
+from muhlab.runtime.program import Kernel, Program
 
-WHOLE, SHORT = ("run_keys", "results"), ("short_keys", "short_results")  # outputs
 MEMBERS = (  # an algorithm adds those of `more`
     *CHAIN_MEMBERS,
     *input_members("keys"),
@@ -81,8 +87,8 @@ class Notes(NamedTuple):
     room: int
     safe_runs: int
     span: int
-    scratch: Mapping[str, int] = NOTHING
-    within: Mapping[str, tuple[str, int]] = NOTHING
+    scratch: dict[str, int]
+    within: Sequence[tuple[str, str, int]]
 
 
 def constants(policy: RunPolicy, hw: Profile, keys: np.dtype, sizes: Sizes, strided: bool) -> dict[str, object]:
@@ -109,46 +115,46 @@ def place_notes(sizes: Sizes, size: int, result_bytes: int, tiles: int, tile_ite
     room = min(NOTED_BYTES // tiles // (sizes.key + sizes.note), tile_items)
     if lent <= room:
         slots = max(1, tiles * room)
-        return Notes(room, size, 0, scratch={"noted_keys": slots * sizes.key, "notes": slots * sizes.note})
-    places = {
-        "noted_keys": ("run_keys", (end - tiles * lent) * sizes.key),
-        "notes": ("results", end * result_bytes - tiles * lent * sizes.note),
-    }
-    return Notes(lent, end - tiles * lent * width, lent * width, within=places)
+        return Notes(room, size, 0, {"noted_keys": slots * sizes.key, "notes": slots * sizes.note}, ())
+    places = (
+        ("noted_keys", "run_keys", (end - tiles * lent) * sizes.key),
+        ("notes", "results", end * result_bytes - tiles * lent * sizes.note),
+    )
+    return Notes(lent, end - tiles * lent * width, lent * width, {}, places)
 
 
-def plan(
-    hw: Profile, program: Program, sizes: Sizes, keys: Layout, results: np.dtype, figures: dict[str, int], waits: bool
-) -> Plan:
-    """Unless the call `waits` for the count of runs, that is its third output, and the first two are not cut to it."""
-    (size,) = keys.shape
-    outputs = {"run_keys": (keys.shape, keys.dtype), "results": (keys.shape, results)}
-    if not waits:
-        outputs["count"] = (1,), COUNT
-    if not size:
-        return Plan(outputs, [] if waits else [Fill("count", COUNT.itemsize)])
-    # A few runs must not keep the large arrays alive, and a copy after the wait would take as long as a small call.
-    if few := min(size // WASTE, MOST_SHORT_ITEMS) if size > KEPT_ITEMS else 0:
-        outputs["short_keys"], outputs["short_results"] = ((few,), keys.dtype), ((few,), results)
-    counted = () if not waits else (SHORT, WHOLE) if few else (WHOLE,)
-    tiles = -(-size // program.tile_items)
-    figures |= {"tiles": tiles, "keys_stride": keys.strides[0], "short_size": few, "size": size, "tiles_per_block": 1}
-    chain_bytes, steps = chain_scratch(program.policy, hw, tiles, sizes.prefix)
-    if looks_back(program.policy):
-        steps.append(program.launch("scan_tiles", tiles))
-        return Plan(outputs, steps, figures, {"chain": chain_bytes}, may_fault=True, counted=counted)
+def planner(
+    hw: Profile, program: Program, sizes: Sizes, keys: np.dtype, results: np.dtype, waits: bool
+) -> Callable[[int, Figures], Plan]:
+    """For one policy. Unless the call `waits` for the count of runs, that is a third output, and nothing is cut."""
+    policy, one_pass = program.policy, looks_back(program.policy)
+    tile, threads = policy.tile_items, policy.threads_per_block
+    head_bytes, tile_bytes = chain_bytes(policy, hw, sizes.prefix)
+    totalling, between, scanning = (Kernel(program, name) for name in ("total_tiles", "scan_totals", "scan_tiles"))
+    at_once, most_together = hw.sm_count * max(1, LAST_THREADS // threads), max(1, threads // LEAST_TEAM)
 
-    notes = place_notes(sizes, size, results.itemsize, tiles, program.tile_items)
-    at_once = hw.sm_count * max(1, LAST_THREADS // program.threads)
-    together = min(-(-tiles // at_once), max(1, program.threads // LEAST_TEAM))
-    figures |= {
-        "most_notes": notes.room,
-        "safe_runs": notes.safe_runs,
-        "note_span": notes.span,
-        "tiles_per_block": together,
-    }
-    steps.append(program.launch("total_tiles", tiles))
-    if tiles > LONGEST_STRIP * program.threads:
-        steps.append(program.launch("scan_totals", 1))
-    steps.append(program.launch("scan_tiles", -(-tiles // together)))
-    return Plan(outputs, steps, figures, {"chain": chain_bytes, **notes.scratch}, within=notes.within, counted=counted)
+    def plan(size: int, figures: Figures) -> Plan:
+        outputs = {"run_keys": ((size,), keys), "results": ((size,), results)}
+        if not waits:
+            outputs["count"] = (1,), COUNT
+        if not size:
+            return Plan(outputs, [] if waits else [Fill("count")], figures)
+        # A few runs must not keep the large arrays alive, and a copy after the wait would take as long as a small call.
+        if size > KEPT_ITEMS:
+            figures["short_size"] = few = min(size // WASTE, MOST_SHORT_ITEMS)
+            outputs["short_keys"], outputs["short_results"] = ((few,), keys), ((few,), results)
+        figures["size"], figures["tiles"] = size, (tiles := -(-size // tile))
+        scratch, counted = {"chain": head_bytes + tiles * tile_bytes}, 2 if waits else 0
+        if one_pass:
+            figures["tiles_per_block"] = 1
+            return Plan(outputs, [CLEAR_CHAIN, (scanning, tiles)], figures, scratch, one_pass, counted)
+
+        figures["tiles_per_block"] = together = min(-(-tiles // at_once), most_together)
+        notes = place_notes(sizes, size, results.itemsize, tiles, tile)
+        figures["most_notes"], figures["safe_runs"], figures["note_span"], in_scratch, within = notes
+        steps: Steps = [(totalling, tiles), (scanning, -(-tiles // together))]
+        if tiles > LONGEST_STRIP * threads:
+            steps.insert(1, (between, 1))
+        return Plan(outputs, steps, figures, scratch | in_scratch, one_pass, counted, within)
+
+    return plan

@@ -1,22 +1,21 @@
 """From a call to its plan and executor, whatever kind of array came in and whichever device runs it."""
 
 import ctypes
-from collections.abc import Collection, Mapping
-from functools import lru_cache
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from muhlab.checks import brief
 from muhlab.devices import default_device
-from muhlab.devices.arrays import HELD, NUMPY, Array, Kind, Layout, dense_strides, kind_of
+from muhlab.devices.arrays import HELD, NUMPY, Kind, dense_strides, kind_of
 from muhlab.devices.base import Device
 from muhlab.notices import warn
 from muhlab.runtime import tunings
-from muhlab.runtime.executor import Executor, Values
-from muhlab.runtime.plan import Planner
+from muhlab.runtime.executor import Executable, Site, Values
+from muhlab.runtime.plan import Items, Planner
 
-MOST_PLANS, MOST_EXECUTORS = 2048, 256
+MOST_PLANS = 2048
 
 # os.environ.get raises and catches an error for a name that is not set, which takes as long as an allocation.
 _setting = ctypes.PyDLL(None).getenv
@@ -25,82 +24,83 @@ _setting.restype = ctypes.c_char_p
 
 def run(
     planner: Planner,
-    arrays: Mapping[str, Any],
     options: tuple[Any, ...],
+    arrays: dict[str, Any],
     policy: Any,
     device: Device | None,
     numbers: Values | None = None,
+    sizes: tuple[int, ...] = (),
     guests: Collection[str] = (),
     if_copied: Planner | None = None,
-) -> tuple[Any, ...]:
-    """The outputs of `planner(card, policy, *the arrays' layouts, *options)`, as arrays of the first one's kind.
+) -> Sequence[Any]:
+    """The outputs of `planner(card, policy, *options, *each array's Items)(*sizes, *each array's Extent)`.
 
-    `options` are part of the plan's key, so equal ones must mean the same. `numbers` are 64-bit words, and no part of
-    it. An array may be None. All must be of one kind and in one place, except that `guests` are brought there.
+    `options` are part of a key, so equal ones must mean the same. `numbers` are 64-bit words for the kernels.
+    All arrays must be of one kind and in one place, except that `guests` are brought there. The outputs are alike.
 
     GPU arrays on a GPU are used in place, on their library's stream. So is an `Array` that the device already holds,
     which is how benchmarks call. Any others cross through NumPy, and then the planner is `if_copied`, if there is one.
     """
     kind, values = kind_of(next(iter(arrays.values()))), numbers or {}
-    if key := kind.layouts(arrays, values):
+    if key := kind.inspect(arrays, values):
         settings = device is None and (_setting(b"MUHLAB_DEVICE"), _setting(b"MUHLAB_PORTABLE"))
         try:
-            executor, plan = _planned(planner, kind, device, settings, policy, key, options)
+            executable = _executable(planner, options, kind, device, settings, policy, sizes, key)
         except TypeError:  # something is wrong, or cannot be a key. The checks below say what
-            executor = None
-        if executor:
-            return executor.run(plan, values, zip(arrays, key))  # noqa: B905  # the key ends with the arrays' home
-    return _run_unusual(planner, arrays, options, policy, device, values, guests, if_copied or planner)
+            executable = None
+        if executable:
+            if executable.site.device.is_current():
+                return executable.run(values, arrays)
+            with executable.site.device.current():
+                return executable.run(values, arrays)
+
+    arrays = {name: as_array(name, value) for name, value in arrays.items()}
+    like, device = next(iter(arrays.values())), _device_for(arrays, guests, device)
+    in_place = (kind := kind_of(like)).gpu_index(like) is not None and device.gpu_index is not None
+    is_copied = not in_place and kind is not HELD
+    planner = if_copied if is_copied and if_copied else planner
+    # Whatever is wrong is refused before anything is copied.
+    for_shapes = planner(device, policy, *options, *(Items(kind_of(one).dtype(one), False) for one in arrays.values()))
+    for_shapes(*sizes, *((tuple(one.shape), dense_strides(tuple(one.shape))) for one in arrays.values()))
+    with device.current():
+        arrays = {name: _brought(array, device, like if in_place else None) for name, array in arrays.items()}
+        outputs = run(planner, options, arrays, policy, device, values, sizes)
+        return [kind.from_numpy(device.download(array), like) for array in outputs] if is_copied else outputs
 
 
 @tunings.remembered(MOST_PLANS)
-def _planned(planner: Planner, kind: Kind, device: Any, settings: Any, policy: Any, key: tuple, options: tuple) -> Any:
-    if not (executor := _executor(kind, key[-1], device, settings)):
+def _executable(
+    planner: Planner, options: tuple, kind: Kind, device: Any, settings: Any, policy: Any, sizes: tuple, key: tuple
+) -> Executable | None:
+    site, for_shapes = _first_stage(planner, options, kind, device, settings, policy, key[::2])
+    return site and Executable(for_shapes(*sizes, *key[1::2]), site)
+
+
+@tunings.remembered(MOST_PLANS)
+def _first_stage(
+    planner: Planner, options: tuple, kind: Kind, device: Any, settings: Any, policy: Any, key: tuple
+) -> Any:
+    """No site unless the device can use those arrays in place. Without a device, the `settings` choose one."""
+    *types, (gpu, *_) = key
+    card = default_device(gpu) if device is None else device
+    if not isinstance(card, Device) or (kind is not HELD and card.gpu_index != gpu):
         return None, None
-    layouts = [fields and tuple.__new__(Layout, fields) for fields in key[:-1]]
-    return executor, planner(executor.device, policy, *layouts, *options)
+    return Site(card, kind), planner(card, policy, *options, *(Items(*one) for one in types))
 
 
-@lru_cache(MOST_EXECUTORS)
-def _executor(kind: Kind, home: tuple[Any, ...], device: Any, settings: Any) -> Executor | None:
-    """None unless the device can use arrays from that home in place. Without a device, the `settings` choose one."""
-    card = default_device(home[0]) if device is None else device
-    return Executor(card, kind) if isinstance(card, Device) and (kind is HELD or card.gpu_index == home[0]) else None
-
-
-def _run_unusual(
-    planner: Planner,
-    given: Mapping[str, Any],
-    options: tuple[Any, ...],
-    policy: Any,
-    device: Device | None,
-    values: Values,
-    guests: Collection[str],
-    if_copied: Planner,
-) -> tuple[Any, ...]:
-    """Checks everything, and brings the arrays to where a plan can use them."""
-    first = next(iter(given))
-    arrays = {name: as_array(name, value) for name, value in given.items() if value is not None or name == first}
-    like, kind = arrays[first], kind_of(arrays[first])
-    _require_one_home({name: array for name, array in arrays.items() if name not in guests})
+def _device_for(arrays: Mapping[str, Any], guests: Collection[str], device: Any) -> Device:
+    present = {name: array for name, array in arrays.items() if name not in guests}
+    homes = {name: (kind := kind_of(array), kind.gpu_index(array)) for name, array in present.items()}
+    if len(set(homes.values())) > 1:
+        where = [f"{n} is {k.name} on {'the CPU' if i is None else f'GPU {i}'}" for n, (k, i) in homes.items()]
+        raise TypeError(f"the arrays must be of one kind and in one place, but {', '.join(where)}")
     if device is not None and not isinstance(device, Device):
         raise TypeError(f"device must be muhlab.gpu() or muhlab.emulator(), not {device!r}")
-    index = kind.gpu_index(like)
+    (_, index), *_ = homes.values()
     device = device or default_device(index)
-    in_place = index is not None and device.gpu_index is not None
-    if in_place and index != device.gpu_index:
+    if None not in (index, device.gpu_index) and index != device.gpu_index:
         raise ValueError(f"the arrays are on GPU {index}, not {device.gpu_index}; use muhlab.gpu({index})")
-    is_copied = not in_place and kind is not HELD
-    planner = if_copied if is_copied else planner
-    # Whatever is wrong is refused before anything is copied or becomes a key.
-    planner(device, policy, *[_dense_layout(arrays[name]) if name in arrays else None for name in given], *options)
-    with device.current():
-        held = {name: _brought(array, device, like if in_place else None) for name, array in arrays.items()}
-        *layouts, home = HELD.layouts({name: held.get(name) for name in given}, values) or ()
-        library, home = (kind, kind.home(like)) if in_place else (HELD, home)
-        executor, plan = _planned(planner, library, device, False, policy, (*layouts, home), options)
-        outputs = executor.run(plan, values, zip(given, layouts, strict=True))
-        return tuple(kind.from_numpy(device.download(array), like) for array in outputs) if is_copied else outputs
+    return device
 
 
 def as_array(name: str, value: Any) -> Any:
@@ -117,18 +117,7 @@ def as_array(name: str, value: Any) -> Any:
         raise ValueError(f"{name} is {brief(value)}, whose rows differ in length; pad them to one length") from None
 
 
-def _require_one_home(arrays: Mapping[str, Any]) -> None:
-    homes = {name: (kind := kind_of(array), kind.gpu_index(array)) for name, array in arrays.items()}
-    if len(set(homes.values())) > 1:
-        where = [f"{n} is {k.name} on {'the CPU' if i is None else f'GPU {i}'}" for n, (k, i) in homes.items()]
-        raise TypeError(f"the arrays must be of one kind and in one place, but {', '.join(where)}")
-
-
-def _dense_layout(array: Any) -> Layout:
-    return Layout(kind_of(array).dtype(array), shape := tuple(array.shape), dense_strides(shape))
-
-
-def _brought(array: Any, device: Device, resident: Any) -> Array:
+def _brought(array: Any, device: Device, resident: Any) -> Any:
     """Into the device's own memory, or if the call has a `resident` array on the GPU, into that one's library."""
     kind, library = kind_of(array), kind_of(resident)
     if kind is HELD:
@@ -136,10 +125,11 @@ def _brought(array: Any, device: Device, resident: Any) -> Array:
     if resident is None:
         return device.upload(kind.to_numpy(array))
     if kind is library and kind.gpu_index(array) == device.gpu_index:
-        return kind.describe(array)
+        kind.describe(array)  # which refuses items that are not aligned
+        return array.detach() if kind.tracks_gradient(array) else array
     if library.is_capturing(resident):
         raise ValueError(
             "an option must be copied to the GPU, which a CUDA graph cannot capture; "
             f"pass it as a {library.name} array on GPU {device.gpu_index}"
         )
-    return library.describe(library.from_numpy(kind.to_numpy(array).copy(), resident))
+    return library.from_numpy(kind.to_numpy(array).copy(), resident)

@@ -1,9 +1,9 @@
 """Which policy a call's `policy=` stands for."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,52 +13,50 @@ from muhlab.checks import one_of
 from muhlab.devices.base import Device
 from muhlab.hardware import ASSUMED, Profile, profile
 from muhlab.notices import warn
-from muhlab.policy import P, Policy, derived
+from muhlab.policy import P, derived
 from muhlab.runtime import tunings
 from muhlab.runtime.elements import item_sizes
 from muhlab.runtime.fitting import fit, idle_fields, looks_back, obstacles, without_lookback
 
 SURE_SHARED_BYTES = 32768  # a card may claim more shared memory than a launch gets
-MOST_CHOOSERS = 1024
 
-Shape = Mapping[str, int]
-
-
-def choose(record: Algorithm[P], wanted: Any, card: Device | Profile, types: tuple[np.dtype, ...], shape: Shape) -> P:
-    """Checked against the card. Only a real card has tunings."""
-    # Profiles that compare equal may differ in what a probe found, and a wrong policy may be no key.
-    is_key = type(card) is not Profile and (wanted is None or isinstance(wanted, (str, Policy)))
-    return (_remembered_chooser if is_key else _chooser)(record, wanted, card, types)(shape)
+T = TypeVar("T")
 
 
-def _chooser(record: Algorithm[P], wanted: Any, card: Device | Profile, types: tuple) -> Callable[[Shape], Any]:
-    """Does all that the shape has no part in, since every new shape asks."""
+def chooser(
+    record: Algorithm[P], wanted: Any, card: Device | Profile, types: Sequence[np.dtype], prepare: Callable[[P], T]
+) -> Callable[[Mapping[str, int]], T]:
+    """For a call's shape, what `prepare` has made of its policy, which is checked against the card.
+
+    Each policy is prepared once. Only a real card has tunings.
+    """
     key_size, value_size = item_sizes(types)
     hw, real = (card, None) if isinstance(card, Profile) else (card.profile, card.real)
-    tunable = isinstance(card, Device) and card.gpu_index is not None and wanted in (None, "tuned")
-    tuned = tunings.usable(real, record, types) if tunable else []
-    tuned = [(tuning, policy) for tuning, policy in tuned if wanted == "tuned" or tuning.beats_auto]
+    source = wanted if wanted is None or isinstance(wanted, str) else ""
+    tunable = isinstance(card, Device) and card.gpu_index is not None and source in (None, "tuned")
+    tuned = tunings.usable(real, record, tuple(types)) if tunable else []
+    tuned = [(tuning, policy) for tuning, policy in tuned if source == "tuned" or tuning.beats_auto]
+    by_rules = source in (None, "auto")
 
     @cache
-    def checked(place: int | None) -> P:
-        return resolve(real or card, record, wanted if place is None else tuned[place][1], key_size, value_size)
+    def checked(place: int | None) -> T:
+        return prepare(
+            resolve(real or card, record, wanted if place is None else tuned[place][1], key_size, value_size)
+        )
 
     @cache
-    def by_rule(regime: str) -> P:
-        return automatic(hw, record, regime, key_size, value_size, not real or real.trusts_lookback(record.name))
+    def by_rule(regime: str) -> T:
+        waits = not real or real.trusts_lookback(record.name)
+        return prepare(automatic(hw, record, regime, key_size, value_size, waits))
 
-    def for_shape(shape: Shape) -> P:
-        for place, (tuning, _) in enumerate(tuned):
-            if tuning.serves(shape):
-                return checked(place)
-        if wanted is None or wanted == "auto":
-            return by_rule(record.regime(hw, key_size, value_size, shape))
-        return checked(None)
+    def for_shape(shape: Mapping[str, int]) -> T:
+        if tuned:
+            for place, (tuning, _) in enumerate(tuned):
+                if tuning.serves(shape):
+                    return checked(place)
+        return by_rule(record.regime(hw, key_size, value_size, shape)) if by_rules else checked(None)
 
     return for_shape
-
-
-_remembered_chooser = tunings.remembered(MOST_CHOOSERS)(_chooser)
 
 
 def sure_shared_bytes(hw: Profile) -> int:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -43,7 +42,6 @@ def number_type(name: str, dtype: np.dtype, also: str = "") -> str:
     return NUMBERS[dtype]
 
 
-@cache
 def equality_type(name: str, dtype: np.dtype) -> str:
     """For keys that are only tested for equality: the sign does not matter, and 16 bytes are allowed."""
     return "Unsigned<16>" if dtype == WIDE_KEY else number_type(name, dtype, ", V16").replace("Signed", "Unsigned")
@@ -95,6 +93,5 @@ def bits_of(value: float | int, dtype: np.dtype) -> int:
     return int.from_bytes(np.array(value, dtype).tobytes(), "little", signed=True)
 
 
-@cache
 def extreme_bits(dtype: np.dtype, highest: bool) -> int:
     return bits_of(extreme(dtype, highest), dtype)

@@ -7,7 +7,7 @@ from functools import cache, wraps
 from operator import itemgetter
 from pathlib import Path
 from struct import Struct
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from muhlab.devices.base import Device, DeviceError
 from muhlab.files import PACKAGE
@@ -37,16 +37,6 @@ NVIDIA_ONLY = ("has_ptx", "has_block_vote", "has_unfenced_polls")
 
 T = TypeVar("T")
 Members = Mapping[str, str]  # of a kernel's struct: the name by which a plan knows each, and how C++ spells it
-Changes = Mapping[str, int | str]  # from one launch on, these arguments get this figure, or the address of this name
-
-
-class Launch(NamedTuple):
-    program: "Program"
-    kernel: str
-    blocks: int
-    threads: int
-    shared_bytes: int
-    changes: Changes | None
 
 
 class Program:
@@ -54,32 +44,34 @@ class Program:
 
     def __init__(self, file: Path, members: Members, policy: Any, shared_bytes: int, **constants: object) -> None:
         self.file, self.members, self.policy, self.constants = file, members, policy, constants
-        self.threads, self.tile_items, self.shared_bytes = policy.threads_per_block, policy.tile_items, shared_bytes
-        self.zeros, self.in_order = dict.fromkeys(members, 0), itemgetter(*members)
-        self.pack = Struct(f"{len(members)}q").pack
-        self.kernels: dict[str, Any] = {}
-        self._module: Any = None
+        self.shared_bytes, self.zeros = shared_bytes, dict.fromkeys(members, 0)
+        self.in_order, self.pack = cache(itemgetter), Struct(f"{len(members)}q").pack
+        self.module: Any = None
 
-    def launch(
-        self,
-        kernel: str,
-        blocks: int,
-        threads: int = 0,
-        shared_bytes: int | None = None,
-        changes: Changes | None = None,
-    ) -> Launch:
-        """A step of a plan. It has the program's threads and shared memory, unless it asks for others."""
-        shared_bytes = self.shared_bytes if shared_bytes is None else shared_bytes
-        # Launch(...) itself would add a Python call to every new shape.
-        return tuple.__new__(Launch, (self, kernel, blocks, threads or self.threads, shared_bytes, changes))
 
-    def load(self, device: Device, kernel: str, given: Iterable[str]) -> Any:
-        """`given` are the names to which a plan gives figures."""
-        if unknown := [name for name in given if name not in self.members]:
-            raise DeviceError(f"the plan gives {kernel} the argument {unknown[0]!r}; it has {', '.join(self.members)}")
-        if self._module is None:
-            self._module = device.compile(source(self, device))
-        return self.kernels.setdefault(kernel, device.kernel(self._module, kernel))
+class Kernel:
+    """An entry point, with the program's threads and shared memory unless it asks for others.
+
+    `renamed` gives some of its arguments the values of other names.
+    """
+
+    def __init__(
+        self, program: Program, name: str, threads: int = 0, shared_bytes: int | None = None, **renamed: str
+    ) -> None:
+        self.program, self.name, self.threads = program, name, threads or program.policy.threads_per_block
+        self.shared_bytes = program.shared_bytes if shared_bytes is None else shared_bytes
+        # Kernels with the same arguments share this getter, and so the executor packs those once.
+        self.in_order = program.in_order(*(renamed.get(one, one) for one in program.members))
+        self.zeros, self.pack = program.zeros, program.pack
+        self.function: Any = None
+
+    def load(self, device: Device, figures: Iterable[str]) -> Any:
+        if unknown := [name for name in figures if name not in self.zeros]:
+            raise DeviceError(f"the plan gives {self.name} {unknown[0]!r}, but it takes {', '.join(self.zeros)}")
+        if self.program.module is None:
+            self.program.module = device.compile(source(self.program, device))
+        self.function = device.kernel(self.program.module, self.name)
+        return self.function
 
 
 def members(*names: str) -> dict[str, str]:
@@ -124,7 +116,7 @@ def source(program: Program, device: Device) -> str:
 
 
 def per_device(make: Callable[..., T]) -> Callable[..., T]:
-    """Remember `make(device, ...)` on the device, so that a new shape derives and builds nothing again."""
+    """Remember `make(device, ...)` on the device, so that planners share their programs."""
 
     @wraps(make)
     def remembered(device: Device, *key: Any) -> T:

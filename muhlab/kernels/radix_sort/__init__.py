@@ -1,23 +1,22 @@
 """Radix sort: the call, and the plan of its passes."""
 
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from muhlab.checks import flag
-from muhlab.devices.arrays import Layout
 from muhlab.devices.base import Device
+from muhlab.hardware import Profile
 from muhlab.kernels.blocks import blocks_with_registers, input_members
 from muhlab.kernels.radix_sort.record import RECORD, is_staggered, sort_passes
 from muhlab.policy import RadixSortPolicy
 from muhlab.runtime.call import run
-from muhlab.runtime.choosing import choose
+from muhlab.runtime.choosing import chooser
 from muhlab.runtime.elements import item_sizes, number_type
 from muhlab.runtime.fitting import looks_back
-from muhlab.runtime.plan import Fill, Plan, Steps, common_length
-from muhlab.runtime.program import Changes, Program, members, per_device
+from muhlab.runtime.plan import Extent, Figures, Fill, ForShapes, Items, Plan, Steps, length_of
+from muhlab.runtime.program import Kernel, Program, members, per_device
 from muhlab.runtime.tracing import eager
 
 SOURCE = Path(__file__).with_name("kernel.cu")
@@ -26,6 +25,7 @@ MEMBERS = members(
     *("totals", "places", "next_places", "fault", "other_keys", "other_values"),
 )
 INDEX, NARROW_INDEX = np.dtype(np.int64), np.dtype(np.uint32)  # in the result, and between passes
+CLEAR_TOTALS = Fill("totals")
 SPANS_PER_SM = 12  # a multiple of the blocks that an SM may hold, so that the last wave is full
 ALONE_TILES, ALONE_ITEMS = 2, 4096  # the most that one block sorts in one launch
 REGISTERS_BESIDE_ITEMS, MOST_RESIDENT = 26, 8
@@ -48,71 +48,83 @@ def radix_sort(
     descending, indices = flag("descending", descending), flag("indices", indices)
     if indices and values is not None:
         raise ValueError("indices=True takes the place of values; pass only one of them")
-    found = run(plan, {"keys": keys, "values": values}, (descending, indices), policy, device)
-    return found if len(found) > 1 else found[0]
+    arrays = {"keys": keys} if values is None else {"keys": keys, "values": values}
+    found = run(planner, (descending, indices), arrays, policy, device)
+    return tuple(found) if len(found) > 1 else found[0]
 
 
-def plan(card: Device, wanted: Any, keys: Layout, values: Layout | None, descending: bool, indices: bool) -> Plan:
-    size = common_length(card, "keys", keys, "values", values)
+def planner(
+    card: Device, wanted: Any, descending: bool, indices: bool, keys: Items, values: Items | None = None
+) -> ForShapes:
     number_type("keys", keys.dtype)
-    outputs = {"sorted_keys": (keys.shape, keys.dtype)}
-    carried: tuple[np.dtype, ...] = (keys.dtype,)
+    carried, strided = [keys.dtype], keys.is_strided or bool(values and values.is_strided)
     if values or indices:
-        carried += (values.dtype if values else NARROW_INDEX,)
+        carried.append(values.dtype if values else NARROW_INDEX)
         number_type("values", carried[1])
-        outputs["sorted_values"] = keys.shape, values.dtype if values else INDEX
-    policy = choose(RECORD, wanted, card, carried, {"size": size})
-    if not size:
-        return Plan(outputs)
-    strided = keys.is_strided or bool(values and values.is_strided)
-    program = _program(card, policy, carried, descending, strided, indices)
-    hw, tile, onesweep = card.profile, program.tile_items, looks_back(policy)
-    radix, passes, tiles = 1 << policy.bits_per_pass, sort_passes(policy, keys.dtype.itemsize), -(-size // tile)
-    span = -(-tiles // (SPANS_PER_SM * hw.sm_count)) * tile
-    spans = -(-size // span)
-    figures = {
-        "keys_stride": keys.strides[0],
-        "values_stride": values.strides[0] if values else 0,
-        "size": size,
-        "span": span,
-    }
-    scratch = {"totals": 4 * passes * (radix + 1)}
-    if passes > 1:
-        scratch["other_keys"] = size * keys.dtype.itemsize
-        if len(carried) > 1:
-            scratch["other_values"] = size * carried[1].itemsize
-    turns = _turns(passes, len(carried) > 1, onesweep)
-    if size <= min(ALONE_TILES * tile, ALONE_ITEMS):
-        return Plan(outputs, [program.launch("sort_alone", 1, changes=turns[0])], figures, scratch)
 
-    scratch["places"] = 4 * radix * (tiles if onesweep else spans)
-    if onesweep:
-        scratch["next_places"] = scratch["places"]
-        steps: Steps = [Fill("totals", scratch["totals"]), program.launch("count_digits", spans, changes=turns[0])]
-        steps += [program.launch("sort_tiles", tiles, changes=turn) for turn in (None, *turns[1:])]
-        return Plan(outputs, steps, figures, scratch, may_fault=True)
-    scanning = program.launch("scan_spans", -(-radix * hw.warp_size // program.threads))
-    sorting, steps = program.launch("sort_tiles", spans), []
-    for turn in turns:
-        steps += program.launch("count_digits", spans, changes=turn), scanning, sorting
-    return Plan(outputs, steps, figures, scratch)
+    def prepare(policy: RadixSortPolicy) -> ForShapes:
+        program = _program(card, policy, tuple(carried), descending, strided, indices)
+        return _for_policy(card.profile, program, carried, INDEX if indices else carried[-1])
+
+    chosen = chooser(RECORD, wanted, card, carried, prepare)
+
+    def plan(keys: Extent, values: Extent | None = None) -> Plan:
+        size = length_of(card, "keys", keys[0], "values", values)
+        figures = {"keys_stride": keys[1][0], "values_stride": values[1][0] if values else 0, "size": size}
+        return chosen({"size": size})(size, figures)
+
+    return plan
 
 
-@cache
-def _turns(passes: int, has_values: bool, onesweep: bool) -> list[Changes]:
-    """What each pass reads and writes. They write to two sets of arrays in turn, and the last to the outputs."""
-    turns: list[Changes] = []
-    for done in range(passes):
-        to, other = ("sorted", "other") if (passes - done) % 2 else ("other", "sorted")
-        turn: dict[str, int | str] = {"pass": done}
-        for part in ("keys", "values")[: 1 + has_values] * (passes > 1):
-            turn[f"sorted_{part}"] = f"{to}_{part}"
-            # The first pass reads the input. One block alone makes all passes from its arguments.
-            turn |= {part: f"{other}_{part}", f"{part}_stride": 1} if done else {f"other_{part}": f"{other}_{part}"}
-        if onesweep and done:  # a pass clears the look-back words of the next
-            turn["places"], turn["next_places"] = ("next_places", "places") if done % 2 else ("places", "next_places")
-        turns.append(turn)
-    return turns
+def _for_policy(hw: Profile, program: Program, carried: list[np.dtype], sorted_values: np.dtype) -> ForShapes:
+    policy, (key_size, value_size), onesweep = program.policy, item_sizes(carried), looks_back(program.policy)
+    tile, radix, passes = policy.tile_items, 1 << policy.bits_per_pass, sort_passes(policy, key_size)
+    turns = [_renamed(done, passes, bool(value_size), onesweep) for done in range(passes)]
+    counting = [Kernel(program, "count_digits", **turn) for turn in turns]
+    scanning = [Kernel(program, "scan_spans", **turn) for turn in turns]
+    sorting = [Kernel(program, "sort_tiles", **turn) for turn in turns]
+    alone, most_alone = Kernel(program, "sort_alone", **turns[0]), min(ALONE_TILES * tile, ALONE_ITEMS)
+    scanning_blocks = -(-radix * hw.warp_size // policy.threads_per_block)
+
+    def plan(size: int, figures: Figures) -> Plan:
+        outputs = {"sorted_keys": ((size,), carried[0])}
+        if value_size:
+            outputs["sorted_values"] = (size,), sorted_values
+        if not size:
+            return Plan(outputs, [], figures)
+        scratch = {"totals": 4 * passes * (radix + 1)}
+        if passes > 1:
+            scratch["other_keys"], scratch["other_values"] = size * key_size, size * value_size
+        tiles = -(-size // tile)
+        figures["span"] = span = -(-tiles // (SPANS_PER_SM * hw.sm_count)) * tile
+        if size <= most_alone:
+            return Plan(outputs, [(alone, 1)], figures, scratch)
+
+        spans = -(-size // span)
+        scratch["places"] = 4 * radix * (tiles if onesweep else spans)
+        steps: Steps = []
+        if onesweep:  # a pass clears the look-back words of the next
+            scratch["next_places"] = scratch["places"]
+            steps += CLEAR_TOTALS, (counting[0], spans)
+        for done in range(passes):
+            if done:
+                steps.append({"pass": done, "keys_stride": 1, "values_stride": 1})
+            if not onesweep:
+                steps += (counting[done], spans), (scanning[done], scanning_blocks)
+            steps.append((sorting[done], tiles if onesweep else spans))
+        return Plan(outputs, steps, figures, scratch, onesweep)
+
+    return plan
+
+
+def _renamed(done: int, passes: int, has_values: bool, onesweep: bool) -> dict[str, Any]:
+    """What a pass reads and writes. Passes write to two sets of arrays in turn, and the last to the outputs."""
+    to, other = ("sorted", "other") if (passes - done) % 2 else ("other", "sorted")
+    names = {"places": "next_places", "next_places": "places"} if onesweep and done % 2 else {}
+    for part in ("keys", "values") if has_values else ("keys",):
+        names |= {f"sorted_{part}": f"{to}_{part}", f"other_{part}": f"{other}_{part}"}
+        names |= {part: f"{other}_{part}"} if done else {}
+    return names
 
 
 @per_device

@@ -1,22 +1,20 @@
 """Reduce-by-key: the call and its plan."""
 
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from muhlab.checks import flag
-from muhlab.devices.arrays import Layout
 from muhlab.devices.base import Device
 from muhlab.kernels import runs
 from muhlab.kernels.reduce_by_key.record import RECORD
 from muhlab.policy import ReduceByKeyPolicy, Strategy
 from muhlab.runtime.call import run
-from muhlab.runtime.choosing import choose
+from muhlab.runtime.choosing import chooser
 from muhlab.runtime.elements import equality_type, number_type, operator_name, result_type
-from muhlab.runtime.plan import Plan, common_length
+from muhlab.runtime.plan import Extent, ForShapes, Items, Plan, length_of
 from muhlab.runtime.program import Program, members, per_device
 from muhlab.runtime.tracing import eager
 
@@ -41,26 +39,36 @@ def reduce_by_key(
     `deterministic` takes the policy's multi-pass form, whose float sums repeat bit for bit.
     """
     options = op, dtype, flag("deterministic", deterministic), True
-    return run(plan, {"keys": keys, "values": values}, options, policy, device)
+    run_keys, totals = run(planner, options, {"keys": keys, "values": values}, policy, device)
+    return run_keys, totals
 
 
 def enqueue(keys: Any, values: Any, *, dtype: Any, policy: Any, device: Device) -> tuple[Any, ...]:
     """All the device's work for a sum, with no wait."""
-    return run(plan, {"keys": keys, "values": values}, ("sum", dtype, False, False), policy, device)
+    return tuple(run(planner, ("sum", dtype, False, False), {"keys": keys, "values": values}, policy, device))
 
 
-def plan(
-    card: Device, wanted: Any, keys: Layout, values: Layout, op: str, dtype: Any, deterministic: bool, waits: bool
-) -> Plan:
-    size = common_length(card, "keys", keys, "values", values)
+def planner(
+    card: Device, wanted: Any, op: str, dtype: Any, deterministic: bool, waits: bool, keys: Items, values: Items
+) -> ForShapes:
     equality_type("keys", keys.dtype)
     types = keys.dtype, result_type(op, values.dtype, dtype, card.profile)
-    policy = choose(RECORD, wanted, card, types, {"size": size})
-    program = _program(card, policy, deterministic, *types, values.dtype, op, keys.is_strided or values.is_strided)
-    return runs.plan(card.profile, program, sizes(*types), keys, types[1], {"values_stride": values.strides[0]}, waits)
+
+    def prepare(policy: ReduceByKeyPolicy) -> ForShapes:
+        if deterministic:
+            policy = replace(policy, strategy=Strategy.MULTI_PASS)
+        program = _program(card, policy, *types, values.dtype, op, keys.is_strided or values.is_strided)
+        return runs.planner(card.profile, program, sizes(*types), *types, waits)
+
+    chosen = chooser(RECORD, wanted, card, types, prepare)
+
+    def plan(keys: Extent, values: Extent) -> Plan:
+        size = length_of(card, "keys", keys[0], "values", values)
+        return chosen({"size": size})(size, {"keys_stride": keys[1][0], "values_stride": values[1][0]})
+
+    return plan
 
 
-@cache
 def sizes(keys: np.dtype, results: np.dtype) -> runs.Sizes:
     total = max(4, results.itemsize)
     return runs.Sizes(keys.itemsize, results.itemsize, note=total, prefix=total + 4)
@@ -70,15 +78,12 @@ def sizes(keys: np.dtype, results: np.dtype) -> runs.Sizes:
 def _program(
     device: Device,
     policy: ReduceByKeyPolicy,
-    deterministic: bool,
     keys: np.dtype,
     results: np.dtype,
     values: np.dtype,
     op: str,
     strided: bool,
 ) -> Program:
-    if deterministic:
-        policy = replace(policy, strategy=Strategy.MULTI_PASS)
     return Program(
         SOURCE,
         MEMBERS,

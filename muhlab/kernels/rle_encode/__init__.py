@@ -1,20 +1,18 @@
 """Run-length encode: the call and its plan."""
 
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from muhlab.devices.arrays import Layout
 from muhlab.devices.base import Device
 from muhlab.kernels import runs
 from muhlab.kernels.rle_encode.record import RECORD
 from muhlab.policy import RleEncodePolicy
 from muhlab.runtime.call import run
-from muhlab.runtime.choosing import choose
+from muhlab.runtime.choosing import chooser
 from muhlab.runtime.elements import equality_type
-from muhlab.runtime.plan import Plan, length_of
+from muhlab.runtime.plan import Extent, ForShapes, Items, Plan, length_of
 from muhlab.runtime.program import Program, members, per_device
 from muhlab.runtime.tracing import eager
 
@@ -27,23 +25,31 @@ def rle_encode(
     keys: Any, *, policy: RleEncodePolicy | str | None = None, device: Device | None = None
 ) -> tuple[Any, Any]:
     """Each run's last key and its length, as (keys, counts). Waits for the device, to learn how many there are."""
-    return run(plan, {"keys": keys}, (True,), policy, device)
+    run_keys, counts = run(planner, (True,), {"keys": keys}, policy, device)
+    return run_keys, counts
 
 
 def enqueue(keys: Any, *, policy: Any, device: Device) -> tuple[Any, ...]:
     """All the device's work, with no wait."""
-    return run(plan, {"keys": keys}, (False,), policy, device)
+    return tuple(run(planner, (False,), {"keys": keys}, policy, device))
 
 
-def plan(card: Device, wanted: Any, keys: Layout, waits: bool) -> Plan:
-    size = length_of(card, "keys", keys)
+def planner(card: Device, wanted: Any, waits: bool, keys: Items) -> ForShapes:
     equality_type("keys", keys.dtype)
-    policy = choose(RECORD, wanted, card, (keys.dtype,), {"size": size})
-    program = _program(card, policy, keys.dtype, keys.is_strided)
-    return runs.plan(card.profile, program, sizes(keys.dtype), keys, runs.COUNT, {}, waits)
+
+    def prepare(policy: RleEncodePolicy) -> ForShapes:
+        program = _program(card, policy, keys.dtype, keys.is_strided)
+        return runs.planner(card.profile, program, sizes(keys.dtype), keys.dtype, runs.COUNT, waits)
+
+    chosen = chooser(RECORD, wanted, card, [keys.dtype], prepare)
+
+    def plan(keys: Extent) -> Plan:
+        size = length_of(card, "keys", keys[0])
+        return chosen({"size": size})(size, {"keys_stride": keys[1][0]})
+
+    return plan
 
 
-@cache
 def sizes(keys: np.dtype) -> runs.Sizes:
     return runs.Sizes(keys.itemsize, value=0, note=2, prefix=8)
 

@@ -1,24 +1,24 @@
 """The options of a call: their checks, and the members of the kernel's `Option`."""
 
 import numbers
-from collections.abc import Iterable
+from collections.abc import Callable, Mapping, Sequence
 from struct import Struct
 from typing import Any
 
 import numpy as np
 
 from muhlab.checks import brief, whole_number
-from muhlab.devices.arrays import BFLOAT16, HELD, Layout, kind_of
+from muhlab.devices.arrays import BFLOAT16, HELD, kind_of
 from muhlab.kernels.per_row import row_stride, with_one_stride
 from muhlab.runtime.call import as_array
 from muhlab.runtime.elements import FLOATS, NUMBERS
+from muhlab.runtime.plan import Figures, Items, Shape
 
 OPTIONS = ("temperature", "top_p", "min_p", "top_k", "seed", "step")  # in the order of the kernel's OptionName
-_FIGURES = {name: (f"{name}_stride", f"{name}_bytes", f"{name}_encoding") for name in OPTIONS}
 MEMBERS = [
-    f"{figure}=options.each[{name.upper()}].{member}"
+    f"{name}{suffix}=options.each[{name.upper()}].{suffix[1:] or 'source'}"
     for name in OPTIONS
-    for figure, member in zip((name, *_FIGURES[name]), ("source", "stride", "bytes", "encoding"), strict=True)
+    for suffix in ("", "_stride", "_bytes", "_encoding")
 ] + ["rows_share_seed=options.rows_share_seed"]
 IEEE_FLOAT, BRAIN_FLOAT, UNSIGNED, SIGNED = range(4)
 ENCODINGS = {"u": UNSIGNED, "i": SIGNED, "f": IEEE_FLOAT}  # by NumPy's kind
@@ -51,29 +51,33 @@ def sorted_out(values: tuple[Any, ...], arrays: dict[str, Any]) -> dict[str, int
     return words
 
 
-def figures(arrays: Iterable[tuple[str, Layout]], leading: tuple[int, ...]) -> dict[str, int]:
+def planner(arrays: Mapping[str, Items]) -> Callable[[Sequence[Any], Shape], Figures]:
     """For the options that are arrays, by name. With all its figures 0, an option is a number."""
-    found = {"rows_share_seed": int(leading != ())}
-    for name, values in arrays:
-        stride, nbytes, encoding = _FIGURES[name]
-        found[stride], found[nbytes], found[encoding] = _array_fields(name, values, leading)
-        if name == "seed":
-            found["rows_share_seed"] = values.shape != leading
-    return found
+    fixed, wrong = {}, [(name, dtype) for name, (dtype, _) in arrays.items() if not _suits(name, dtype)]
+    for name, (dtype, _) in arrays.items():
+        fixed[f"{name}_bytes"] = dtype.itemsize
+        fixed[f"{name}_encoding"] = BRAIN_FLOAT if dtype == BFLOAT16 else ENCODINGS.get(dtype.kind, 0)
+    strides = [(name, f"{name}_stride", dtype.itemsize) for name, (dtype, _) in arrays.items()]
 
+    def figures(extents: Sequence[Any], leading: Shape) -> Figures:
+        found = {**fixed, "rows_share_seed": leading != ()}
+        for (name, stride, itemsize), (shape, item_strides) in zip(strides, extents):  # noqa: B905  # strict is slow
+            if shape == leading:
+                found[stride] = row_stride(shape, item_strides) * itemsize
+            elif shape not in ((), (1,)):
+                raise ValueError(
+                    f"{name} has shape {shape}; it needs one value for each row of logits, {leading}, or just one"
+                )
+            if name == "seed":
+                found["rows_share_seed"] = shape != leading
+        if wrong and 0 not in leading:
+            name, dtype = wrong[0]
+            raise TypeError(
+                f"{name} has type {dtype}; convert it to {'float32' if name in REAL else 'an integer type'}"
+            )
+        return found
 
-def _array_fields(name: str, values: Layout, leading: tuple[int, ...]) -> tuple[int, int, int]:
-    dtype, one_for_all = values.dtype, values.shape != leading
-    if one_for_all and values.shape not in ((), (1,)):
-        raise ValueError(
-            f"{name} has shape {values.shape}; it needs one value for each row of logits, {leading}, or just one"
-        )
-    if 0 in leading:
-        return 0, 0, SIGNED
-    if not _suits(name, dtype):
-        raise TypeError(f"{name} has type {dtype}; convert it to {'float32' if name in REAL else 'an integer type'}")
-    encoding = BRAIN_FLOAT if dtype == BFLOAT16 else ENCODINGS[dtype.kind]
-    return 0 if one_for_all else row_stride(values) * dtype.itemsize, dtype.itemsize, encoding
+    return figures
 
 
 def _suits(name: str, dtype: np.dtype) -> bool:

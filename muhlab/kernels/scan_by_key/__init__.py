@@ -10,13 +10,13 @@ import ml_dtypes
 import numpy as np
 
 from muhlab.checks import flag
-from muhlab.devices.arrays import Layout, kind_of
+from muhlab.devices.arrays import kind_of
 from muhlab.devices.base import Device
-from muhlab.kernels.blocks import CHAIN_MEMBERS, chain_scratch, input_members, state_alignment
+from muhlab.kernels.blocks import CHAIN_MEMBERS, CLEAR_CHAIN, chain_bytes, input_members, state_alignment
 from muhlab.kernels.scan_by_key.record import RECORD
 from muhlab.policy import ScanByKeyPolicy, Strategy
 from muhlab.runtime.call import as_array, run
-from muhlab.runtime.choosing import choose
+from muhlab.runtime.choosing import chooser
 from muhlab.runtime.elements import (
     FLOATS,
     bits_of,
@@ -28,8 +28,8 @@ from muhlab.runtime.elements import (
     result_type,
 )
 from muhlab.runtime.fitting import looks_back
-from muhlab.runtime.plan import Plan, common_length
-from muhlab.runtime.program import Program, members, per_device
+from muhlab.runtime.plan import Extent, ForShapes, Items, Plan, Steps, length_of
+from muhlab.runtime.program import Kernel, Program, members, per_device
 from muhlab.runtime.tracing import eager
 
 SOURCE = Path(__file__).with_name("kernel.cu")
@@ -60,29 +60,49 @@ def scan_by_key(
         raise ValueError(f"init is {init!r}, but only an exclusive scan has one; pass exclusive=True")
     numbers = None if init is None else {"init": _init_bits(init, _results_of(op, values, dtype))}
     options = op, dtype, exclusive, deterministic
-    return run(plan, {"keys": keys, "values": values}, options, policy, device, numbers)[0]
+    return run(planner, options, {"keys": keys, "values": values}, policy, device, numbers)[0]
 
 
-def plan(
-    card: Device, wanted: Any, keys: Layout, values: Layout, op: str, dtype: Any, exclusive: bool, deterministic: bool
-) -> Plan:
-    size = common_length(card, "keys", keys, "values", values)
+def planner(
+    card: Device, wanted: Any, op: str, dtype: Any, exclusive: bool, deterministic: bool, keys: Items, values: Items
+) -> ForShapes:
     equality_type("keys", keys.dtype)
-    results = result_type(op, values.dtype, dtype, card.profile)
-    policy = choose(RECORD, wanted, card, (keys.dtype, results), {"size": size})
-    outputs = {"out": (keys.shape, results)}
-    if not size:
-        return Plan(outputs)
-    strided = keys.is_strided or values.is_strided
-    program = _program(card, policy, deterministic, keys.dtype, results, values.dtype, op, exclusive, strided)
-    tiles, waits = -(-size // program.tile_items), looks_back(program.policy)
-    figures = {"tiles": tiles, "keys_stride": keys.strides[0], "values_stride": values.strides[0], "size": size}
-    if op != "sum":  # unless the call has an `init`
-        figures["init"] = extreme_bits(results, op == "min")
-    chain_bytes, steps = chain_scratch(program.policy, card.profile, tiles, max(4, results.itemsize))
-    if not waits:
-        steps += program.launch("total_tiles", tiles), program.launch("scan_totals", 1)
-    return Plan(outputs, [*steps, program.launch("scan_tiles", tiles)], figures, {"chain": chain_bytes}, waits)
+    results, strided = result_type(op, values.dtype, dtype, card.profile), keys.is_strided or values.is_strided
+    identity = 0 if op == "sum" else extreme_bits(results, highest=op == "min")
+
+    def prepare(policy: ScanByKeyPolicy) -> tuple[Any, ...]:
+        if deterministic:
+            policy = replace(policy, strategy=Strategy.MULTI_PASS)
+        program = _program(card, policy, keys.dtype, results, values.dtype, op, exclusive, strided)
+        kernels = [Kernel(program, name) for name in ("total_tiles", "scan_totals", "scan_tiles")]
+        return (
+            policy.tile_items,
+            looks_back(policy),
+            chain_bytes(policy, card.profile, max(4, results.itemsize)),
+            kernels,
+        )
+
+    chosen = chooser(RECORD, wanted, card, [keys.dtype, results], prepare)
+
+    def plan(keys: Extent, values: Extent) -> Plan:
+        size = length_of(card, "keys", keys[0], "values", values)
+        tile, one_pass, (head_bytes, tile_bytes), (totalling, between, scanning) = chosen({"size": size})
+        outputs, tiles = {"out": ((size,), results)}, -(-size // tile)
+        if not size:
+            return Plan(outputs, [], {})
+        figures = {
+            "tiles": tiles,
+            "keys_stride": keys[1][0],
+            "values_stride": values[1][0],
+            "size": size,
+            "init": identity,
+        }
+        before: Steps = [CLEAR_CHAIN] if one_pass else [(totalling, tiles), (between, 1)]
+        return Plan(
+            outputs, [*before, (scanning, tiles)], figures, {"chain": head_bytes + tiles * tile_bytes}, one_pass
+        )
+
+    return plan
 
 
 def _results_of(op: str, values: Any, dtype: Any) -> np.dtype:
@@ -114,7 +134,6 @@ def _finite_range(dtype: np.dtype) -> tuple[float, float]:
 def _program(
     device: Device,
     policy: ScanByKeyPolicy,
-    deterministic: bool,
     keys: np.dtype,
     results: np.dtype,
     values: np.dtype,
@@ -122,8 +141,6 @@ def _program(
     exclusive: bool,
     strided: bool,
 ) -> Program:
-    if deterministic:
-        policy = replace(policy, strategy=Strategy.MULTI_PASS)
     return Program(
         SOURCE,
         MEMBERS,

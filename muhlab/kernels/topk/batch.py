@@ -1,11 +1,14 @@
 """What top-k's strategies share: the host's side of rank.cuh."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 
 from muhlab.kernels.per_row import axes_members
 from muhlab.policy import TopkPolicy
 from muhlab.runtime.elements import number_type
-from muhlab.runtime.plan import Steps
+from muhlab.runtime.plan import Figures, Steps
 
 BATCH_MEMBERS = (
     *("x=batch.items.data", "stride=batch.items.stride", *axes_members("batch.axes")),
@@ -16,9 +19,8 @@ BATCH_MEMBERS = (
 MOST_SCRATCH = 8 << 20
 FEWEST_RANKS, MOST_RANKS = 512, 4096  # in a block's buffer
 
-Variant = tuple[np.dtype, np.dtype, bool, bool]  # the arguments of `constants`, which shape a build besides the policy
-Figures = dict[str, int]  # those of the batch, to which a strategy adds its own
-Work = tuple[Steps, Figures, dict[str, int]]  # of a plan: its steps, figures and scratch
+Work = tuple[Steps, Figures, dict[str, int] | None]  # of a plan: its steps, figures and scratch
+ForBatch = Callable[[int, int, int, Figures], Work]  # takes rows, length and k, and adds to the batch's figures
 
 
 def most_rows(policy: TopkPolicy) -> int:
@@ -29,6 +31,15 @@ def rank_bytes(key_size: int) -> int:
     return 2 * max(4, key_size)
 
 
-def constants(keys: np.dtype, lengths: np.dtype, largest: bool, strided: bool) -> dict[str, object]:
-    types = {"key_type": number_type("x", keys), "length_type": number_type("lengths", lengths)}
-    return {**types, "largest": largest, "strided_input": strided}
+class Variant(NamedTuple):
+    """What shapes a build, besides the policy."""
+
+    keys: np.dtype
+    lengths: np.dtype
+    largest: bool
+    strided: bool
+
+    @property
+    def constants(self) -> dict[str, object]:
+        types = {"key_type": number_type("x", self.keys), "length_type": number_type("lengths", self.lengths)}
+        return {**types, "largest": self.largest, "strided_input": self.strided}

@@ -5,11 +5,17 @@ from pathlib import Path
 from muhlab.devices.base import Device
 from muhlab.hardware import Profile
 from muhlab.kernels.blocks import storage
-from muhlab.kernels.topk.batch import BATCH_MEMBERS, MOST_SCRATCH, Figures, Variant, Work, constants
+from muhlab.kernels.topk.batch import (
+    BATCH_MEMBERS,
+    MOST_SCRATCH,
+    ForBatch,
+    Variant,
+    Work,
+)
 from muhlab.policy import TopkPolicy
 from muhlab.runtime.choosing import sure_shared_bytes
-from muhlab.runtime.plan import Fill, Steps
-from muhlab.runtime.program import Launch, Program, members, per_device
+from muhlab.runtime.plan import Figures, Fill, Steps
+from muhlab.runtime.program import Kernel, Program, members, per_device
 
 MEMBERS = members(
     *BATCH_MEMBERS, "group_rows=rows", "room", "most_parts", "cuts", "team_counts", "first_row", "parts", "step"
@@ -22,43 +28,44 @@ DESIGNED_K = 2048  # up to which scratch stays small
 AMPLE_SCRATCH = 64 << 20  # beyond it; the passes over rows that share this much mostly stay in L2
 
 
-def work(card: Device, variant: Variant, rows: int, length: int, k: int, figures: Figures) -> Work:
-    hw, key_size = card.profile, variant[0].itemsize
-    program, books_bytes = _program(card, variant)
+@per_device
+def planner(card: Device, variant: Variant) -> ForBatch:
+    hw, key_size, (program, books_bytes) = card.profile, variant.keys.itemsize, _program(card, variant)
     tile, digit_bytes = program.policy.tile_items, 4 * program.policy.threads_per_block
-    passes = -(-8 * key_size // program.policy.bits_per_pass)
+    passes, block_bytes = -(-8 * key_size // program.policy.bits_per_pass), 2 * digit_bytes + CUT_BYTES
+    names, sorting = ("narrow_cut", "keep_items", "count_spans"), Kernel(program, "sort_spans")
+    narrowing, keeping, counting = (Kernel(program, name, shared_bytes=books_bytes) for name in names)
 
-    room = min(length, k + k // SLACK)
-    row_bytes, block_bytes = 2 * room * (key_size + 4) + 8, 2 * digit_bytes + CUT_BYTES
-    affordable = max(1, (AMPLE_SCRATCH if k > DESIGNED_K else MOST_SCRATCH) // (row_bytes + block_bytes))
-    groups = -(-rows // affordable)
-    together = -(-rows // groups)
-    select_parts = _parts(hw, together, length, tile)
-    # One block sorts two tiles in less time than the launches that two blocks would need.
-    sort_parts = _parts(hw, together, room, tile) if room > 2 * tile else 1
-    scratch = {"cuts": together * (row_bytes + select_parts * block_bytes)}
-    if has_teams := select_parts > TEAM:
-        scratch["team_counts"] = 2 * passes * together * -(-select_parts // TEAM) * digit_bytes
-    figures |= {"group_rows": together, "room": room, "most_parts": select_parts}
+    def work(rows: int, length: int, k: int, figures: Figures) -> Work:
+        room = min(length, k + k // SLACK)
+        row_bytes = 2 * room * (key_size + 4) + 8
+        affordable = max(1, (AMPLE_SCRATCH if k > DESIGNED_K else MOST_SCRATCH) // (row_bytes + block_bytes))
+        groups = -(-rows // affordable)
+        together = -(-rows // groups)
+        select_parts, select_passes = _parts(hw, together, length, tile), passes if room < length else 0
+        # One block sorts two tiles in less time than the launches that two blocks would need.
+        sort_parts = _parts(hw, together, room, tile) if room > 2 * tile else 1
+        figures |= {"group_rows": together, "room": room, "most_parts": select_parts}
+        scratch = {"cuts": together * (row_bytes + select_parts * block_bytes)}
+        if has_teams := select_parts > TEAM:
+            scratch["team_counts"] = 2 * passes * together * -(-select_parts // TEAM) * digit_bytes
 
-    def launch(kernel: str, first: int, parts: int, step: int) -> Launch:
-        shared_bytes = None if kernel == "sort_spans" else books_bytes
-        changes = {"first_row": first, "parts": parts, "step": step}
-        return program.launch(kernel, min(together, rows - first) * parts, shared_bytes=shared_bytes, changes=changes)
+        steps: Steps = []
+        for first in range(0, rows, together):
+            count = min(together, rows - first)
+            steps += [Fill("team_counts")] if has_teams else []
+            steps.append({"first_row": first, "parts": select_parts})
+            for step in range(select_passes):
+                steps += {"step": step}, (narrowing, count * select_parts)
+            steps += {"step": select_passes}, (keeping, count * select_parts), {"parts": sort_parts}
+            if sort_parts == 1:
+                steps += {"step": passes}, (sorting, count)
+                continue
+            for step in range(passes, 2 * passes):
+                steps += {"step": step}, (counting, count * sort_parts), (sorting, count * sort_parts)
+        return steps, figures, scratch
 
-    steps: Steps = []
-    select_passes = passes if room < length else 0
-    for first in range(0, rows, together):
-        if has_teams:
-            steps.append(Fill("team_counts", scratch["team_counts"]))
-        steps += [launch("narrow_cut", first, select_parts, step) for step in range(select_passes)]
-        steps.append(launch("keep_items", first, select_parts, select_passes))
-        if sort_parts == 1:
-            steps.append(launch("sort_spans", first, 1, passes))
-            continue
-        for step in range(passes, 2 * passes):
-            steps += launch("count_spans", first, sort_parts, step), launch("sort_spans", first, sort_parts, step)
-    return steps, figures, scratch
+    return work
 
 
 def _parts(hw: Profile, rows: int, items: int, tile: int) -> int:
@@ -67,19 +74,18 @@ def _parts(hw: Profile, rows: int, items: int, tile: int) -> int:
     return min(-(-WAVES * wave // rows), wave, -(-items // tile))
 
 
-@per_device
 def _program(device: Device, variant: Variant) -> tuple[Program, int]:
     """With the shared memory that all but the sort need. The card shapes it, and the call's policy does not."""
     hw, limit = device.profile, sure_shared_bytes(device.profile)
     for bits in range(min(MOST_BITS, hw.max_threads_per_block.bit_length() - 1), hw.warp_size.bit_length() - 2, -1):
         threads, warps = 1 << bits, (1 << bits) // hw.warp_size
         books = 4 * threads + storage(4 * warps) + CUT_BYTES
-        fixed, step_bytes = books + 4 * warps * threads, threads * (variant[0].itemsize + 4)
+        fixed, step_bytes = books + 4 * warps * threads, threads * (variant.keys.itemsize + 4)
         if (items := min(MOST_ITEMS, (limit - fixed) // step_bytes)) > 0:
             break
     fields: dict = {"load_algorithm": "striped", "scan_algorithm": "warp_scans"}
     policy, source = TopkPolicy(threads, items, bits_per_pass=bits, **fields), Path(__file__).with_suffix(".cu")
     shared_bytes = fixed + items * step_bytes
-    resident = RESIDENT_BLOCKS - (variant[0].itemsize > 4)  # wide keys need more registers
-    program = Program(source, MEMBERS, policy, shared_bytes, **constants(*variant), resident_blocks=resident)
+    resident = RESIDENT_BLOCKS - (variant.keys.itemsize > 4)  # wide keys need more registers
+    program = Program(source, MEMBERS, policy, shared_bytes, **variant.constants, resident_blocks=resident)
     return program, books

@@ -1,6 +1,7 @@
 """Top-k by radix select: the division of rows among blocks, and the launches."""
 
 import math
+from functools import cache
 from pathlib import Path
 
 from muhlab.devices.base import Device
@@ -11,15 +12,15 @@ from muhlab.kernels.topk.batch import (
     BATCH_MEMBERS,
     MOST_RANKS,
     MOST_SCRATCH,
-    Figures,
+    ForBatch,
     Variant,
     Work,
-    constants,
     most_rows,
     rank_bytes,
 )
 from muhlab.policy import TopkPolicy
-from muhlab.runtime.program import Program, members, per_device
+from muhlab.runtime.plan import Figures
+from muhlab.runtime.program import Kernel, Program, members, per_device
 
 MEMBERS = members(*BATCH_MEMBERS, "teams", "parts", "part", "winners")
 ITEMS_PER_STEP = 16  # that a thread aims to have in flight
@@ -53,30 +54,38 @@ def divide(device: Device, policy: TopkPolicy, key_size: int, rows: int, length:
     return 1, -(-length // (parts * step)) * step
 
 
-def work(card: Device, policy: TopkPolicy, variant: Variant, rows: int, length: int, k: int, figures: Figures) -> Work:
-    key_size = variant[0].itemsize
-    if 2 * k > _buffer_ranks(policy, card.profile, key_size, 1):
-        return large.work(card, variant, rows, length, k, figures)
-    teams, part = divide(card, policy, key_size, rows, length, k)
-    parts, program = -(-length // part), _program(card, policy, teams > 1, variant)
-    figures |= {"teams": teams, "parts": parts, "part": part}
-    selecting = program.launch("select_rows", -(-rows // teams) * parts)
-    if parts == 1:
-        return [selecting], figures, {}
-    winners = {"winners": rows * parts * k * rank_bytes(key_size)}
-    return [selecting, program.launch("select_winners", rows)], figures, winners
+def planner(card: Device, policy: TopkPolicy, variant: Variant) -> ForBatch:
+    key_size = variant.keys.itemsize
+    most = _buffer_ranks(policy, card.profile, key_size, 1)
+
+    @cache
+    def kernel(name: str, packed: bool) -> Kernel:
+        return Kernel(_program(card, policy, packed, variant), name)
+
+    def work(rows: int, length: int, k: int, figures: Figures) -> Work:
+        if 2 * k > most:
+            return large.planner(card, variant)(rows, length, k, figures)
+        teams, part = divide(card, policy, key_size, rows, length, k)
+        figures |= {"teams": teams, "parts": (parts := -(-length // part)), "part": part}
+        selecting = kernel("select_rows", teams > 1), -(-rows // teams) * parts
+        if parts == 1:
+            return [selecting], figures, None
+        winners = {"winners": rows * parts * k * rank_bytes(key_size)}
+        return [selecting, (kernel("select_winners", False), rows)], figures, winners
+
+    return work
 
 
 @per_device
 def _program(device: Device, policy: TopkPolicy, packed: bool, variant: Variant) -> Program:
     hw, histograms = device.profile, most_rows(policy) if packed else 1
-    ranks = _buffer_ranks(policy, hw, variant[0].itemsize, histograms)
+    ranks = _buffer_ranks(policy, hw, variant.keys.itemsize, histograms)
     return Program(
         Path(__file__).with_suffix(".cu"),
         MEMBERS,
         policy,
-        select_bytes(policy, hw, histograms) + ranks * rank_bytes(variant[0].itemsize),
-        **constants(*variant),
+        select_bytes(policy, hw, histograms) + ranks * rank_bytes(variant.keys.itemsize),
+        **variant.constants,
         packed_rows=packed,
         buffer_ranks=ranks,
         tiles_per_step=_tiles_per_step(policy),

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
 
 from muhlab.devices.base import Device
 from muhlab.hardware import Profile
@@ -13,15 +12,15 @@ from muhlab.kernels.topk.batch import (
     BATCH_MEMBERS,
     MOST_RANKS,
     MOST_SCRATCH,
-    Figures,
+    ForBatch,
     Variant,
     Work,
-    constants,
     most_rows,
     rank_bytes,
 )
 from muhlab.policy import TopkPolicy
-from muhlab.runtime.program import Program, members, per_device
+from muhlab.runtime.plan import Figures
+from muhlab.runtime.program import Kernel, Program, members, per_device
 
 SOURCE = Path(__file__).with_suffix(".cu")
 MEMBERS = members(*BATCH_MEMBERS, "capacity", "parts", "part", "gathered")
@@ -33,14 +32,6 @@ RESIDENT_THREADS = 1024  # on an SM
 SMALL_BLOCK = 128
 
 
-class Build(NamedTuple):
-    """One serves every buffer of up to `most` ranks, launched with the shared memory for that buffer."""
-
-    program: Program
-    most: int
-    buffer_for: Callable[[int], tuple[int, int, int]]  # for a k: its ranks, their bytes, and the block's shared bytes
-
-
 def sampled_bytes(policy: TopkPolicy, hw: Profile, key_size: int, capacity: int) -> int:
     rank, dealt = rank_bytes(key_size), capacity // 2 + CROWD
     sort = (rank + 8) * capacity + (rank + 2) * dealt + 16 + scan_bytes(policy, hw, 4)
@@ -48,45 +39,63 @@ def sampled_bytes(policy: TopkPolicy, hw: Profile, key_size: int, capacity: int)
     return sort + spreads + 4 * policy.threads_per_block + 16
 
 
-def work(card: Device, policy: TopkPolicy, variant: Variant, rows: int, length: int, k: int, figures: Figures) -> Work:
-    hw, key_size = card.profile, variant[0].itemsize
-    if teams := warps_with_a_row(policy, hw, length, k):
-        items = _doubled(1, -(-length // hw.warp_size), policy.items_per_thread)
+def planner(card: Device, policy: TopkPolicy, variant: Variant) -> ForBatch:
+    hw, key_size, most = (
+        card.profile,
+        variant.keys.itemsize,
+        _most_capacity(card.profile, policy, variant.keys.itemsize),
+    )
+    (longest_short_row, teams), part_length = short_rows(policy, hw), divider(policy, hw)
+
+    @cache
+    def picking(items: int) -> Kernel:
+        items = _doubled(1, items, policy.items_per_thread)
         name = f"pick_from_{items if items < policy.items_per_thread else 'all'}"
-        return (
-            [_build(card, policy, variant, True).program.launch(name, -(-rows // teams), shared_bytes=0)],
-            figures,
-            {},
-        )
-    # The kernels for short rows double the time of a build. Small blocks are meant for such rows, and always get them.
-    program, most, buffer_for = _build(card, policy, variant, policy.threads_per_block <= SMALL_BLOCK)
-    # Narrow keys take so few passes that sorting most of a row is quicker by radix.
-    if 2 * k > most or (key_size <= 2 and k > large.DESIGNED_K and 2 * k > length):
-        return large.work(card, variant, rows, length, k, figures)
-    figures["capacity"], buffer_bytes, shared_bytes = buffer_for(k)
-    figures["part"] = part = part_length(policy, hw, rows, length, buffer_bytes)
-    figures["parts"] = parts = -(-length // part)
-    sifting = program.launch("sift_rows", rows * parts, shared_bytes=shared_bytes)
-    if parts == 1:
-        return [sifting], figures, {}
-    sorting = program.launch("sort_gathered", rows, shared_bytes=shared_bytes)
-    return [sifting, sorting], figures, {"gathered": rows * parts * (buffer_bytes + 4)}
+        return Kernel(_program(card, policy, variant, True), name, shared_bytes=0)
+
+    @cache
+    def sifting(k: int) -> tuple[int, int, Kernel, Kernel]:
+        """One build serves every capacity, launched with the shared memory for this one."""
+        capacity = _doubled(min(USUAL_RANKS, most), 4 * k, most if 2 * k > MOST_RANKS else min(MOST_RANKS, most))
+        # The kernels for short rows double the time of a build. Small blocks are meant for them, and always get them.
+        program = _program(card, policy, variant, policy.threads_per_block <= SMALL_BLOCK)
+        kernel = partial(Kernel, program, shared_bytes=sampled_bytes(policy, hw, key_size, capacity))
+        return capacity, capacity * rank_bytes(key_size), kernel("sift_rows"), kernel("sort_gathered")
+
+    def work(rows: int, length: int, k: int, figures: Figures) -> Work:
+        if length <= longest_short_row and k <= hw.warp_size:
+            return [(picking(-(-length // hw.warp_size)), -(-rows // teams))], figures, None
+        # Narrow keys take so few passes that sorting most of a row is quicker by radix.
+        if 2 * k > most or (key_size <= 2 and k > large.DESIGNED_K and 2 * k > length):
+            return large.planner(card, variant)(rows, length, k, figures)
+        figures["capacity"], buffer_bytes, sift, sort = sifting(k)
+        figures["part"] = part = part_length(rows, length, buffer_bytes)
+        figures["parts"] = parts = -(-length // part)
+        if parts == 1:
+            return [(sift, rows)], figures, None
+        return [(sift, rows * parts), (sort, rows)], figures, {"gathered": rows * parts * (buffer_bytes + 4)}
+
+    return work
 
 
-def warps_with_a_row(policy: TopkPolicy, hw: Profile, length: int, k: int) -> int:
-    """0 unless a row fits one warp's items, in order, and its result one warp's lanes."""
-    fits = length <= hw.warp_size * policy.items_per_thread and k <= hw.warp_size and policy.load_algorithm != "striped"
-    return min(most_rows(policy), policy.threads_per_block // hw.warp_size) if fits else 0
+def short_rows(policy: TopkPolicy, hw: Profile) -> tuple[int, int]:
+    """The longest row that fits one warp's items, in order, and how many such rows a block takes."""
+    longest = 0 if policy.load_algorithm == "striped" else hw.warp_size * policy.items_per_thread
+    return longest, min(most_rows(policy), policy.threads_per_block // hw.warp_size)
 
 
-def part_length(policy: TopkPolicy, hw: Profile, rows: int, length: int, buffer_bytes: int) -> int:
-    if (tiles := -(-length // policy.tile_items)) <= TILES_WORTH_A_LAUNCH:
-        return length
-    affordable = MOST_SCRATCH // (rows * buffer_bytes)
-    parts = max(1, min(_resident_blocks(policy) * hw.sm_count // rows, tiles, policy.threads_per_block, affordable))
-    if tiles - tiles / parts < TILES_WORTH_A_LAUNCH:
-        return length
-    return -(-length // (parts * PART_ALIGNMENT)) * PART_ALIGNMENT
+def divider(policy: TopkPolicy, hw: Profile) -> Callable[[int, int, int], int]:
+    tile, threads, at_once = policy.tile_items, policy.threads_per_block, _resident_blocks(policy) * hw.sm_count
+
+    def part_length(rows: int, length: int, buffer_bytes: int) -> int:
+        if (tiles := -(-length // tile)) <= TILES_WORTH_A_LAUNCH:
+            return length
+        parts = min(at_once // rows, tiles, threads, MOST_SCRATCH // (rows * buffer_bytes)) or 1
+        if tiles - tiles / parts < TILES_WORTH_A_LAUNCH:
+            return length
+        return -(-length // (parts * PART_ALIGNMENT)) * PART_ALIGNMENT
+
+    return part_length
 
 
 def _resident_blocks(policy: TopkPolicy) -> int:
@@ -105,18 +114,16 @@ def _doubled(size: int, wanted: int, most: int) -> int:
     return size
 
 
+def _most_capacity(hw: Profile, policy: TopkPolicy, key_size: int) -> int:
+    capacity = 2 * MOST_RANKS
+    while sampled_bytes(policy, hw, key_size, capacity) > hw.smem_per_block:
+        capacity //= 2
+    return capacity
+
+
 @per_device
-def _build(device: Device, policy: TopkPolicy, variant: Variant, short_rows: bool) -> Build:
-    key_size, most = variant[0].itemsize, 2 * MOST_RANKS
-    bytes_for = partial(sampled_bytes, policy, device.profile, key_size)
-    while bytes_for(most) > device.profile.smem_per_block:
-        most //= 2
-
-    @cache
-    def buffer_for(k: int) -> tuple[int, int, int]:
-        capacity = _doubled(min(USUAL_RANKS, most), 4 * k, most if 2 * k > MOST_RANKS else min(MOST_RANKS, most))
-        return capacity, capacity * rank_bytes(key_size), bytes_for(capacity)
-
-    sizes = {"buffer_ranks": most, "resident_blocks": _affordable_blocks(policy, key_size)}
-    program = Program(SOURCE, MEMBERS, policy, bytes_for(most), **constants(*variant), **sizes, short_rows=short_rows)
-    return Build(program, most, buffer_for)
+def _program(device: Device, policy: TopkPolicy, variant: Variant, short_rows: bool) -> Program:
+    hw, key_size = device.profile, variant.keys.itemsize
+    most = _most_capacity(hw, policy, key_size)
+    sizes = {"buffer_ranks": most, "resident_blocks": _affordable_blocks(policy, key_size), "short_rows": short_rows}
+    return Program(SOURCE, MEMBERS, policy, sampled_bytes(policy, hw, key_size, most), **variant.constants, **sizes)

@@ -20,7 +20,7 @@ from muhlab.lab.cases.array_files import Stored
 from muhlab.lab.cases.checking import Bounds, as_tuple
 from muhlab.lab.cases.counterparts import Cub, Library, Muh, Torch
 from muhlab.policy import Policy
-from muhlab.runtime.choosing import automatic, choose
+from muhlab.runtime.choosing import automatic, chooser
 from muhlab.runtime.elements import element_type, item_sizes
 
 SIZES = (2**16, 2**20, 2**22, 2**24, 2**26, 2**28)
@@ -250,7 +250,7 @@ class Problem(ABC):
 
     def policy(self, source: str | None, card: Profile | Device) -> Any:
         """What a call with this `policy=` would run."""
-        return choose(self.record, source, card, tuple(self.dtypes), self.shape)
+        return chooser(self.record, source, card, self.dtypes, lambda policy: policy)(self.shape)
 
     def auto(self, hw: Profile, waits: bool) -> Any:
         """What policy="auto" gives on a card that does, or does not, trust look-back."""

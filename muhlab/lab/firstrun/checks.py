@@ -9,14 +9,13 @@ from pathlib import Path
 import numpy as np
 
 import muhlab
-from muhlab.devices.arrays import Layout
 from muhlab.devices.base import Device
 from muhlab.devices.cuda import CudaDevice
 from muhlab.lab.measuring.stream import stream
 from muhlab.policy import Policy
 from muhlab.runtime.call import run
-from muhlab.runtime.plan import Plan
-from muhlab.runtime.program import Program, members
+from muhlab.runtime.plan import ForShapes, Items, Plan
+from muhlab.runtime.program import Kernel, Program, members
 
 Findings = Iterator[dict]
 MOST_POLLS = 1 << 20
@@ -34,21 +33,21 @@ def _program(check: str, **constants: object) -> Program:
     return Program(file, members("words", "amount"), Policy(256, 1), 0, **{f"check_{check}": True}, **constants)
 
 
-def _plan(card: Device, _: None, words: Layout, program: Program, launches: int, blocks: int, shared: int) -> Plan:
-    return Plan({}, [program.launch("check", blocks, shared_bytes=shared)] * launches, writes=["words"])
+def _planner(card: Device, _: None, kernel: Kernel, launches: int, blocks: int, words: Items) -> ForShapes:
+    return lambda words: Plan({}, [(kernel, blocks)] * launches, {}, writes=["words"])
 
 
 def _answer(
     device: CudaDevice, program: Program, blocks: int, words: np.ndarray, amount: int = 0, shared_bytes: int = 0
 ) -> np.ndarray:
-    array = device.upload(words)
-    run(_plan, {"words": array}, (program, 1, blocks, shared_bytes), None, device, {"amount": amount})
+    array, kernel = device.upload(words), Kernel(program, "check", shared_bytes=shared_bytes)
+    run(_planner, (kernel, 1, blocks), {"words": array}, None, device, {"amount": amount})
     return device.download(array)
 
 
 def _microseconds(device: CudaDevice, program: Program, launches: int, amount: int = 0) -> float:
-    unused = device.upload(np.zeros(1, np.uint32))
-    work = partial(run, _plan, {"words": unused}, (program, launches, 1, 0), None, device, {"amount": amount})
+    unused, kernel = device.upload(np.zeros(1, np.uint32)), Kernel(program, "check")
+    work = partial(run, _planner, (kernel, launches, 1), {"words": unused}, None, device, {"amount": amount})
     work()  # which builds it
     return statistics.median(device.time(work) for _ in range(7)) / launches
 

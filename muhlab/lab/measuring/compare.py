@@ -2,15 +2,14 @@
 
 from pathlib import Path
 
-import numpy as np
-
-from muhlab.devices.arrays import Array, Layout
+from muhlab.devices.arrays import Array
 from muhlab.devices.base import Device
 from muhlab.policy import Policy
 from muhlab.runtime.call import run
 from muhlab.runtime.elements import FLOATS
-from muhlab.runtime.plan import Fill, Plan
-from muhlab.runtime.program import Program, members, per_device
+from muhlab.runtime.executor import COUNT
+from muhlab.runtime.plan import Fill, ForShapes, Items, Plan
+from muhlab.runtime.program import Kernel, Program, members, per_device
 
 MEMBERS = members("got", "least", "most", "size", "right_blocks")
 SHAPE = Policy(256, 16)
@@ -28,12 +27,10 @@ def within(device: Device, got: Array, least: Array, most: Array) -> bool:
     width = min(got.dtype.itemsize, 8)
     size, element = least.nbytes // width, f"Unsigned<{width}>" if least is most else FLOATS[got.dtype]
     blocks = -(-size // SHAPE.tile_items)
-    (right_blocks,) = run(_plan, {"got": got, "least": least, "most": most}, (element, size, blocks), None, device)
-    return int(device.download(right_blocks)[0]) == blocks
+    (right,) = run(_planner, (element,), {"got": got, "least": least, "most": most}, None, device, sizes=(size, blocks))
+    return int(device.download(right)[0]) == blocks
 
 
-def _plan(
-    card: Device, _: None, got: Layout, least: Layout, most: Layout, element: str, size: int, blocks: int
-) -> Plan:
-    steps = Fill("right_blocks", 4), _program(card, element).launch("count_right_blocks", blocks)
-    return Plan({"right_blocks": ((1,), np.dtype(np.uint32))}, steps, {"size": size})
+def _planner(card: Device, _: None, element: str, *arrays: Items) -> ForShapes:
+    kernel, outputs = Kernel(_program(card, element), "count_right_blocks"), {"right_blocks": ((1,), COUNT)}
+    return lambda size, blocks, *arrays: Plan(outputs, [Fill("right_blocks"), (kernel, blocks)], {"size": size})

@@ -1,14 +1,13 @@
 """The streaming kernels that measurements lean on."""
 
-import math
 from pathlib import Path
 
-from muhlab.devices.arrays import Array, Layout
+from muhlab.devices.arrays import Array
 from muhlab.devices.base import Device
 from muhlab.policy import Policy
 from muhlab.runtime.call import run
-from muhlab.runtime.plan import Plan
-from muhlab.runtime.program import Program, members, per_device
+from muhlab.runtime.plan import ForShapes, Items, Plan
+from muhlab.runtime.program import Kernel, Program, members, per_device
 
 MEMBERS = members("source=from", "to", "words")
 
@@ -17,13 +16,14 @@ def stream(
     device: Device, name: str, source: Array, to: Array, word_bytes: int = 16, words_per_thread: int = 4
 ) -> None:
     """Launch "fill_words", "copy_words" or "read_words" over as many bytes as `source` has."""
-    run(_plan, {"source": source, "to": to}, (name, word_bytes, words_per_thread), None, device)
+    words = source.nbytes // word_bytes
+    run(_planner, (name, word_bytes, words_per_thread), {"source": source, "to": to}, None, device, sizes=(words,))
 
 
-def _plan(card: Device, _: None, source: Layout, to: Layout, name: str, word_bytes: int, words_per_thread: int) -> Plan:
-    program = _program(card, word_bytes, words_per_thread)
-    words = math.prod(source.shape) * source.dtype.itemsize // word_bytes
-    return Plan({}, [program.launch(name, -(-words // program.tile_items))], {"words": words}, writes=["to"])
+def _planner(card: Device, _: None, name: str, word_bytes: int, words_per_thread: int, *arrays: Items) -> ForShapes:
+    kernel = Kernel(program := _program(card, word_bytes, words_per_thread), name)
+    tile = program.policy.tile_items
+    return lambda words, source, to: Plan({}, [(kernel, -(-words // tile))], {"words": words}, writes=["to"])
 
 
 @per_device
