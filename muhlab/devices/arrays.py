@@ -114,11 +114,11 @@ class Kind:
     def describe(self, array: Any) -> Array:
         raise NotImplementedError
 
-    def inspect(self, arrays: Mapping[str, Any], addresses: dict[str, int]) -> tuple | None:
-        """Notes the arrays' addresses. Returns the fields of each one's `Items` and `Extent`, and last their home.
+    def inspect(self, arrays: Mapping[str, Any], addresses: dict[str, int], extents: list[Any]) -> tuple | None:
+        """Notes each array's address and `Extent`. Returns the fields of their `Items`, their GPU and the current one.
 
-        The home is their GPU, and whatever else `allocator` depends on. The result is None unless all are of this kind
-        and on one GPU, and a kernel can use them as they are. Every call asks, so each kind spells out its own loop.
+        The result is None unless all are of this kind and on one GPU, and a kernel can use them as they are. Every call
+        asks, so each kind spells out its own loop.
         """
         return None
 
@@ -156,14 +156,15 @@ class _Held(Kind):
     def describe(self, array: Any) -> Array:
         return array
 
-    def inspect(self, arrays: Mapping[str, Any], addresses: dict[str, int]) -> tuple | None:
+    def inspect(self, arrays: Mapping[str, Any], addresses: dict[str, int], extents: list[Any]) -> tuple | None:
         key: tuple = ()
         for name, array in arrays.items():
             if type(array) is not Array:
                 return None
             addresses[name], shape, strides, dtype, _ = array
-            key += (dtype, len(shape) > 0 and strides[-1] != 1 and shape[-1] > 1), (shape, strides)
-        return *key, (None,)
+            key += dtype, len(shape) > 0 and strides[-1] != 1 and shape[-1] > 1
+            extents.append((shape, strides))
+        return *key, None, None
 
     def allocator(self, device: Any) -> Allocator:
         return lambda shape, strides, dtype: device.empty(shape, dtype)
@@ -195,7 +196,7 @@ class _CuPy(Kind):
     def describe(self, array: Any) -> Array:
         return from_byte_strides(array.data.ptr, array)
 
-    def inspect(self, arrays: Mapping[str, Any], addresses: dict[str, int]) -> tuple | None:
+    def inspect(self, arrays: Mapping[str, Any], addresses: dict[str, int], extents: list[Any]) -> tuple | None:
         key: tuple = ()
         gpus = set()
         for name, array in arrays.items():
@@ -205,9 +206,10 @@ class _CuPy(Kind):
             if math.gcd(memory.ptr, *strides) % size:
                 return None
             addresses[name], strides = memory.ptr, tuple([stride // size for stride in strides])
-            key += (array.dtype, len(shape) > 0 and strides[-1] != 1 and shape[-1] > 1), (shape, strides)
+            key += array.dtype, len(shape) > 0 and strides[-1] != 1 and shape[-1] > 1
+            extents.append((shape, strides))
             gpus.add(memory.device_id)
-        return (*key, tuple(gpus)) if len(gpus) == 1 else None
+        return (*key, *gpus, None) if len(gpus) == 1 else None
 
     def allocator(self, device: Any) -> Allocator:
         return self._new
@@ -310,7 +312,7 @@ class _Torch(Kind):
     def describe(self, array: Any) -> Array:
         return Array(array.data_ptr(), tuple(array.shape), array.stride(), self.dtype(array), array)
 
-    def inspect(self, arrays: Mapping[str, Any], addresses: dict[str, int]) -> tuple | None:
+    def inspect(self, arrays: Mapping[str, Any], addresses: dict[str, int], extents: list[Any]) -> tuple | None:
         key: tuple = ()
         gpu = None
         for name, array in arrays.items():
@@ -326,8 +328,9 @@ class _Torch(Kind):
             if (not address and 0 not in shape) or (key and gpu != array.get_device()):
                 return None
             addresses[name], gpu = address, gpu if key else array.get_device()
-            key += (dtype, len(shape) > 0 and strides[-1] != 1 and shape[-1] > 1), (shape, strides)
-        return key + ((gpu, self.current_gpu()),)  # noqa: RUF005  # unpacking would go through a list
+            key += dtype, len(shape) > 0 and strides[-1] != 1 and shape[-1] > 1
+            extents.append((shape, strides))
+        return key + (gpu, self.current_gpu())  # noqa: RUF005  # unpacking would go through a list
 
     def own_type(self, dtype: np.dtype) -> Any:
         return self.to_torch[dtype]

@@ -7,11 +7,9 @@ from muhlab.hardware import Profile
 from muhlab.kernels.rules import has_long_lookback
 from muhlab.policy import Policy
 from muhlab.runtime.fitting import looks_back
-from muhlab.runtime.plan import Fill
 
 CHAIN_BYTES = 16
 CHAIN_MEMBERS = ("chain=chain.scratch", "tiles=chain.tiles", "fault=chain.fault", "trace=chain.trace")
-CLEAR_CHAIN = Fill("chain")  # before a look-back
 SECTOR_BYTES, LINE_BYTES = 32, 128  # of L2
 REGISTERS_PER_SM, REGISTER_STEP = 65536, 8
 

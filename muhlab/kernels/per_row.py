@@ -4,7 +4,7 @@ from typing import Any
 
 from muhlab.devices.arrays import kind_of
 from muhlab.runtime.call import as_array
-from muhlab.runtime.plan import Shape
+from muhlab.runtime.plan import Figures, Shape
 
 AXES = 4  # in a kernel's LeadingAxes
 _FIGURES = [f"{part}_{axis}" for axis in range(AXES) for part in ("size", "stride")]
@@ -15,10 +15,11 @@ def axes_members(path: str) -> list[str]:
     return [f"{name}={path}.axes[{place // 2}].{name.partition('_')[0]}" for place, name in enumerate(_FIGURES)]
 
 
-def leading_axes(name: str, shape: Shape, strides: Shape) -> dict[str, int]:
+def add_leading_axes(figures: Figures, name: str, shape: Shape, strides: Shape) -> None:
     """Size and stride of each leading axis, innermost first, with axes that continue each other joined."""
     if len(shape) == 2:
-        return {"size_0": shape[0], "stride_0": strides[0]}
+        figures["size_0"], figures["stride_0"] = shape[0], strides[0]
+        return
     axes: list[int] = []
     for size, stride in zip(shape[-2::-1], strides[-2::-1], strict=True):
         if axes and stride == axes[-2] * axes[-1]:
@@ -29,7 +30,7 @@ def leading_axes(name: str, shape: Shape, strides: Shape) -> dict[str, int]:
         raise ValueError(
             f"{name} is a view with {len(axes) // 2} separate leading axes; the limit is {AXES}: pass a copy"
         )
-    return dict(zip(_FIGURES, axes, strict=False))
+    figures.update(zip(_FIGURES, axes, strict=False))
 
 
 def with_one_stride(name: str, values: Any) -> Any:

@@ -1,6 +1,7 @@
 """The host's side of include/runs.cuh, which run-length encode and reduce-by-key share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -9,20 +10,20 @@ from muhlab import annotation
 from muhlab.algorithm import Algorithm
 from muhlab.devices.arrays import KEPT_ITEMS, WASTE
 from muhlab.hardware import Profile
-from muhlab.kernels.blocks import (
-    CHAIN_MEMBERS,
-    CLEAR_CHAIN,
-    chain_bytes,
-    input_members,
-    needs_neighbours,
-    state_alignment,
-)
+from muhlab.kernels.blocks import CHAIN_MEMBERS, chain_bytes, input_members, needs_neighbours, state_alignment
 from muhlab.policy import RunPolicy
 from muhlab.runtime.elements import equality_type
 from muhlab.runtime.executor import COUNT
 from muhlab.runtime.fitting import looks_back
-from muhlab.runtime.plan import Figures, Fill, Plan, Steps
-from muhlab.runtime.program import Kernel, Program
+from muhlab.runtime.plan import (
+    Figures,
+    Fill,
+    ForShapes,
+    Launch,
+    Plan,
+    Sized,
+)
+from muhlab.runtime.program import Program
 
 MEMBERS = (  # an algorithm adds those of `more`
     *CHAIN_MEMBERS,
@@ -31,6 +32,7 @@ MEMBERS = (  # an algorithm adds those of `more`
     *("short_keys=short_runs.keys", "short_results=short_runs.results", "short_size", "size"),
     *("noted_keys", "notes", "most_notes", "safe_runs", "note_span", "tiles_per_block"),
 )
+LENT = {"noted_keys": "run_keys", "notes": "results"}  # the output in which each may lie
 RESIDENT_THREADS = 1536  # on an SM
 NOTED_BYTES = 14 << 20  # all scratch must stay under 5% of the input and 16 MiB
 # The outputs' share for notes, without values and with. Keys alone are quicker read again if runs have under 5 items.
@@ -84,11 +86,11 @@ class Sizes(NamedTuple):
 class Notes(NamedTuple):
     """Where the first of several passes keeps each tile's runs for the last. include/runs.cuh explains the figures."""
 
-    room: int
+    most_notes: int
     safe_runs: int
-    span: int
-    scratch: dict[str, int]
-    within: Sequence[tuple[str, str, int]]
+    note_span: int  # 0 if they lie in scratch
+    noted_keys: int  # this and the next are bytes of scratch, or else offsets in the outputs
+    notes: int
 
 
 def constants(policy: RunPolicy, hw: Profile, keys: np.dtype, sizes: Sizes, strided: bool) -> dict[str, object]:
@@ -115,46 +117,57 @@ def place_notes(sizes: Sizes, size: int, result_bytes: int, tiles: int, tile_ite
     room = min(NOTED_BYTES // tiles // (sizes.key + sizes.note), tile_items)
     if lent <= room:
         slots = max(1, tiles * room)
-        return Notes(room, size, 0, {"noted_keys": slots * sizes.key, "notes": slots * sizes.note}, ())
-    places = (
-        ("noted_keys", "run_keys", (end - tiles * lent) * sizes.key),
-        ("notes", "results", end * result_bytes - tiles * lent * sizes.note),
-    )
-    return Notes(lent, end - tiles * lent * width, lent * width, {}, places)
+        return Notes(room, size, 0, slots * sizes.key, slots * sizes.note)
+    offsets = (end - tiles * lent) * sizes.key, end * result_bytes - tiles * lent * sizes.note
+    return Notes(lent, end - tiles * lent * width, lent * width, *offsets)
 
 
-def planner(
-    hw: Profile, program: Program, sizes: Sizes, keys: np.dtype, results: np.dtype, waits: bool
-) -> Callable[[int, Figures], Plan]:
+def planner(hw: Profile, program: Program, sizes: Sizes, keys: np.dtype, results: np.dtype, waits: bool) -> ForShapes:
     """For one policy. Unless the call `waits` for the count of runs, that is a third output, and nothing is cut."""
     policy, one_pass = program.policy, looks_back(program.policy)
     tile, threads = policy.tile_items, policy.threads_per_block
     head_bytes, tile_bytes = chain_bytes(policy, hw, sizes.prefix)
-    totalling, between, scanning = (Kernel(program, name) for name in ("total_tiles", "scan_totals", "scan_tiles"))
     at_once, most_together = hw.sm_count * max(1, LAST_THREADS // threads), max(1, threads // LEAST_TEAM)
+    whole, counted = {"run_keys": keys, "results": results} | ({} if waits else {"count": COUNT}), 2 if waits else 0
+    with_short = whole | {"short_keys": keys, "short_results": results}
 
-    def plan(size: int, figures: Figures) -> Plan:
-        outputs = {"run_keys": ((size,), keys), "results": ((size,), results)}
-        if not waits:
-            outputs["count"] = (1,), COUNT
+    @cache
+    def in_one_pass(has_short: bool) -> Plan:
+        steps, fixed = (Fill("chain"), Launch(program, "scan_tiles", "tiles")), {"tiles_per_block": 1}
+        return Plan(with_short if has_short else whole, steps, ["chain"], fixed=fixed, may_fault=True, counted=counted)
+
+    @cache
+    def in_passes(has_short: bool, has_middle_pass: bool, lends: bool) -> Plan:
+        middle = [Launch(program, "scan_totals", 1)] if has_middle_pass else []
+        steps = [Launch(program, "total_tiles", "tiles"), *middle, Launch(program, "scan_tiles", "last_blocks")]
+        scratch, within = (["chain"], LENT) if lends else (["chain", *LENT], {})
+        return Plan(with_short if has_short else whole, steps, scratch, within, counted=counted)
+
+    empty = Plan(whole, [] if waits else [Fill("count")])
+
+    def sized(size: int, keys_stride: int, values_stride: int = 0) -> Sized:
+        tiles = -(-size // tile)
+        figures: Figures = {
+            "run_keys": (size,),
+            "results": (size,),
+            "count": (1,),
+            "chain": head_bytes + tiles * tile_bytes,
+            "keys_stride": keys_stride,
+            "values_stride": values_stride,
+            "size": size,
+            "tiles": tiles,
+        }
         if not size:
-            return Plan(outputs, [] if waits else [Fill("count")], figures)
+            return empty, figures
         # A few runs must not keep the large arrays alive, and a copy after the wait would take as long as a small call.
-        if size > KEPT_ITEMS:
-            figures["short_size"] = few = min(size // WASTE, MOST_SHORT_ITEMS)
-            outputs["short_keys"], outputs["short_results"] = ((few,), keys), ((few,), results)
-        figures["size"], figures["tiles"] = size, (tiles := -(-size // tile))
-        scratch, counted = {"chain": head_bytes + tiles * tile_bytes}, 2 if waits else 0
+        if has_short := size > KEPT_ITEMS:
+            figures["short_size"] = few = size // WASTE if size < WASTE * MOST_SHORT_ITEMS else MOST_SHORT_ITEMS
+            figures["short_keys"] = figures["short_results"] = (few,)
         if one_pass:
-            figures["tiles_per_block"] = 1
-            return Plan(outputs, [CLEAR_CHAIN, (scanning, tiles)], figures, scratch, one_pass, counted)
-
+            return in_one_pass(has_short), figures
         figures["tiles_per_block"] = together = min(-(-tiles // at_once), most_together)
-        notes = place_notes(sizes, size, results.itemsize, tiles, tile)
-        figures["most_notes"], figures["safe_runs"], figures["note_span"], in_scratch, within = notes
-        steps: Steps = [(totalling, tiles), (scanning, -(-tiles // together))]
-        if tiles > LONGEST_STRIP * threads:
-            steps.insert(1, (between, 1))
-        return Plan(outputs, steps, figures, scratch | in_scratch, one_pass, counted, within)
+        figures["last_blocks"], notes = -(-tiles // together), place_notes(sizes, size, results.itemsize, tiles, tile)
+        figures |= notes._asdict()
+        return in_passes(has_short, tiles > LONGEST_STRIP * threads, notes.note_span > 0), figures
 
-    return plan
+    return sized

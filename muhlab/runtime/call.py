@@ -1,7 +1,7 @@
 """From a call to its plan and executor, whatever kind of array came in and whichever device runs it."""
 
 import ctypes
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,10 @@ from muhlab.devices.arrays import HELD, NUMPY, Kind, dense_strides, kind_of
 from muhlab.devices.base import Device
 from muhlab.notices import warn
 from muhlab.runtime import tunings
-from muhlab.runtime.executor import Executable, Site, Values
+from muhlab.runtime.executor import Executor, Values
 from muhlab.runtime.plan import Items, Planner
 
-MOST_PLANS = 2048
+MOST_PLANNERS = 1024
 
 # os.environ.get raises and catches an error for a name that is not set, which takes as long as an allocation.
 _setting = ctypes.PyDLL(None).getenv
@@ -30,32 +30,37 @@ def run(
     device: Device | None,
     numbers: Values | None = None,
     sizes: tuple[int, ...] = (),
-    guests: Collection[str] = (),
+    as_option: Callable[[str, Any], Any] | None = None,
     if_copied: Planner | None = None,
 ) -> Sequence[Any]:
     """The outputs of `planner(card, policy, *options, *each array's Items)(*sizes, *each array's Extent)`.
 
     `options` are part of a key, so equal ones must mean the same. `numbers` are 64-bit words for the kernels.
-    All arrays must be of one kind and in one place, except that `guests` are brought there. The outputs are alike.
+    The outputs are of the first array's kind, and in its place. So must the other arrays be, unless they are options.
+    Options that are elsewhere go through `as_option`, and are then brought there.
 
     GPU arrays on a GPU are used in place, on their library's stream. So is an `Array` that the device already holds,
     which is how benchmarks call. Any others cross through NumPy, and then the planner is `if_copied`, if there is one.
     """
-    kind, values = kind_of(next(iter(arrays.values()))), numbers or {}
-    if key := kind.inspect(arrays, values):
+    kind, values, extents = kind_of(next(iter(arrays.values()))), numbers or {}, [*sizes]
+    if types := kind.inspect(arrays, values, extents):
         settings = device is None and (_setting(b"MUHLAB_DEVICE"), _setting(b"MUHLAB_PORTABLE"))
         try:
-            executable = _executable(planner, options, kind, device, settings, policy, sizes, key)
+            executor, for_shapes = _planned(planner, options, kind, device, settings, policy, types)
         except TypeError:  # something is wrong, or cannot be a key. The checks below say what
-            executable = None
-        if executable:
-            if executable.site.device.is_current():
-                return executable.run(values, arrays)
-            with executable.site.device.current():
-                return executable.run(values, arrays)
+            executor = None
+        if executor:
+            plan, figures = for_shapes(*extents)
+            if executor.device.is_current():
+                return executor.run(plan, figures, values, arrays)
+            with executor.device.current():
+                return executor.run(plan, figures, values, arrays)
 
-    arrays = {name: as_array(name, value) for name, value in arrays.items()}
-    like, device = next(iter(arrays.values())), _device_for(arrays, guests, device)
+    (first, like), *others = arrays.items()
+    arrays = {first: (like := as_array(first, like))} | {
+        name: (as_option or as_array)(name, one) for name, one in others
+    }
+    device = _device_for({first: like} if as_option else arrays, device)
     in_place = (kind := kind_of(like)).gpu_index(like) is not None and device.gpu_index is not None
     is_copied = not in_place and kind is not HELD
     planner = if_copied if is_copied and if_copied else planner
@@ -68,29 +73,18 @@ def run(
         return [kind.from_numpy(device.download(array), like) for array in outputs] if is_copied else outputs
 
 
-@tunings.remembered(MOST_PLANS)
-def _executable(
-    planner: Planner, options: tuple, kind: Kind, device: Any, settings: Any, policy: Any, sizes: tuple, key: tuple
-) -> Executable | None:
-    site, for_shapes = _first_stage(planner, options, kind, device, settings, policy, key[::2])
-    return site and Executable(for_shapes(*sizes, *key[1::2]), site)
-
-
-@tunings.remembered(MOST_PLANS)
-def _first_stage(
-    planner: Planner, options: tuple, kind: Kind, device: Any, settings: Any, policy: Any, key: tuple
-) -> Any:
-    """No site unless the device can use those arrays in place. Without a device, the `settings` choose one."""
-    *types, (gpu, *_) = key
+@tunings.remembered(MOST_PLANNERS)
+def _planned(planner: Planner, options: tuple, kind: Kind, device: Any, settings: Any, policy: Any, key: tuple) -> Any:
+    """No executor unless the device can use those arrays in place. Without a device, the `settings` choose one."""
+    *types, gpu, _ = key
     card = default_device(gpu) if device is None else device
     if not isinstance(card, Device) or (kind is not HELD and card.gpu_index != gpu):
         return None, None
-    return Site(card, kind), planner(card, policy, *options, *(Items(*one) for one in types))
+    return Executor(card, kind), planner(card, policy, *options, *map(Items, types[::2], types[1::2]))
 
 
-def _device_for(arrays: Mapping[str, Any], guests: Collection[str], device: Any) -> Device:
-    present = {name: array for name, array in arrays.items() if name not in guests}
-    homes = {name: (kind := kind_of(array), kind.gpu_index(array)) for name, array in present.items()}
+def _device_for(arrays: Mapping[str, Any], device: Any) -> Device:
+    homes = {name: (kind := kind_of(array), kind.gpu_index(array)) for name, array in arrays.items()}
     if len(set(homes.values())) > 1:
         where = [f"{n} is {k.name} on {'the CPU' if i is None else f'GPU {i}'}" for n, (k, i) in homes.items()]
         raise TypeError(f"the arrays must be of one kind and in one place, but {', '.join(where)}")

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cache
+from operator import itemgetter
+from struct import Struct
 from typing import Any
 
 import numpy as np
 
 from muhlab.devices.arrays import BYTE, Kind, dense, dense_strides, kind_of
-from muhlab.devices.base import FAULT_BYTES, Device, Region
-from muhlab.runtime.plan import Fill, Plan
+from muhlab.devices.base import FAULT_BYTES, Device, DeviceError, Region
+from muhlab.runtime.plan import Figures, Fill, Plan
 
 COUNT = np.dtype(np.int32)
 ALIGNMENT = 256  # of the parts of scratch, as cudaMalloc's
@@ -18,99 +19,107 @@ GAP = ALIGNMENT + 15  # so at least 16 bytes follow each part, and the emulator 
 Values = dict[str, int]  # the addresses and numbers of one call, by name
 
 
-class Site:
-    """A device, with the way in which one kind of array is allocated and ordered there."""
+class Executor:
+    """For one device and one kind of array. A call leaves nothing in it, so threads share it."""
 
     def __init__(self, device: Device, kind: Kind) -> None:
-        self.device, self.address, self.cut, self.own_type = device, kind.address, kind.cut, cache(kind.own_type)
+        self.device, self.kind, self.byte = device, kind, kind.own_type(BYTE)
         self.allocate, self.stream = kind.allocator(device), kind.stream_getter(device)
-        self.byte = kind.own_type(BYTE)
+        self._loaded: dict[Plan, tuple[dict[Any, int], list[tuple[str, Any]], list[tuple[Any, ...]]]] = {}
 
-
-class Executable:
-    """A plan with its memory laid out for a site. A call leaves nothing in it, so threads share it."""
-
-    __slots__ = ("outputs", "places", "plan", "scratch_bytes", "site")
-
-    def __init__(self, plan: Plan, site: Site) -> None:
-        self.plan, self.site, self.outputs, self.places, end = plan, site, [], [], 0
-        for name, (shape, dtype) in plan.outputs.items():
-            strides = (1,) if len(shape) == 1 else (shape[1], 1) if len(shape) == 2 else dense_strides(shape)
-            self.outputs.append((name, shape, strides, site.own_type(dtype)))
-        if plan.scratch:
-            for name, nbytes in plan.scratch.items():
-                self.places.append((name, "scratch", end))
-                end += (nbytes + GAP) & -ALIGNMENT
-        self.scratch_bytes = end
-        self.places += plan.within
-
-    def run(self, values: Values, inputs: Mapping[str, Any]) -> Sequence[Any]:
+    def run(self, plan: Plan, figures: Figures, values: Values, inputs: Mapping[str, Any]) -> Sequence[Any]:
         """Returns the outputs. The device must be current, and `values` must hold the addresses of the `inputs`."""
-        plan, site, made = self.plan, self.site, []
-        device, allocate, address = site.device, site.allocate, site.address
+        device, allocate, address, made = self.device, self.allocate, self.kind.address, []
         device.raise_fault()
-        for name, shape, strides, dtype in self.outputs:
+        fixed, outputs, steps = self._loaded.get(plan) or self._load(plan, figures)
+        words = {**fixed, **figures, **values}
+        for name, dtype in outputs:
+            shape = figures[name]
+            strides = (1,) if len(shape) == 1 else (shape[1], 1) if len(shape) == 2 else dense_strides(shape)
             made.append(array := allocate(shape, strides, dtype))
-            values[name] = address(array)
-        if self.scratch_bytes:  # its pool keeps the stream's order, so it may go back as soon as the work is queued
-            values["scratch"] = address(array := allocate((self.scratch_bytes,), (1,), site.byte))
-        values["fault"] = device.fault_address
+            words[name] = address(array)
+        if plan.scratch:
+            end = 0
+            for name in plan.scratch:
+                words[name] = end
+                end += (figures[name] + GAP) & -ALIGNMENT
+            start = address(array := allocate((end,), (1,), self.byte))
+            for name in plan.scratch:
+                words[name] += start
+        if plan.within:
+            for name, base in plan.within.items():
+                words[name] += words[base]
         if device.trace:
-            values["trace"] = device.trace.address
-        for name, base, offset in self.places:
-            values[name] = values[base] + offset
-        if not plan.counted:
-            self._enqueue(values, inputs, site.stream())
-            return made
+            words["trace"] = device.trace.address
+        if plan.counted:  # where it can, the kernel writes straight to the host, which spares an allocation and a copy
+            if mapped := device.thread_word():
+                words["count"] = mapped.address
+            else:
+                words["count"] = address(word := allocate((1,), (1,), self.kind.own_type(COUNT)))
 
-        # Where it can, the kernel writes the count straight to the host, which spares an allocation and a copy.
-        if mapped := device.thread_word():
-            values["count"] = mapped.address
-            self._enqueue(values, inputs, stream := site.stream())
-            del array  # while the card works
-            device.wait(stream)
-            count = mapped.word.value
-        else:
-            values["count"] = address(word := allocate((1,), (1,), site.own_type(COUNT)))
-            self._enqueue(values, inputs, stream := site.stream())
-            count = device.download(dense(values["count"], (1,), COUNT, word), stream).item()
-        is_short = len(made) > plan.counted and count <= self.outputs[-1][1][0]
-        return [site.cut(one, count) for one in (made[plan.counted :] if is_short else made[: plan.counted])]
-
-    def _enqueue(self, values: Values, inputs: Mapping[str, Any], caller: int) -> None:
-        plan, device = self.plan, self.site.device
-        regions = self._regions(values, inputs) if device.checks_memory else ()
-        stream, words, packed = device.fork(caller) if device.sms else caller, None, None
-        step: Any
+        regions = self._regions(plan, figures, words, inputs) if device.checks_memory else ()
+        stream = caller = self.stream()
         try:
-            for step in plan.steps:
-                if type(step) is tuple:
-                    kernel, blocks = step
-                    if kernel.in_order is not packed:
-                        words, packed = words or {**kernel.zeros, **plan.figures, **values}, kernel.in_order
-                        struct = kernel.pack(*packed(words))
-                    function = kernel.function or kernel.load(device, plan.figures)
-                    device.launch(function, blocks, kernel.threads, kernel.shared_bytes, stream, struct, regions)
-                elif type(step) is Fill:
-                    device.set_bytes(values[step.name], step.byte, self._bytes_of(step.name), stream)
-                else:
-                    packed = (words or values).update(step)
+            if device.sms:
+                stream = device.fork(caller)
+            for kernel, sizes, arguments, pack in steps:
+                if kernel is None:
+                    nbytes = figures[sizes.name] if arguments is None else math.prod(figures[sizes.name]) * arguments
+                    device.set_bytes(words[sizes.name], sizes.byte, nbytes, stream)
+                    continue
+                if arguments:
+                    struct = pack(*arguments(words))
+                blocks, threads, shared_bytes = sizes(words)
+                device.launch(kernel, blocks, threads, shared_bytes, stream, struct, regions)
             if plan.may_fault and not (device.fault_is_mapped or plan.counted):  # a wait brings the flag along
                 device.copy_fault(stream)
         finally:
             if device.sms:
                 device.join(caller)
+        if not plan.counted:
+            return made
 
-    def _bytes_of(self, name: str) -> int:
-        if (scratch := self.plan.scratch) and name in scratch:
-            return scratch[name]
-        shape, dtype = self.plan.outputs[name]
-        return math.prod(shape) * dtype.itemsize
+        del array  # the scratch, while the card works: its pool keeps the stream's order
+        if mapped:
+            device.wait(caller)
+            count = mapped.word.value
+        else:
+            count = device.download(dense(words["count"], (1,), COUNT, word), caller).item()
+        is_short = len(made) > plan.counted and count <= figures[outputs[-1][0]][0]
+        return [self.kind.cut(one, count) for one in (made[plan.counted :] if is_short else made[: plan.counted])]
 
-    def _regions(self, values: Values, inputs: Mapping[str, Any]) -> list[Region]:
+    def _load(self, plan: Plan, figures: Figures) -> Any:
+        """Builds the kernels, and prepares all that no call changes. A number stands in `fixed` under its own name."""
+        fixed: dict[Any, int] = {}
+        steps: list[tuple[Any, ...]] = []
+        packed = None
+        for step in plan.steps:
+            if isinstance(step, Fill):
+                steps.append(
+                    (None, step, plan.outputs[step.name].itemsize if step.name in plan.outputs else None, None)
+                )
+                continue
+            program = step.program
+            shared_bytes = program.shared_bytes if step.shared_bytes is None else step.shared_bytes
+            sizes = step.blocks, step.threads or program.policy.threads_per_block, shared_bytes
+            names = [step.instead.get(name, name) for name in program.members]
+            fixed |= {name: 0 if isinstance(name, str) else name for name in (*sizes, *names, *program.members)}
+            arguments, packed = None if names == packed else itemgetter(*names), names
+            kernel = program.kernel(self.device, step.kernel)
+            steps.append((kernel, itemgetter(*sizes), arguments, Struct(f"{len(names)}q").pack))
+        unused = {*figures, *plan.fixed} - {*fixed, *plan.outputs, *plan.scratch}
+        if fixed and unused:
+            raise DeviceError(f"the plan has the figure {min(unused)!r}, which none of its kernels takes")
+        outputs = [(name, self.kind.own_type(dtype)) for name, dtype in plan.outputs.items()]
+        return self._loaded.setdefault(
+            plan, (fixed | {**plan.fixed, "fault": self.device.fault_address}, outputs, steps)
+        )
+
+    def _regions(self, plan: Plan, figures: Figures, words: Figures, inputs: Mapping[str, Any]) -> list[Region]:
         """All the memory that the plan's kernels may touch."""
-        plan, trace = self.plan, self.site.device.trace
-        found = [Region(*kind_of(one).describe(one).span, name in plan.writes) for name, one in inputs.items()]
-        found += [Region(values[name], self._bytes_of(name), True) for name in (*plan.outputs, *(plan.scratch or ()))]
-        found += [Region(values["count"], COUNT.itemsize, True)] if plan.counted else []
-        return [*found, Region(values["fault"], FAULT_BYTES, True), *([Region(*trace.span, True)] if trace else [])]
+        written = {name: math.prod(figures[name]) * dtype.itemsize for name, dtype in plan.outputs.items()}
+        written |= {name: figures[name] for name in plan.scratch} | {"fault": FAULT_BYTES}
+        written |= {"count": COUNT.itemsize} if plan.counted else {}
+        written |= {"trace": self.device.trace.nbytes} if self.device.trace else {}
+        read = [Region(*kind_of(one).describe(one).span, name in plan.writes) for name, one in inputs.items()]
+        return read + [Region(words[name], nbytes, True) for name, nbytes in written.items()]

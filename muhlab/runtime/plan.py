@@ -1,34 +1,49 @@
-"""A plan: what one call allocates and launches, as plain data.
+"""A plan: what a call allocates and launches, as plain data.
 
-A planner is a pure function in two stages. From the card, the policy, the call's options and the arrays' types, it
-returns a function from the arrays' shapes to the plan. Both results are cached. A server keeps meeting new shapes, so
-all that needs no shape belongs in the first stage. Neither sees an address, or a number that only a kernel reads.
+An algorithm's planner is a pure function of the card, the policy, the call's options and the arrays' types. It makes
+the plans for them, and is cached. It returns a function of the arrays' shapes, which picks a plan and computes its
+figures. That one runs in every call, so a new shape costs no more than a repeated one. Keep it to arithmetic.
 
-Everything has a name. A kernel's argument gets the address, the number or the figure of the same name, or else 0.
-Addresses are those of the call's arrays, of the outputs, of the parts of scratch, and the device's "fault" and "trace".
+A plan holds names in place of all that varies. A kernel's argument gets what has its name, or else 0. That is:
+
+- the address of one of the call's arrays, of memory that the plan allocates, or of the device's "fault" or "trace";
+- a number that only kernels read, such as a seed, which goes past the planner;
+- or a figure.
 """
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from muhlab.checks import INT32_MAX
 from muhlab.devices.base import Device
-from muhlab.runtime.program import Kernel
+from muhlab.runtime.program import Program
 
 Shape = tuple[int, ...]
-Extent = tuple[Shape, Shape]  # what the second stage knows of an array: its shape, and its strides in items
-Figures = dict[str, int]
+Extent = tuple[Shape, Shape]  # an array's shape, and its strides in items
+Figures = dict[str, Any]
 
 
 class Items(NamedTuple):
-    """What the first stage knows of an array."""
+    """What a planner knows of an array."""
 
     dtype: np.dtype
     is_strided: bool  # along its last axis
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Each size is a number, or the name of a figure. The threads and shared bytes are the program's unless stated."""
+
+    program: Program
+    kernel: str
+    blocks: int | str
+    threads: int | str | None = None
+    shared_bytes: int | str | None = None
+    instead: Mapping[str, int | str] = field(default_factory=dict)  # for these arguments, a number or another name
 
 
 class Fill(NamedTuple):
@@ -38,25 +53,24 @@ class Fill(NamedTuple):
     byte: int = 0
 
 
-# A launch is a kernel with its number of blocks. Figures among the steps hold for the launches after them.
-Steps = list[tuple[Kernel, int] | Fill | Figures]
-
-
-@dataclass(slots=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
-    outputs: Mapping[str, tuple[Shape, np.dtype]]
-    steps: Steps
-    figures: Figures
-    scratch: Mapping[str, int] | None = None  # the bytes of each part
+    """The figure with the name of an output is its shape. That of a part of `scratch` is its size in bytes."""
+
+    outputs: Mapping[str, np.dtype]
+    steps: Sequence[Launch | Fill] = ()
+    scratch: Sequence[str] = ()
+    within: Mapping[str, str] = field(default_factory=dict)  # places in other memory; the figure is the offset in bytes
+    fixed: Mapping[str, int] = field(default_factory=dict)  # figures that no shape changes
     may_fault: bool = False  # a kernel may set the device's flag
     # Unless it is 0, a kernel writes an int32 to "count". The call waits for that, and returns so many outputs, cut to
     # it. Any further outputs are shorter copies of those, and take their place if they are long enough.
     counted: int = 0
-    within: Sequence[tuple[str, str, int]] = ()  # a name, the memory that it lies in, and its offset in bytes
     writes: Sequence[str] = ()  # the call's own arrays that a kernel changes
 
 
-ForShapes = Callable[..., Plan]
+Sized = tuple[Plan, Figures]
+ForShapes = Callable[..., Sized]
 Planner = Callable[..., ForShapes]
 
 

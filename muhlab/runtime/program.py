@@ -1,15 +1,13 @@
 """A kernel's build for one policy and card. Its source is a block of settings, then the .cu with its headers."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from functools import cache, wraps
-from operator import itemgetter
 from pathlib import Path
-from struct import Struct
 from typing import Any, TypeVar
 
-from muhlab.devices.base import Device, DeviceError
+from muhlab.devices.base import Device
 from muhlab.files import PACKAGE
 from muhlab.policy import (
     BlockLoadAlgorithm,
@@ -40,38 +38,17 @@ Members = Mapping[str, str]  # of a kernel's struct: the name by which a plan kn
 
 
 class Program:
-    """What one build is made of. It is built at its first launch, and serves that device alone."""
+    """What one build is made of. It is built when a kernel is first asked for, and serves that device alone."""
 
     def __init__(self, file: Path, members: Members, policy: Any, shared_bytes: int, **constants: object) -> None:
-        self.file, self.members, self.policy, self.constants = file, members, policy, constants
-        self.shared_bytes, self.zeros = shared_bytes, dict.fromkeys(members, 0)
-        self.in_order, self.pack = cache(itemgetter), Struct(f"{len(members)}q").pack
-        self.module: Any = None
+        self.file, self.members, self.policy = file, members, policy
+        self.shared_bytes, self.constants = shared_bytes, constants
+        self._module: Any = None
 
-
-class Kernel:
-    """An entry point, with the program's threads and shared memory unless it asks for others.
-
-    `renamed` gives some of its arguments the values of other names.
-    """
-
-    def __init__(
-        self, program: Program, name: str, threads: int = 0, shared_bytes: int | None = None, **renamed: str
-    ) -> None:
-        self.program, self.name, self.threads = program, name, threads or program.policy.threads_per_block
-        self.shared_bytes = program.shared_bytes if shared_bytes is None else shared_bytes
-        # Kernels with the same arguments share this getter, and so the executor packs those once.
-        self.in_order = program.in_order(*(renamed.get(one, one) for one in program.members))
-        self.zeros, self.pack = program.zeros, program.pack
-        self.function: Any = None
-
-    def load(self, device: Device, figures: Iterable[str]) -> Any:
-        if unknown := [name for name in figures if name not in self.zeros]:
-            raise DeviceError(f"the plan gives {self.name} {unknown[0]!r}, but it takes {', '.join(self.zeros)}")
-        if self.program.module is None:
-            self.program.module = device.compile(source(self.program, device))
-        self.function = device.kernel(self.program.module, self.name)
-        return self.function
+    def kernel(self, device: Device, name: str) -> Any:
+        if self._module is None:
+            self._module = device.compile(source(self, device))
+        return device.kernel(self._module, name)
 
 
 def members(*names: str) -> dict[str, str]:

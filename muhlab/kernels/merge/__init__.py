@@ -14,8 +14,18 @@ from muhlab.policy import MergePolicy
 from muhlab.runtime.call import run
 from muhlab.runtime.choosing import chooser
 from muhlab.runtime.elements import item_sizes, number_type
-from muhlab.runtime.plan import Extent, Fill, ForShapes, Items, Plan, Steps, length_of
-from muhlab.runtime.program import Kernel, Program, members, per_device
+from muhlab.runtime.plan import (
+    Extent,
+    Figures,
+    Fill,
+    ForShapes,
+    Items,
+    Launch,
+    Plan,
+    Sized,
+    length_of,
+)
+from muhlab.runtime.program import Program, members, per_device
 from muhlab.runtime.tracing import eager
 
 SOURCE = Path(__file__).with_name("kernel.cu")
@@ -23,7 +33,7 @@ MEMBERS = members(
     *(member for name in ("a", "b", "a_values", "b_values") for member in input_members(name)),
     *("keys", "values", "a_size", "b_size", "fault", "unsorted", "splits", "tiles", "search_lanes"),
 )
-FLAG, DEVICE_FLAG = np.dtype(np.int32), [("unsorted", "fault", UNSORTED_AT)]
+FLAG = np.dtype(np.int32)
 SEARCHERS_PER_SM = 256  # more lanes than this in the split search cost more traffic than they save in waiting
 FEWEST_REGISTERS, REGISTERS_BESIDE_ITEMS = 32, 13  # of a thread
 
@@ -72,39 +82,45 @@ def planner(
         types.append(_common_type("a_values", a_values, "b_values", b_values))
     hw, strided = card.profile, any(one.is_strided for one in (a, b, a_values, b_values) if one)
 
-    def prepare(policy: MergePolicy) -> tuple[int, Kernel | None, Kernel]:
-        program = _program(card, policy, tuple(types), descending, strided)
-        splitting = None if policy.strategy == "fused" else Kernel(program, "find_splits")
-        return policy.tile_items, splitting, Kernel(program, "merge_tiles")
+    outputs = dict(zip(("keys", "values"), types, strict=False))
+    empty = Plan(outputs)
 
-    chosen = chooser(RECORD, wanted, card, types, prepare)
+    def prepare(policy: MergePolicy) -> tuple[Plan, int, int]:
+        program, is_fused = _program(card, policy, tuple(types), descending, strided), policy.strategy == "fused"
+        splitting = [] if is_fused else [Launch(program, "find_splits", "splitting_blocks")]
+        steps, scratch = [*splitting, Launch(program, "merge_tiles", "tiles")], [] if is_fused else ["splits"]
+        if has_own_flag:
+            plan = Plan(outputs | {"unsorted": FLAG}, [Fill("unsorted"), *steps], scratch, may_fault=True)
+        else:
+            plan = Plan(outputs, steps, scratch, {"unsorted": "fault"}, may_fault=True)
+        return plan, policy.tile_items, 0 if is_fused else policy.threads_per_block
 
-    def plan(a: Extent, b: Extent, a_values: Extent | None = None, b_values: Extent | None = None) -> Plan:
-        a_size, b_size = (
-            length_of(card, "a", a[0], "a_values", a_values),
-            length_of(card, "b", b[0], "b_values", b_values),
-        )
+    chosen, unsorted = chooser(RECORD, wanted, card, types, prepare), (1,) if has_own_flag else UNSORTED_AT
+
+    def sized(a: Extent, b: Extent, a_values: Extent | None = None, b_values: Extent | None = None) -> Sized:
+        a_size = length_of(card, "a", a[0], "a_values", a_values)
+        b_size = length_of(card, "b", b[0], "b_values", b_values)
         if (total := a_size + b_size) > INT32_MAX:
             raise ValueError(f"a and b have {total} items together; the limit is {INT32_MAX}")
-        tile, splitting, merging = chosen({"size": total})
-        outputs, tiles = {"keys": ((total,), types[0])}, -(-total // tile)
-        figures = {"a_stride": a[1][0], "b_stride": b[1][0], "a_size": a_size, "b_size": b_size, "tiles": tiles}
+        plan, tile, splitting_threads = chosen({"size": total})
+        figures: Figures = {
+            "keys": (total,),
+            "unsorted": unsorted,
+            "a_stride": a[1][0],
+            "b_stride": b[1][0],
+            "a_size": a_size,
+            "b_size": b_size,
+            "tiles": (tiles := -(-total // tile)),
+        }
         if a_values and b_values:
-            outputs["values"] = (total,), types[1]
-            figures["a_values_stride"], figures["b_values_stride"] = a_values[1][0], b_values[1][0]
-        if not total:
-            return Plan(outputs, [], figures)
-        steps: Steps = [(merging, tiles)]
-        if splitting:
+            figures |= {"values": (total,), "a_values_stride": a_values[1][0], "b_values_stride": b_values[1][0]}
+        if splitting_threads:
             spare_lanes = max(1, hw.sm_count * SEARCHERS_PER_SM // (tiles + 1))
             figures["search_lanes"] = lanes = min(hw.warp_size, 1 << (spare_lanes.bit_length() - 1))
-            steps.insert(0, (splitting, -(-(tiles + 1) * lanes // splitting.threads)))
-        if has_own_flag:
-            outputs["unsorted"], steps = ((1,), FLAG), [Fill("unsorted"), *steps]
-        scratch = {"splits": 4 * (tiles + 1)} if splitting else None
-        return Plan(outputs, steps, figures, scratch, may_fault=True, within=() if has_own_flag else DEVICE_FLAG)
+            figures["splitting_blocks"], figures["splits"] = -(-(tiles + 1) * lanes // splitting_threads), 4 * tiles + 4
+        return plan if total else empty, figures
 
-    return plan
+    return sized
 
 
 _with_own_flag = partial(planner, has_own_flag=True)

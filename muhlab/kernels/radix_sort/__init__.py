@@ -1,5 +1,6 @@
 """Radix sort: the call, and the plan of its passes."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,18 @@ from muhlab.runtime.call import run
 from muhlab.runtime.choosing import chooser
 from muhlab.runtime.elements import item_sizes, number_type
 from muhlab.runtime.fitting import looks_back
-from muhlab.runtime.plan import Extent, Figures, Fill, ForShapes, Items, Plan, Steps, length_of
-from muhlab.runtime.program import Kernel, Program, members, per_device
+from muhlab.runtime.plan import (
+    Extent,
+    Figures,
+    Fill,
+    ForShapes,
+    Items,
+    Launch,
+    Plan,
+    Sized,
+    length_of,
+)
+from muhlab.runtime.program import Program, members, per_device
 from muhlab.runtime.tracing import eager
 
 SOURCE = Path(__file__).with_name("kernel.cu")
@@ -25,7 +36,6 @@ MEMBERS = members(
     *("totals", "places", "next_places", "fault", "other_keys", "other_values"),
 )
 INDEX, NARROW_INDEX = np.dtype(np.int64), np.dtype(np.uint32)  # in the result, and between passes
-CLEAR_TOTALS = Fill("totals")
 SPANS_PER_SM = 12  # a multiple of the blocks that an SM may hold, so that the last wave is full
 ALONE_TILES, ALONE_ITEMS = 2, 4096  # the most that one block sorts in one launch
 REGISTERS_BESIDE_ITEMS, MOST_RESIDENT = 26, 8
@@ -68,63 +78,69 @@ def planner(
 
     chosen = chooser(RECORD, wanted, card, carried, prepare)
 
-    def plan(keys: Extent, values: Extent | None = None) -> Plan:
+    def sized(keys: Extent, values: Extent | None = None) -> Sized:
         size = length_of(card, "keys", keys[0], "values", values)
-        figures = {"keys_stride": keys[1][0], "values_stride": values[1][0] if values else 0, "size": size}
-        return chosen({"size": size})(size, figures)
+        return chosen({"size": size})(size, keys[1][0], values[1][0] if values else 0)
 
-    return plan
+    return sized
 
 
 def _for_policy(hw: Profile, program: Program, carried: list[np.dtype], sorted_values: np.dtype) -> ForShapes:
     policy, (key_size, value_size), onesweep = program.policy, item_sizes(carried), looks_back(program.policy)
     tile, radix, passes = policy.tile_items, 1 << policy.bits_per_pass, sort_passes(policy, key_size)
-    turns = [_renamed(done, passes, bool(value_size), onesweep) for done in range(passes)]
-    counting = [Kernel(program, "count_digits", **turn) for turn in turns]
-    scanning = [Kernel(program, "scan_spans", **turn) for turn in turns]
-    sorting = [Kernel(program, "sort_tiles", **turn) for turn in turns]
-    alone, most_alone = Kernel(program, "sort_alone", **turns[0]), min(ALONE_TILES * tile, ALONE_ITEMS)
-    scanning_blocks = -(-radix * hw.warp_size // policy.threads_per_block)
+    most_alone, most_spans = min(ALONE_TILES * tile, ALONE_ITEMS), SPANS_PER_SM * hw.sm_count
+    parts = ("keys", "values") if value_size else ("keys",)
+    outputs = {f"sorted_{part}": dtype for part, dtype in zip(parts, (carried[0], sorted_values), strict=False)}
+    scratch = ["totals", *(f"other_{part}" for part in parts if passes > 1)]
 
-    def plan(size: int, figures: Figures) -> Plan:
-        outputs = {"sorted_keys": ((size,), carried[0])}
-        if value_size:
-            outputs["sorted_values"] = (size,), sorted_values
-        if not size:
-            return Plan(outputs, [], figures)
-        scratch = {"totals": 4 * passes * (radix + 1)}
-        if passes > 1:
-            scratch["other_keys"], scratch["other_values"] = size * key_size, size * value_size
+    steps: list[Launch | Fill] = [Fill("totals")] if onesweep else []
+    for done in range(passes):
+        launch = partial(Launch, program, instead=_arguments_of_pass(done, passes, parts, onesweep))
+        if not (onesweep and done):
+            steps.append(launch("count_digits", "spans"))
+        if not onesweep:
+            steps.append(launch("scan_spans", -(-radix * hw.warp_size // policy.threads_per_block)))
+        steps.append(launch("sort_tiles", "tiles" if onesweep else "spans"))
+    places = ["places", "next_places"] if onesweep and passes > 1 else ["places"]
+    in_passes, empty = Plan(outputs, steps, scratch + places, may_fault=onesweep), Plan(outputs)
+    first_pass = _arguments_of_pass(0, passes, parts, onesweep)
+    alone = Plan(outputs, [Launch(program, "sort_alone", 1, instead=first_pass)], scratch)
+
+    def sized(size: int, keys_stride: int, values_stride: int) -> Sized:
         tiles = -(-size // tile)
-        figures["span"] = span = -(-tiles // (SPANS_PER_SM * hw.sm_count)) * tile
+        figures: Figures = {
+            "sorted_keys": (size,),
+            "sorted_values": (size,) if value_size else 0,
+            "other_keys": size * key_size,
+            "other_values": size * value_size,
+            "totals": 4 * passes * (radix + 1),
+            "keys_stride": keys_stride,
+            "values_stride": values_stride,
+            "size": size,
+            "span": (span := -(-tiles // most_spans) * tile),
+        }
         if size <= most_alone:
-            return Plan(outputs, [(alone, 1)], figures, scratch)
+            return alone if size else empty, figures
+        figures["spans"] = spans = -(-size // span)
+        if onesweep:
+            figures["tiles"] = tiles
+        figures["places"] = figures["next_places"] = 4 * radix * (tiles if onesweep else spans)
+        return in_passes, figures
 
-        spans = -(-size // span)
-        scratch["places"] = 4 * radix * (tiles if onesweep else spans)
-        steps: Steps = []
-        if onesweep:  # a pass clears the look-back words of the next
-            scratch["next_places"] = scratch["places"]
-            steps += CLEAR_TOTALS, (counting[0], spans)
-        for done in range(passes):
-            if done:
-                steps.append({"pass": done, "keys_stride": 1, "values_stride": 1})
-            if not onesweep:
-                steps += (counting[done], spans), (scanning[done], scanning_blocks)
-            steps.append((sorting[done], tiles if onesweep else spans))
-        return Plan(outputs, steps, figures, scratch, onesweep)
-
-    return plan
+    return sized
 
 
-def _renamed(done: int, passes: int, has_values: bool, onesweep: bool) -> dict[str, Any]:
-    """What a pass reads and writes. Passes write to two sets of arrays in turn, and the last to the outputs."""
+def _arguments_of_pass(done: int, passes: int, parts: tuple[str, ...], onesweep: bool) -> dict[str, int | str]:
+    """Passes write to two sets of arrays in turn, and the last to the outputs."""
     to, other = ("sorted", "other") if (passes - done) % 2 else ("other", "sorted")
-    names = {"places": "next_places", "next_places": "places"} if onesweep and done % 2 else {}
-    for part in ("keys", "values") if has_values else ("keys",):
-        names |= {f"sorted_{part}": f"{to}_{part}", f"other_{part}": f"{other}_{part}"}
-        names |= {part: f"{other}_{part}"} if done else {}
-    return names
+    arguments: dict[str, int | str] = {"pass": done}
+    for part in parts:
+        arguments |= {f"sorted_{part}": f"{to}_{part}", f"other_{part}": f"{other}_{part}"}
+        if done:
+            arguments |= {part: f"{other}_{part}", f"{part}_stride": 1}
+    if onesweep and done % 2:  # each pass clears the look-back words of the next
+        arguments |= {"places": "next_places", "next_places": "places"}
+    return arguments
 
 
 @per_device

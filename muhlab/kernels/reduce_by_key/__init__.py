@@ -14,7 +14,13 @@ from muhlab.policy import ReduceByKeyPolicy, Strategy
 from muhlab.runtime.call import run
 from muhlab.runtime.choosing import chooser
 from muhlab.runtime.elements import equality_type, number_type, operator_name, result_type
-from muhlab.runtime.plan import Extent, ForShapes, Items, Plan, length_of
+from muhlab.runtime.plan import (
+    Extent,
+    ForShapes,
+    Items,
+    Sized,
+    length_of,
+)
 from muhlab.runtime.program import Program, members, per_device
 from muhlab.runtime.tracing import eager
 
@@ -62,11 +68,11 @@ def planner(
 
     chosen = chooser(RECORD, wanted, card, types, prepare)
 
-    def plan(keys: Extent, values: Extent) -> Plan:
+    def sized(keys: Extent, values: Extent) -> Sized:
         size = length_of(card, "keys", keys[0], "values", values)
-        return chosen({"size": size})(size, {"keys_stride": keys[1][0], "values_stride": values[1][0]})
+        return chosen({"size": size})(size, keys[1][0], values[1][0])
 
-    return plan
+    return sized
 
 
 def sizes(keys: np.dtype, results: np.dtype) -> runs.Sizes:

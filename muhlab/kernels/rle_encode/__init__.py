@@ -12,12 +12,18 @@ from muhlab.policy import RleEncodePolicy
 from muhlab.runtime.call import run
 from muhlab.runtime.choosing import chooser
 from muhlab.runtime.elements import equality_type
-from muhlab.runtime.plan import Extent, ForShapes, Items, Plan, length_of
+from muhlab.runtime.plan import (
+    Extent,
+    ForShapes,
+    Items,
+    Sized,
+    length_of,
+)
 from muhlab.runtime.program import Program, members, per_device
 from muhlab.runtime.tracing import eager
 
 SOURCE = Path(__file__).with_name("kernel.cu")
-MEMBERS = members(*runs.MEMBERS, "more")
+MEMBERS = members(*runs.MEMBERS, "values_stride=more")
 
 
 @eager
@@ -43,11 +49,11 @@ def planner(card: Device, wanted: Any, waits: bool, keys: Items) -> ForShapes:
 
     chosen = chooser(RECORD, wanted, card, [keys.dtype], prepare)
 
-    def plan(keys: Extent) -> Plan:
+    def sized(keys: Extent) -> Sized:
         size = length_of(card, "keys", keys[0])
-        return chosen({"size": size})(size, {"keys_stride": keys[1][0]})
+        return chosen({"size": size})(size, keys[1][0])
 
-    return plan
+    return sized
 
 
 def sizes(keys: np.dtype) -> runs.Sizes:

@@ -12,7 +12,12 @@ from muhlab.devices.arrays import BFLOAT16, HELD, kind_of
 from muhlab.kernels.per_row import row_stride, with_one_stride
 from muhlab.runtime.call import as_array
 from muhlab.runtime.elements import FLOATS, NUMBERS
-from muhlab.runtime.plan import Figures, Items, Shape
+from muhlab.runtime.plan import (
+    Extent,
+    Figures,
+    Items,
+    Shape,
+)
 
 OPTIONS = ("temperature", "top_p", "min_p", "top_k", "seed", "step")  # in the order of the kernel's OptionName
 MEMBERS = [
@@ -32,52 +37,57 @@ REAL = {
     "min_p": (1.0, "from 0, which is off, to 1"),
 }
 
+_MOST = [(name, REAL[name][0] if name in REAL else None) for name in OPTIONS]
 _to_bytes, _from_bytes = Struct("f").pack, Struct("I").unpack
 
 
-def sorted_out(values: tuple[Any, ...], arrays: dict[str, Any]) -> dict[str, int]:
-    """Checks the values of OPTIONS. Adds those that are arrays to `arrays`, and returns the bits of the others."""
-    words = {}
-    for name, value in zip(OPTIONS, values):  # noqa: B905  # strict would be slow
+def sorted_out(logits: Any, *values: Any) -> tuple[dict[str, Any], dict[str, int]]:
+    """A call's arrays, and the checked bits of its numbers, from the values of OPTIONS."""
+    arrays, words = {"logits": logits}, {}
+    for (name, most), value in zip(_MOST, values):  # noqa: B905  # strict is slow
         # The first two branches only spare the usual numbers the checks of the third.
-        if type(value) is float and name in REAL and (TINY <= value <= REAL[name][0] or value == 0):
+        if (form := type(value)) is float and most and (TINY <= value <= most or value == 0):
             words[name] = _from_bytes(_to_bytes(value))[0]
-        elif type(value) is int and name not in REAL and 0 <= value < 2**63:
+        elif form is int and not most and 0 <= value < 2**63:
             words[name] = value
-        elif _is_number(value):
-            words[name] = _float_bits(name, value) if name in REAL else _signed_bits(name, value)
+        elif form is not type(logits) and _is_number(value):
+            words[name] = _float_bits(name, value) if most else _signed_bits(name, value)
         else:
-            arrays[name] = _checked_array(name, value)
-    return words
+            arrays[name] = value if getattr(value, "ndim", 0) <= 1 else with_one_stride(name, value)
+    return arrays, words
 
 
-def planner(arrays: Mapping[str, Items]) -> Callable[[Sequence[Any], Shape], Figures]:
-    """For the options that are arrays, by name. With all its figures 0, an option is a number."""
-    fixed, wrong = {}, [(name, dtype) for name, (dtype, _) in arrays.items() if not _suits(name, dtype)]
+def encodings(arrays: Mapping[str, Items]) -> dict[str, int]:
+    """The fixed figures of the options that are arrays, by name. With all its figures 0, an option is a number."""
+    found = {}
     for name, (dtype, _) in arrays.items():
-        fixed[f"{name}_bytes"] = dtype.itemsize
-        fixed[f"{name}_encoding"] = BRAIN_FLOAT if dtype == BFLOAT16 else ENCODINGS.get(dtype.kind, 0)
-    strides = [(name, f"{name}_stride", dtype.itemsize) for name, (dtype, _) in arrays.items()]
+        found[f"{name}_bytes"] = dtype.itemsize
+        found[f"{name}_encoding"] = BRAIN_FLOAT if dtype == BFLOAT16 else ENCODINGS.get(dtype.kind, 0)
+    return found
 
-    def figures(extents: Sequence[Any], leading: Shape) -> Figures:
-        found = {**fixed, "rows_share_seed": leading != ()}
-        for (name, stride, itemsize), (shape, item_strides) in zip(strides, extents):  # noqa: B905  # strict is slow
+
+def strider(arrays: Mapping[str, Items]) -> Callable[[Figures, Sequence[Extent], Shape], None]:
+    """What checks those arrays against the shape of the rows, and adds their other figures."""
+    wrong = [(name, dtype) for name, (dtype, _) in arrays.items() if not _suits(name, dtype)]
+    options = [(name, f"{name}_stride", dtype.itemsize) for name, (dtype, _) in arrays.items()]
+
+    def add_strides(figures: Figures, extents: Sequence[Extent], leading: Shape) -> None:
+        for (name, stride, itemsize), (shape, strides) in zip(options, extents):  # noqa: B905  # strict is slow
             if shape == leading:
-                found[stride] = row_stride(shape, item_strides) * itemsize
+                figures[stride] = (strides[0] if len(shape) == 1 else row_stride(shape, strides)) * itemsize
             elif shape not in ((), (1,)):
                 raise ValueError(
                     f"{name} has shape {shape}; it needs one value for each row of logits, {leading}, or just one"
                 )
             if name == "seed":
-                found["rows_share_seed"] = shape != leading
+                figures["rows_share_seed"] = shape != leading
         if wrong and 0 not in leading:
             name, dtype = wrong[0]
             raise TypeError(
                 f"{name} has type {dtype}; convert it to {'float32' if name in REAL else 'an integer type'}"
             )
-        return found
 
-    return figures
+    return add_strides
 
 
 def _suits(name: str, dtype: np.dtype) -> bool:
@@ -109,12 +119,12 @@ def real_number(name: str, value: Any) -> float:
     return float(value)
 
 
-def _checked_array(name: str, value: Any) -> Any:
+def as_option_array(name: str, value: Any) -> Any:
     """Values on the host are checked here. Those on a device cannot be without a wait, so the kernel clamps them."""
-    if (kind := kind_of(value)) is HELD or kind.gpu_index(value) is not None:
-        return with_one_stride(name, value)
-    values = as_array(name, value)
-    if name in REAL and _suits(name, kind.dtype(values)) and (host := kind.to_numpy(values).astype(np.float64)).size:
+    kind = kind_of(values := as_array(name, value))
+    is_on_host = kind is not HELD and kind.gpu_index(values) is None
+    if is_on_host and name in REAL and _suits(name, kind.dtype(values)) and 0 not in values.shape:
+        host = kind.to_numpy(values).astype(np.float64)
         for extreme in (host.min(), host.max()):
             real_number(name, float(extreme))
     # NumPy makes floats or objects of integers that none of its integer types holds together.
@@ -122,4 +132,4 @@ def _checked_array(name: str, value: Any) -> Any:
         items = np.array(value, object).ravel()
         if all(isinstance(item, numbers.Integral) for item in items):
             return np.array([_signed_bits(name, item) for item in items], np.int64).reshape(values.shape)
-    return with_one_stride(name, values)
+    return values

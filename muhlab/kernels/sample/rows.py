@@ -1,7 +1,6 @@
 """Sampling from an array's rows: the calls and their plan."""
 
 import secrets
-from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +9,25 @@ import numpy as np
 from muhlab.devices.arrays import BFLOAT16, kind_of
 from muhlab.devices.base import Device
 from muhlab.hardware import Profile
-from muhlab.kernels.per_row import axes_members, leading_axes
+from muhlab.kernels.per_row import add_leading_axes, axes_members
 from muhlab.kernels.sample import options
 from muhlab.kernels.sample.record import GROUP, NEAR_GROUPS, RECORD, team_lanes
 from muhlab.policy import SamplePolicy
 from muhlab.runtime.call import run
 from muhlab.runtime.choosing import chooser
 from muhlab.runtime.elements import FLOATS
-from muhlab.runtime.plan import Extent, Fill, ForShapes, Items, Plan, Steps, rows_and_length
-from muhlab.runtime.program import Kernel, Program, members, per_device
+from muhlab.runtime.plan import (
+    Extent,
+    Figures,
+    Fill,
+    ForShapes,
+    Items,
+    Launch,
+    Plan,
+    Sized,
+    rows_and_length,
+)
+from muhlab.runtime.program import Program, members, per_device
 
 SOURCE = Path(__file__).with_name("kernel.cu")
 LOGITS = (np.dtype(np.float32), np.dtype(np.float16), BFLOAT16)
@@ -46,13 +55,13 @@ def sample(
                 "pass a seed, and a step on the device that you advance between replays"
             )
         seed = secrets.randbits(64)
-    numbers = options.sorted_out((temperature, top_p, min_p, top_k, seed, step), arrays := {"logits": logits})
-    return run(planner, (True, tuple(arrays)), arrays, policy, device, numbers, (), options.OPTIONS)[0]
+    arrays, numbers = options.sorted_out(logits, temperature, top_p, min_p, top_k, seed, step)
+    return run(planner, (True, tuple(arrays)), arrays, policy, device, numbers, (), options.as_option_array)[0]
 
 
 def truncate(logits: Any, temperature: Any, top_k: Any, top_p: Any, min_p: Any, policy: Any, device: Any) -> Any:
-    numbers = options.sorted_out((temperature, top_p, min_p, top_k, 0, 0), arrays := {"logits": logits})
-    return run(planner, (False, tuple(arrays)), arrays, policy, device, numbers, (), options.OPTIONS)[0]
+    arrays, numbers = options.sorted_out(logits, temperature, top_p, min_p, top_k, 0, 0)
+    return run(planner, (False, tuple(arrays)), arrays, policy, device, numbers, (), options.as_option_array)[0]
 
 
 def planner(
@@ -61,46 +70,51 @@ def planner(
     """`names` are those of the arrays: the logits, and then the options that are no numbers."""
     if (dtype := logits.dtype) not in LOGITS:
         raise TypeError(f"logits has type {dtype}; convert it to one of {', '.join(map(str, LOGITS))}")
-    hw, option_figures = card.profile, options.planner(dict(zip(names[1:], option_items, strict=True)))
+    hw, arrays = card.profile, dict(zip(names[1:], option_items, strict=True))
+    out, add_strides = "tokens" if draws else "kept", options.strider(arrays)
+    outputs = {out: TOKEN if draws else dtype}
+    empty, nothing_to_draw = Plan(outputs), Plan(outputs, [Fill(out, 0xFF)])  # which is -1
 
-    def prepare(policy: SamplePolicy) -> tuple[Any, ...]:
-        program, threads = _program(card, policy, dtype), min(policy.threads_per_block, TILE_THREADS)
-        streaming = [Kernel(program, name, threads, shared_bytes=0) for name in ("summarise_groups", "write_rows")]
-        return policy, cache(partial(Kernel, program, "settle_rows")), *streaming
+    def prepare(policy: SamplePolicy) -> tuple[Plan, Plan, int, int, int]:
+        program, tile_threads = _program(card, policy, dtype), min(policy.threads_per_block, TILE_THREADS)
+        fixed = options.encodings(arrays) | {"tile_threads": tile_threads}
+        settling = Launch(program, "settle_rows", "rows", "row_threads")
+        steps = [Launch(program, "summarise_groups", "tile_blocks", tile_threads, shared_bytes=0), settling]
+        if not draws:
+            steps.append(Launch(program, "write_rows", "tile_blocks", tile_threads, shared_bytes=0))
+        plans = Plan(outputs, [settling], fixed=fixed), Plan(outputs, steps, ["summaries"], fixed=fixed)
+        return *plans, team_lanes(policy), policy.threads_per_block, tile_threads * policy.items_per_thread
 
     chosen = chooser(RECORD, wanted, card, [dtype], prepare)
 
-    def plan(logits: Extent, *option_extents: Extent) -> Plan:
+    def sized(logits: Extent, *option_extents: Extent) -> Sized:
         shape, strides = logits
         rows, length = rows_and_length(card, "logits", shape)
         if length > LONGEST_ROW:
             raise ValueError(f"logits has rows of {length} tokens; the limit is {LONGEST_ROW}")
-        policy, settling, summarising, writing = chosen({"size": length, "rows": rows})
-        figures = option_figures(option_extents, leading := shape[:-1])
-        outputs = {"tokens": (leading, TOKEN)} if draws else {"kept": (shape, dtype)}
+        alone, summarised, team, most_threads, tile_lanes = chosen({"size": length, "rows": rows})
+        leading, groups = shape[:-1], -(-length // GROUP)
+        figures: Figures = {
+            out: leading if draws else shape,
+            "stride": strides[-1],
+            "length": length,
+            "rows": rows,
+            "rows_share_seed": leading != (),
+        }
+        add_leading_axes(figures, "logits", shape, strides)
+        if option_extents:
+            add_strides(figures, option_extents, leading)
         if not (rows and length):
-            return Plan(outputs, [Fill("tokens", 0xFF)] if draws and rows else [], figures)  # all are -1
+            return nothing_to_draw if draws and rows else empty, figures
+        if reads_alone(hw, rows, length, draws):
+            figures["row_threads"] = row_threads(hw, rows, groups * team, most_threads)
+            return alone, figures
+        figures["row_threads"] = row_threads(hw, rows, groups * team, min(most_threads, MOST_SETTLING_THREADS))
+        figures["tiles"] = tiles = -(-groups * team // tile_lanes)
+        figures["tile_blocks"], figures["summaries"] = rows * tiles, rows * (groups * SUMMARY_BYTES + CUT_BYTES)
+        return summarised, figures
 
-        groups, alone = -(-length // GROUP), reads_alone(hw, rows, length, draws)
-        lanes = groups * team_lanes(policy)
-        threads = row_threads(policy, hw, rows, lanes, RESIDENT_THREADS if alone else MOST_SETTLING_THREADS)
-        figures |= leading_axes("logits", shape, strides)
-        figures["stride"], figures["length"], figures["rows"], figures["row_threads"] = (
-            strides[-1],
-            length,
-            rows,
-            threads,
-        )
-        if alone:
-            return Plan(outputs, [(settling(threads), rows)], figures)
-        tiles = -(-lanes // (summarising.threads * policy.items_per_thread))
-        figures["tile_threads"], figures["tiles"] = summarising.threads, tiles
-        steps: Steps = [(summarising, rows * tiles), (settling(threads), rows)]
-        if not draws:
-            steps.append((writing, rows * tiles))
-        return Plan(outputs, steps, figures, {"summaries": rows * (groups * SUMMARY_BYTES + CUT_BYTES)})
-
-    return plan
+    return sized
 
 
 def reads_alone(hw: Profile, rows: int, length: int, draws: bool) -> bool:
@@ -112,10 +126,10 @@ def reads_alone(hw: Profile, rows: int, length: int, draws: bool) -> bool:
     return length <= SHORT_ROW or (draws and 2 * rows >= hw.sm_count and length <= NEAR_GROUPS * GROUP)
 
 
-def row_threads(policy: SamplePolicy, hw: Profile, rows: int, lanes: int, most: int) -> int:
+def row_threads(hw: Profile, rows: int, lanes: int, most: int) -> int:
     """No more than the `lanes` of a team for each group, and fewer where that lets more rows run at once."""
     share = max(FEWEST_ROW_THREADS, RESIDENT_THREADS // -(-rows // hw.sm_count))
-    return min(policy.threads_per_block, share, most, lanes + hw.warp_size - 1) // hw.warp_size * hw.warp_size
+    return min(share, most, lanes + hw.warp_size - 1) // hw.warp_size * hw.warp_size
 
 
 @per_device

@@ -12,7 +12,7 @@ import numpy as np
 from muhlab.checks import flag
 from muhlab.devices.arrays import kind_of
 from muhlab.devices.base import Device
-from muhlab.kernels.blocks import CHAIN_MEMBERS, CLEAR_CHAIN, chain_bytes, input_members, state_alignment
+from muhlab.kernels.blocks import CHAIN_MEMBERS, chain_bytes, input_members, state_alignment
 from muhlab.kernels.scan_by_key.record import RECORD
 from muhlab.policy import ScanByKeyPolicy, Strategy
 from muhlab.runtime.call import as_array, run
@@ -28,8 +28,17 @@ from muhlab.runtime.elements import (
     result_type,
 )
 from muhlab.runtime.fitting import looks_back
-from muhlab.runtime.plan import Extent, ForShapes, Items, Plan, Steps, length_of
-from muhlab.runtime.program import Kernel, Program, members, per_device
+from muhlab.runtime.plan import (
+    Extent,
+    Fill,
+    ForShapes,
+    Items,
+    Launch,
+    Plan,
+    Sized,
+    length_of,
+)
+from muhlab.runtime.program import Program, members, per_device
 from muhlab.runtime.tracing import eager
 
 SOURCE = Path(__file__).with_name("kernel.cu")
@@ -68,41 +77,35 @@ def planner(
 ) -> ForShapes:
     equality_type("keys", keys.dtype)
     results, strided = result_type(op, values.dtype, dtype, card.profile), keys.is_strided or values.is_strided
-    identity = 0 if op == "sum" else extreme_bits(results, highest=op == "min")
+    fixed = {"init": 0 if op == "sum" else extreme_bits(results, highest=op == "min")}  # unless the call has its own
+    empty = Plan(outputs := {"out": results})
 
-    def prepare(policy: ScanByKeyPolicy) -> tuple[Any, ...]:
+    def prepare(policy: ScanByKeyPolicy) -> tuple[Plan, int, int, int]:
         if deterministic:
             policy = replace(policy, strategy=Strategy.MULTI_PASS)
         program = _program(card, policy, keys.dtype, results, values.dtype, op, exclusive, strided)
-        kernels = [Kernel(program, name) for name in ("total_tiles", "scan_totals", "scan_tiles")]
-        return (
-            policy.tile_items,
-            looks_back(policy),
-            chain_bytes(policy, card.profile, max(4, results.itemsize)),
-            kernels,
-        )
+        totals = Launch(program, "total_tiles", "tiles"), Launch(program, "scan_totals", 1)
+        before = (Fill("chain"),) if looks_back(policy) else totals
+        steps = (*before, Launch(program, "scan_tiles", "tiles"))
+        plan = Plan(outputs, steps, ["chain"], fixed=fixed, may_fault=looks_back(policy))
+        return plan, policy.tile_items, *chain_bytes(policy, card.profile, max(4, results.itemsize))
 
     chosen = chooser(RECORD, wanted, card, [keys.dtype, results], prepare)
 
-    def plan(keys: Extent, values: Extent) -> Plan:
+    def sized(keys: Extent, values: Extent) -> Sized:
         size = length_of(card, "keys", keys[0], "values", values)
-        tile, one_pass, (head_bytes, tile_bytes), (totalling, between, scanning) = chosen({"size": size})
-        outputs, tiles = {"out": ((size,), results)}, -(-size // tile)
-        if not size:
-            return Plan(outputs, [], {})
-        figures = {
-            "tiles": tiles,
+        plan, tile, head_bytes, tile_bytes = chosen({"size": size})
+        tiles = -(-size // tile)
+        return plan if size else empty, {
+            "out": (size,),
+            "chain": head_bytes + tiles * tile_bytes,
             "keys_stride": keys[1][0],
             "values_stride": values[1][0],
             "size": size,
-            "init": identity,
+            "tiles": tiles,
         }
-        before: Steps = [CLEAR_CHAIN] if one_pass else [(totalling, tiles), (between, 1)]
-        return Plan(
-            outputs, [*before, (scanning, tiles)], figures, {"chain": head_bytes + tiles * tile_bytes}, one_pass
-        )
 
-    return plan
+    return sized
 
 
 def _results_of(op: str, values: Any, dtype: Any) -> np.dtype:

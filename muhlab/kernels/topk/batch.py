@@ -1,14 +1,19 @@
 """What top-k's strategies share: the host's side of rank.cuh."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from muhlab.kernels.per_row import axes_members
 from muhlab.policy import TopkPolicy
-from muhlab.runtime.elements import number_type
-from muhlab.runtime.plan import Figures, Steps
+from muhlab.runtime.elements import extreme_bits, number_type
+from muhlab.runtime.plan import (
+    Figures,
+    Fill,
+    Launch,
+    Plan,
+)
 
 BATCH_MEMBERS = (
     *("x=batch.items.data", "stride=batch.items.stride", *axes_members("batch.axes")),
@@ -19,8 +24,9 @@ BATCH_MEMBERS = (
 MOST_SCRATCH = 8 << 20
 FEWEST_RANKS, MOST_RANKS = 512, 4096  # in a block's buffer
 
-Work = tuple[Steps, Figures, dict[str, int] | None]  # of a plan: its steps, figures and scratch
-ForBatch = Callable[[int, int, int, Figures], Work]  # takes rows, length and k, and adds to the batch's figures
+INDEX = np.dtype(np.int64)
+
+ForBatch = Callable[[int, int, int, Figures], Plan]  # takes the rows, their length and k, and adds to the figures
 
 
 def most_rows(policy: TopkPolicy) -> int:
@@ -43,3 +49,7 @@ class Variant(NamedTuple):
     def constants(self) -> dict[str, object]:
         types = {"key_type": number_type("x", self.keys), "length_type": number_type("lengths", self.lengths)}
         return {**types, "largest": self.largest, "strided_input": self.strided}
+
+    def plan(self, steps: Sequence[Launch | Fill] = (), scratch: Sequence[str] = ()) -> Plan:
+        worst = extreme_bits(self.keys, highest=not self.largest)
+        return Plan({"values": self.keys, "indices": INDEX}, steps, scratch, fixed={"worst": worst})

@@ -1,5 +1,6 @@
 """Top-k for a k that outgrows shared memory: the division of rows among blocks, scratch, and the launches."""
 
+from functools import cache
 from pathlib import Path
 
 from muhlab.devices.base import Device
@@ -10,12 +11,16 @@ from muhlab.kernels.topk.batch import (
     MOST_SCRATCH,
     ForBatch,
     Variant,
-    Work,
 )
 from muhlab.policy import TopkPolicy
 from muhlab.runtime.choosing import sure_shared_bytes
-from muhlab.runtime.plan import Figures, Fill, Steps
-from muhlab.runtime.program import Kernel, Program, members, per_device
+from muhlab.runtime.plan import (
+    Figures,
+    Fill,
+    Launch,
+    Plan,
+)
+from muhlab.runtime.program import Program, members, per_device
 
 MEMBERS = members(
     *BATCH_MEMBERS, "group_rows=rows", "room", "most_parts", "cuts", "team_counts", "first_row", "parts", "step"
@@ -33,39 +38,45 @@ def planner(card: Device, variant: Variant) -> ForBatch:
     hw, key_size, (program, books_bytes) = card.profile, variant.keys.itemsize, _program(card, variant)
     tile, digit_bytes = program.policy.tile_items, 4 * program.policy.threads_per_block
     passes, block_bytes = -(-8 * key_size // program.policy.bits_per_pass), 2 * digit_bytes + CUT_BYTES
-    names, sorting = ("narrow_cut", "keep_items", "count_spans"), Kernel(program, "sort_spans")
-    narrowing, keeping, counting = (Kernel(program, name, shared_bytes=books_bytes) for name in names)
 
-    def work(rows: int, length: int, k: int, figures: Figures) -> Work:
+    def launch(kernel: str, group: int, phase: str, step: int) -> Launch:
+        instead: dict = {"first_row": f"first_{group}", "parts": f"{phase}_parts", "step": step}
+        shared_bytes = None if kernel == "sort_spans" else books_bytes
+        return Launch(program, kernel, f"{phase}_blocks_{group}", shared_bytes=shared_bytes, instead=instead)
+
+    @cache
+    def plan(groups: int, has_teams: bool, select_passes: int, sorts_alone: bool) -> Plan:
+        steps: list[Launch | Fill] = []
+        for group in range(groups):
+            steps += [Fill("team_counts")] if has_teams else []
+            steps += [launch("narrow_cut", group, "select", step) for step in range(select_passes)]
+            steps.append(launch("keep_items", group, "select", select_passes))
+            if sorts_alone:
+                steps.append(launch("sort_spans", group, "sort", passes))
+                continue
+            for step in range(passes, 2 * passes):
+                steps += launch("count_spans", group, "sort", step), launch("sort_spans", group, "sort", step)
+        return variant.plan(steps, ["cuts", "team_counts"] if has_teams else ["cuts"])
+
+    def for_batch(rows: int, length: int, k: int, figures: Figures) -> Plan:
         room = min(length, k + k // SLACK)
         row_bytes = 2 * room * (key_size + 4) + 8
         affordable = max(1, (AMPLE_SCRATCH if k > DESIGNED_K else MOST_SCRATCH) // (row_bytes + block_bytes))
         groups = -(-rows // affordable)
         together = -(-rows // groups)
-        select_parts, select_passes = _parts(hw, together, length, tile), passes if room < length else 0
+        figures["select_parts"] = figures["most_parts"] = select_parts = _parts(hw, together, length, tile)
         # One block sorts two tiles in less time than the launches that two blocks would need.
-        sort_parts = _parts(hw, together, room, tile) if room > 2 * tile else 1
-        figures |= {"group_rows": together, "room": room, "most_parts": select_parts}
-        scratch = {"cuts": together * (row_bytes + select_parts * block_bytes)}
+        figures["sort_parts"] = sort_parts = _parts(hw, together, room, tile) if room > 2 * tile else 1
+        figures |= {"group_rows": together, "room": room, "cuts": together * (row_bytes + select_parts * block_bytes)}
         if has_teams := select_parts > TEAM:
-            scratch["team_counts"] = 2 * passes * together * -(-select_parts // TEAM) * digit_bytes
+            figures["team_counts"] = 2 * passes * together * -(-select_parts // TEAM) * digit_bytes
+        for group in range(groups):
+            figures[f"first_{group}"], count = group * together, min(together, rows - group * together)
+            figures[f"select_blocks_{group}"] = count * select_parts
+            figures[f"sort_blocks_{group}"] = count * sort_parts
+        return plan(groups, has_teams, passes if room < length else 0, sort_parts == 1)
 
-        steps: Steps = []
-        for first in range(0, rows, together):
-            count = min(together, rows - first)
-            steps += [Fill("team_counts")] if has_teams else []
-            steps.append({"first_row": first, "parts": select_parts})
-            for step in range(select_passes):
-                steps += {"step": step}, (narrowing, count * select_parts)
-            steps += {"step": select_passes}, (keeping, count * select_parts), {"parts": sort_parts}
-            if sort_parts == 1:
-                steps += {"step": passes}, (sorting, count)
-                continue
-            for step in range(passes, 2 * passes):
-                steps += {"step": step}, (counting, count * sort_parts), (sorting, count * sort_parts)
-        return steps, figures, scratch
-
-    return work
+    return for_batch
 
 
 def _parts(hw: Profile, rows: int, items: int, tile: int) -> int:

@@ -14,13 +14,16 @@ from muhlab.kernels.topk.batch import (
     MOST_SCRATCH,
     ForBatch,
     Variant,
-    Work,
     most_rows,
     rank_bytes,
 )
 from muhlab.policy import TopkPolicy
-from muhlab.runtime.plan import Figures
-from muhlab.runtime.program import Kernel, Program, members, per_device
+from muhlab.runtime.plan import (
+    Figures,
+    Launch,
+    Plan,
+)
+from muhlab.runtime.program import Program, members, per_device
 
 MEMBERS = members(*BATCH_MEMBERS, "teams", "parts", "part", "winners")
 ITEMS_PER_STEP = 16  # that a thread aims to have in flight
@@ -59,21 +62,23 @@ def planner(card: Device, policy: TopkPolicy, variant: Variant) -> ForBatch:
     most = _buffer_ranks(policy, card.profile, key_size, 1)
 
     @cache
-    def kernel(name: str, packed: bool) -> Kernel:
-        return Kernel(_program(card, policy, packed, variant), name)
+    def plan(packed: bool, split: bool) -> Plan:
+        selecting = Launch(program := _program(card, policy, packed, variant), "select_rows", "blocks")
+        if not split:
+            return variant.plan([selecting])
+        return variant.plan([selecting, Launch(program, "select_winners", "rows")], ["winners"])
 
-    def work(rows: int, length: int, k: int, figures: Figures) -> Work:
+    def for_batch(rows: int, length: int, k: int, figures: Figures) -> Plan:
         if 2 * k > most:
             return large.planner(card, variant)(rows, length, k, figures)
         teams, part = divide(card, policy, key_size, rows, length, k)
-        figures |= {"teams": teams, "parts": (parts := -(-length // part)), "part": part}
-        selecting = kernel("select_rows", teams > 1), -(-rows // teams) * parts
-        if parts == 1:
-            return [selecting], figures, None
-        winners = {"winners": rows * parts * k * rank_bytes(key_size)}
-        return [selecting, (kernel("select_winners", False), rows)], figures, winners
+        parts = -(-length // part)
+        figures |= {"teams": teams, "parts": parts, "part": part, "blocks": -(-rows // teams) * parts}
+        if parts > 1:
+            figures["winners"] = rows * parts * k * rank_bytes(key_size)
+        return plan(teams > 1, parts > 1)
 
-    return work
+    return for_batch
 
 
 @per_device

@@ -2,22 +2,24 @@
 
 from typing import Any
 
-import numpy as np
-
 from muhlab.checks import INT32_MAX, flag, whole_number
 from muhlab.devices.arrays import kind_of
 from muhlab.devices.base import Device
-from muhlab.kernels.per_row import leading_axes, row_stride, with_one_stride
+from muhlab.kernels.per_row import add_leading_axes, row_stride, with_one_stride
 from muhlab.kernels.topk import radix, sampled
-from muhlab.kernels.topk.batch import ForBatch, Variant
+from muhlab.kernels.topk.batch import INDEX, ForBatch, Variant
 from muhlab.kernels.topk.record import RECORD
 from muhlab.policy import TopkPolicy
 from muhlab.runtime.call import as_array, run
 from muhlab.runtime.choosing import chooser
-from muhlab.runtime.elements import extreme_bits, number_type
-from muhlab.runtime.plan import Extent, ForShapes, Items, Plan, rows_and_length
-
-INDEX, GUESTS = np.dtype(np.int64), ("lengths",)
+from muhlab.runtime.elements import number_type
+from muhlab.runtime.plan import (
+    Extent,
+    ForShapes,
+    Items,
+    Sized,
+    rows_and_length,
+)
 
 
 def topk(x: Any, k: int, dim: int, largest: bool, lengths: Any, policy: Any, device: Device | None) -> tuple:
@@ -30,7 +32,7 @@ def topk(x: Any, k: int, dim: int, largest: bool, lengths: Any, policy: Any, dev
     arrays = {"x": x} if lengths is None else {"x": x, "lengths": with_one_stride("lengths", lengths)}
     sizes = (k if type(k) is int else whole_number("k", k, 0),)
     return tuple(
-        run(planner, (largest is True or flag("largest", largest),), arrays, policy, device, None, sizes, GUESTS)
+        run(planner, (largest is True or flag("largest", largest),), arrays, policy, device, None, sizes, as_array)
     )
 
 
@@ -38,28 +40,28 @@ def planner(card: Device, wanted: Any, largest: bool, x: Items, lengths: Items |
     number_type("x", dtype := x.dtype)
     is_integer = bool(lengths and lengths.dtype.kind in "iu" and lengths.dtype.isnative)
     variant = Variant(dtype, length_type := lengths.dtype if lengths else INDEX, largest, x.is_strided)
-    worst = extreme_bits(dtype, highest=not largest)
+    empty = variant.plan()
 
     def prepare(policy: TopkPolicy) -> ForBatch:
         return (sampled if policy.strategy == "sampled" else radix).planner(card, policy, variant)
 
     chosen = chooser(RECORD, wanted, card, [dtype], prepare)
 
-    def plan(k: int, x: Extent, lengths: Extent | None = None) -> Plan:
+    def sized(k: int, x: Extent, lengths: Extent | None = None) -> Sized:
         shape, strides = x
         rows, length = rows_and_length(card, "x", shape)
         if not 0 <= k <= length:
             whole_number("k", k, 0, card.most_items or INT32_MAX if lengths else length)
-        figures = leading_axes("x", shape, strides)
-        figures["stride"], figures["rows"], figures["length"], figures["k"] = strides[-1], rows, length, k
+        best = (*shape[:-1], k)
+        figures = {"values": best, "indices": best, "stride": strides[-1], "rows": rows, "length": length, "k": k}
+        add_leading_axes(figures, "x", shape, strides)
         if lengths:
             if lengths[0] != shape[:-1]:
                 raise ValueError(f"lengths has shape {lengths[0]}; it needs one for each row of x: {shape[:-1]}")
             if rows and not is_integer:
                 raise TypeError(f"lengths has type {length_type}; convert it to an integer type")
-            figures["lengths_stride"], figures["worst"] = row_stride(*lengths), worst
-        for_batch, best = chosen({"size": length, "rows": rows, "k": k}), (*shape[:-1], k)
-        outputs = {"values": (best, dtype), "indices": (best, INDEX)}
-        return Plan(outputs, *for_batch(rows, length or 1, k, figures)) if rows and k else Plan(outputs, [], figures)
+            figures["lengths_stride"] = row_stride(*lengths)
+        for_batch = chosen({"size": length, "rows": rows, "k": k})
+        return for_batch(rows, length or 1, k, figures) if rows and k else empty, figures
 
-    return plan
+    return sized

@@ -1,7 +1,7 @@
 """Top-k from a sampled bound: the size of the buffer, the division of rows among blocks, and the launches."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from muhlab.devices.base import Device
@@ -14,13 +14,16 @@ from muhlab.kernels.topk.batch import (
     MOST_SCRATCH,
     ForBatch,
     Variant,
-    Work,
     most_rows,
     rank_bytes,
 )
 from muhlab.policy import TopkPolicy
-from muhlab.runtime.plan import Figures
-from muhlab.runtime.program import Kernel, Program, members, per_device
+from muhlab.runtime.plan import (
+    Figures,
+    Launch,
+    Plan,
+)
+from muhlab.runtime.program import Program, members, per_device
 
 SOURCE = Path(__file__).with_suffix(".cu")
 MEMBERS = members(*BATCH_MEMBERS, "capacity", "parts", "part", "gathered")
@@ -47,35 +50,41 @@ def planner(card: Device, policy: TopkPolicy, variant: Variant) -> ForBatch:
     )
     (longest_short_row, teams), part_length = short_rows(policy, hw), divider(policy, hw)
 
+    # The kernels for short rows double the time of a build. Small blocks are meant for them, and always get them.
+    program = _program(card, policy, variant, policy.threads_per_block <= SMALL_BLOCK)
+    # One build serves every capacity, launched with the shared memory for this one.
+    sifting = Launch(program, "sift_rows", "blocks", shared_bytes="shared_bytes")
+    sorting = Launch(program, "sort_gathered", "rows", shared_bytes="shared_bytes")
+    whole, in_parts = variant.plan([sifting]), variant.plan([sifting, sorting], ["gathered"])
+
     @cache
-    def picking(items: int) -> Kernel:
+    def picking(items: int) -> Plan:
         items = _doubled(1, items, policy.items_per_thread)
         name = f"pick_from_{items if items < policy.items_per_thread else 'all'}"
-        return Kernel(_program(card, policy, variant, True), name, shared_bytes=0)
+        return variant.plan([Launch(_program(card, policy, variant, True), name, "blocks", shared_bytes=0)])
 
     @cache
-    def sifting(k: int) -> tuple[int, int, Kernel, Kernel]:
-        """One build serves every capacity, launched with the shared memory for this one."""
+    def buffer_for(k: int) -> tuple[int, int, int]:
         capacity = _doubled(min(USUAL_RANKS, most), 4 * k, most if 2 * k > MOST_RANKS else min(MOST_RANKS, most))
-        # The kernels for short rows double the time of a build. Small blocks are meant for them, and always get them.
-        program = _program(card, policy, variant, policy.threads_per_block <= SMALL_BLOCK)
-        kernel = partial(Kernel, program, shared_bytes=sampled_bytes(policy, hw, key_size, capacity))
-        return capacity, capacity * rank_bytes(key_size), kernel("sift_rows"), kernel("sort_gathered")
+        return capacity, sampled_bytes(policy, hw, key_size, capacity), capacity * rank_bytes(key_size)
 
-    def work(rows: int, length: int, k: int, figures: Figures) -> Work:
+    def for_batch(rows: int, length: int, k: int, figures: Figures) -> Plan:
         if length <= longest_short_row and k <= hw.warp_size:
-            return [(picking(-(-length // hw.warp_size)), -(-rows // teams))], figures, None
+            figures["blocks"] = -(-rows // teams)
+            return picking(-(-length // hw.warp_size))
         # Narrow keys take so few passes that sorting most of a row is quicker by radix.
         if 2 * k > most or (key_size <= 2 and k > large.DESIGNED_K and 2 * k > length):
             return large.planner(card, variant)(rows, length, k, figures)
-        figures["capacity"], buffer_bytes, sift, sort = sifting(k)
+        figures["capacity"], figures["shared_bytes"], buffer_bytes = buffer_for(k)
         figures["part"] = part = part_length(rows, length, buffer_bytes)
         figures["parts"] = parts = -(-length // part)
+        figures["blocks"] = rows * parts
         if parts == 1:
-            return [(sift, rows)], figures, None
-        return [(sift, rows * parts), (sort, rows)], figures, {"gathered": rows * parts * (buffer_bytes + 4)}
+            return whole
+        figures["gathered"] = rows * parts * (buffer_bytes + 4)
+        return in_parts
 
-    return work
+    return for_batch
 
 
 def short_rows(policy: TopkPolicy, hw: Profile) -> tuple[int, int]:

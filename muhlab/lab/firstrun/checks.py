@@ -14,8 +14,13 @@ from muhlab.devices.cuda import CudaDevice
 from muhlab.lab.measuring.stream import stream
 from muhlab.policy import Policy
 from muhlab.runtime.call import run
-from muhlab.runtime.plan import ForShapes, Items, Plan
-from muhlab.runtime.program import Kernel, Program, members
+from muhlab.runtime.plan import (
+    ForShapes,
+    Items,
+    Launch,
+    Plan,
+)
+from muhlab.runtime.program import Program, members
 
 Findings = Iterator[dict]
 MOST_POLLS = 1 << 20
@@ -33,21 +38,22 @@ def _program(check: str, **constants: object) -> Program:
     return Program(file, members("words", "amount"), Policy(256, 1), 0, **{f"check_{check}": True}, **constants)
 
 
-def _planner(card: Device, _: None, kernel: Kernel, launches: int, blocks: int, words: Items) -> ForShapes:
-    return lambda words: Plan({}, [(kernel, blocks)] * launches, {}, writes=["words"])
+def _planner(card: Device, _: None, program: Program, launches: int, words: Items) -> ForShapes:
+    plan = Plan({}, [Launch(program, "check", "blocks", shared_bytes="shared")] * launches, writes=["words"])
+    return lambda blocks, shared, words: (plan, {"blocks": blocks, "shared": shared})
 
 
 def _answer(
     device: CudaDevice, program: Program, blocks: int, words: np.ndarray, amount: int = 0, shared_bytes: int = 0
 ) -> np.ndarray:
-    array, kernel = device.upload(words), Kernel(program, "check", shared_bytes=shared_bytes)
-    run(_planner, (kernel, 1, blocks), {"words": array}, None, device, {"amount": amount})
+    array = device.upload(words)
+    run(_planner, (program, 1), {"words": array}, None, device, {"amount": amount}, (blocks, shared_bytes))
     return device.download(array)
 
 
 def _microseconds(device: CudaDevice, program: Program, launches: int, amount: int = 0) -> float:
-    unused, kernel = device.upload(np.zeros(1, np.uint32)), Kernel(program, "check")
-    work = partial(run, _planner, (kernel, launches, 1), {"words": unused}, None, device, {"amount": amount})
+    unused = {"words": device.upload(np.zeros(1, np.uint32))}
+    work = partial(run, _planner, (program, launches), unused, None, device, {"amount": amount}, (1, 0))
     work()  # which builds it
     return statistics.median(device.time(work) for _ in range(7)) / launches
 

@@ -8,8 +8,14 @@ from muhlab.policy import Policy
 from muhlab.runtime.call import run
 from muhlab.runtime.elements import FLOATS
 from muhlab.runtime.executor import COUNT
-from muhlab.runtime.plan import Fill, ForShapes, Items, Plan
-from muhlab.runtime.program import Kernel, Program, members, per_device
+from muhlab.runtime.plan import (
+    Fill,
+    ForShapes,
+    Items,
+    Launch,
+    Plan,
+)
+from muhlab.runtime.program import Program, members, per_device
 
 MEMBERS = members("got", "least", "most", "size", "right_blocks")
 SHAPE = Policy(256, 16)
@@ -32,5 +38,6 @@ def within(device: Device, got: Array, least: Array, most: Array) -> bool:
 
 
 def _planner(card: Device, _: None, element: str, *arrays: Items) -> ForShapes:
-    kernel, outputs = Kernel(_program(card, element), "count_right_blocks"), {"right_blocks": ((1,), COUNT)}
-    return lambda size, blocks, *arrays: Plan(outputs, [Fill("right_blocks"), (kernel, blocks)], {"size": size})
+    counting = Launch(_program(card, element), "count_right_blocks", "blocks")
+    plan = Plan({"right_blocks": COUNT}, [Fill("right_blocks"), counting])
+    return lambda size, blocks, *arrays: (plan, {"right_blocks": (1,), "size": size, "blocks": blocks})

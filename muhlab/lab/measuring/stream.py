@@ -6,8 +6,13 @@ from muhlab.devices.arrays import Array
 from muhlab.devices.base import Device
 from muhlab.policy import Policy
 from muhlab.runtime.call import run
-from muhlab.runtime.plan import ForShapes, Items, Plan
-from muhlab.runtime.program import Kernel, Program, members, per_device
+from muhlab.runtime.plan import (
+    ForShapes,
+    Items,
+    Launch,
+    Plan,
+)
+from muhlab.runtime.program import Program, members, per_device
 
 MEMBERS = members("source=from", "to", "words")
 
@@ -21,9 +26,9 @@ def stream(
 
 
 def _planner(card: Device, _: None, name: str, word_bytes: int, words_per_thread: int, *arrays: Items) -> ForShapes:
-    kernel = Kernel(program := _program(card, word_bytes, words_per_thread), name)
-    tile = program.policy.tile_items
-    return lambda words, source, to: Plan({}, [(kernel, -(-words // tile))], {"words": words}, writes=["to"])
+    program = _program(card, word_bytes, words_per_thread)
+    plan, tile = Plan({}, [Launch(program, name, "blocks")], writes=["to"]), program.policy.tile_items
+    return lambda words, source, to: (plan, {"words": words, "blocks": -(-words // tile)})
 
 
 @per_device
