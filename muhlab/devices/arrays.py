@@ -115,10 +115,10 @@ class Kind:
         raise NotImplementedError
 
     def inspect(self, arrays: Mapping[str, Any], addresses: dict[str, int], extents: list[Any]) -> tuple | None:
-        """Notes each array's address and `Extent`. Returns the fields of their `Items`, their GPU and the current one.
+        """Notes each array's address and `Extent`. Returns the current GPU, and each one's GPU and `Items`.
 
-        The result is None unless all are of this kind and on one GPU, and a kernel can use them as they are. Every call
-        asks, so each kind spells out its own loop.
+        The result is None unless all are of this kind, and a kernel can use them as they are. Every call asks, so
+        each kind spells out its own loop.
         """
         return None
 
@@ -157,14 +157,14 @@ class _Held(Kind):
         return array
 
     def inspect(self, arrays: Mapping[str, Any], addresses: dict[str, int], extents: list[Any]) -> tuple | None:
-        key: tuple = ()
+        key: list[Any] = [None]
         for name, array in arrays.items():
             if type(array) is not Array:
                 return None
             addresses[name], shape, strides, dtype, _ = array
-            key += dtype, len(shape) > 0 and strides[-1] != 1 and shape[-1] > 1
+            key += None, dtype, shape and strides[-1] != 1 and shape[-1] > 1
             extents.append((shape, strides))
-        return *key, None, None
+        return tuple(key)
 
     def allocator(self, device: Any) -> Allocator:
         return lambda shape, strides, dtype: device.empty(shape, dtype)
@@ -197,8 +197,7 @@ class _CuPy(Kind):
         return from_byte_strides(array.data.ptr, array)
 
     def inspect(self, arrays: Mapping[str, Any], addresses: dict[str, int], extents: list[Any]) -> tuple | None:
-        key: tuple = ()
-        gpus = set()
+        key: list[Any] = [None]
         for name, array in arrays.items():
             if not isinstance(array, self.cupy.ndarray):
                 return None
@@ -206,10 +205,9 @@ class _CuPy(Kind):
             if math.gcd(memory.ptr, *strides) % size:
                 return None
             addresses[name], strides = memory.ptr, tuple([stride // size for stride in strides])
-            key += array.dtype, len(shape) > 0 and strides[-1] != 1 and shape[-1] > 1
+            key += memory.device_id, array.dtype, shape and strides[-1] != 1 and shape[-1] > 1
             extents.append((shape, strides))
-            gpus.add(memory.device_id)
-        return (*key, *gpus, None) if len(gpus) == 1 else None
+        return tuple(key)
 
     def allocator(self, device: Any) -> Allocator:
         return self._new
@@ -313,8 +311,7 @@ class _Torch(Kind):
         return Array(array.data_ptr(), tuple(array.shape), array.stride(), self.dtype(array), array)
 
     def inspect(self, arrays: Mapping[str, Any], addresses: dict[str, int], extents: list[Any]) -> tuple | None:
-        key: tuple = ()
-        gpu = None
+        key = [self.current_gpu()]
         for name, array in arrays.items():
             if type(array) is not self.tensor and (kind_of(array) is not self or self.is_wrapper(array)):
                 return None
@@ -322,15 +319,14 @@ class _Torch(Kind):
                 return None
             try:
                 address, shape, strides = array.data_ptr(), tuple(array.shape), array.stride()
-                dtype = self.from_torch[array.dtype]
+                key += array.get_device(), self.from_torch[array.dtype], shape and strides[-1] != 1 and shape[-1] > 1
             except (KeyError, RuntimeError):  # it is sparse or nested, or of an unknown type
                 return None
-            if (not address and 0 not in shape) or (key and gpu != array.get_device()):
+            if not address and 0 not in shape:
                 return None
-            addresses[name], gpu = address, gpu if key else array.get_device()
-            key += dtype, len(shape) > 0 and strides[-1] != 1 and shape[-1] > 1
+            addresses[name] = address
             extents.append((shape, strides))
-        return key + (gpu, self.current_gpu())  # noqa: RUF005  # unpacking would go through a list
+        return tuple(key)
 
     def own_type(self, dtype: np.dtype) -> Any:
         return self.to_torch[dtype]

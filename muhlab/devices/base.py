@@ -21,6 +21,7 @@ _serials = count(1)
 # A device's fault flag has two 32-bit words. A spin sets the first at its bound, and a merge sets the second.
 Fault = ctypes.c_uint64
 FAULT_BYTES, UNSORTED_AT = 8, 4
+MOST_WORDS, KEPT_SCRATCH = 64, 1 << 18
 SORT_FIRST = "Sort both sides upwards with NaN last, or pass descending=True if they start with their highest keys"
 
 
@@ -40,11 +41,32 @@ class Region(NamedTuple):
     is_writable: bool
 
 
-class Mapped(NamedTuple):
-    """A word of the host's memory that kernels can write."""
+class Words:
+    """Room for a kernel's struct of arguments. `pointer` is the array of one address that CUDA's launch takes."""
 
-    address: int
-    word: ctypes.c_uint32
+    def __init__(self) -> None:
+        self.struct = (ctypes.c_int64 * MOST_WORDS)()
+        self._address = ctypes.pointer(self.struct)
+        self.pointer = ctypes.addressof(self._address)
+
+
+class ThreadMemory:
+    """What a thread keeps for its calls that wait, which so need no allocation, fill or copy of their own.
+
+    `count` is a word on the host that kernels can write at `count_address`. `scratch` has KEPT_SCRATCH bytes.
+    """
+
+    def __init__(self, device: "Device", count: ctypes.c_uint32, count_address: int, scratch: int) -> None:
+        self.count, self.count_address = count, count_address
+        self._device, self._scratch, self._used = device, scratch, KEPT_SCRATCH
+
+    def zeroed(self, nbytes: int, stream: int) -> int:
+        """The address of scratch for one call. Each takes the next part, so that one fill serves many."""
+        if self._used + nbytes > KEPT_SCRATCH:
+            self._device.set_bytes(self._scratch, 0, KEPT_SCRATCH, stream)
+            self._used = 0
+        self._used += nbytes
+        return self._scratch + self._used - nbytes
 
 
 class Device(ABC):
@@ -101,7 +123,7 @@ class Device(ABC):
 
     @abstractmethod
     def launch(
-        self, kernel: Any, blocks: int, threads: int, shared: int, stream: int, struct: bytes, regions: Sequence[Region]
+        self, kernel: Any, blocks: int, threads: int, shared: int, stream: int, words: Words, regions: Sequence[Region]
     ) -> None: ...
 
     @abstractmethod
@@ -138,8 +160,8 @@ class Device(ABC):
     def is_current(self) -> bool:
         return True
 
-    def thread_word(self) -> Mapped | None:
-        """This thread's own, for a result that it waits for, if the device can write to the host."""
+    def thread_memory(self) -> ThreadMemory | None:
+        """This thread's own, if the device can write to the host."""
         return None
 
     def wait(self, stream: int) -> None:

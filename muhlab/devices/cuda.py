@@ -16,7 +16,7 @@ from muhlab._version import __version__
 from muhlab.checks import whole_number
 from muhlab.devices import driver
 from muhlab.devices.arrays import Array, dense
-from muhlab.devices.base import FAULT_BYTES, Device, DeviceError, Fault, Mapped
+from muhlab.devices.base import FAULT_BYTES, KEPT_SCRATCH, Device, DeviceError, Fault, ThreadMemory
 from muhlab.devices.build import cache_path
 from muhlab.devices.query import query_profile
 from muhlab.notices import warn
@@ -45,7 +45,7 @@ class CudaDevice(Device):
         if portable:
             self.profile = replace(self.profile, **dict.fromkeys(OPTIONAL_FEATURES, False))  # type: ignore[arg-type]
         self._slice = 0
-        self._thread_words: dict[int, Mapped | None] = {}
+        self._threads: dict[int, ThreadMemory | None] = {}
         with self.current():
             self._make_fault_flag()
             if sms is not None:
@@ -112,26 +112,27 @@ class CudaDevice(Device):
             return None
         return replace(hw, has_float64=False) if hw.vendor == "iluvatar" else hw  # it may hang, whatever a probe saw
 
-    def _map_word(self) -> Mapped | None:
+    def _map_word(self) -> tuple[ctypes.c_uint32, int] | None:
+        """A word of the host's memory, and the address at which kernels can write it."""
         # Only NVIDIA's cards are known to map any host memory.
         if self.profile.vendor == "nvidia":
             with suppress(RuntimeError):
                 host = self.runtime.hostAlloc(FAULT_BYTES, PORTABLE_AND_MAPPED)
                 if address := self.runtime.pointerGetAttributes(host).devicePointer:
-                    return Mapped(address, ctypes.c_uint32.from_address(host))
+                    return ctypes.c_uint32.from_address(host), address
         return None
 
-    def thread_word(self) -> Mapped | None:
-        if (thread := get_ident()) not in self._thread_words:
-            with self.current():
-                self._thread_words[thread] = self._map_word()
-        return self._thread_words[thread]
+    def thread_memory(self) -> ThreadMemory | None:
+        if (thread := get_ident()) not in self._threads:
+            mapped = self._map_word()
+            self._threads[thread] = mapped and ThreadMemory(self, *mapped, self.runtime.malloc(KEPT_SCRATCH))
+        return self._threads[thread]
 
     def _make_fault_flag(self) -> None:
         # In mapped host memory a call can look at the flag without waiting.
         self.fault_is_mapped = bool(mapped := self._map_word())
         if mapped:
-            self.fault_address, self._fault = mapped.address, Fault.from_address(ctypes.addressof(mapped.word))
+            self.fault_address, self._fault = mapped[1], Fault.from_address(ctypes.addressof(mapped[0]))
         else:
             self.fault_address, self._fault = self.runtime.malloc(FAULT_BYTES), Fault()
             with suppress(RuntimeError):  # a copy to memory that is not pinned is as right, but waits

@@ -9,7 +9,7 @@ import cupy
 from cupy.cuda import compiler, driver, nvrtc, runtime
 
 from muhlab.devices.arrays import BYTE, dense
-from muhlab.devices.base import DeviceError, Region
+from muhlab.devices.base import DeviceError, Region, Words
 from muhlab.devices.build import cached
 from muhlab.devices.cuda import DEFAULT_SHARED_LIMIT, CudaDevice
 from muhlab.devices.raw import SIGNATURE_BYTES, STANDARD, RawLaunch, RawModule, RawSource, first_errors, parameters_in
@@ -93,15 +93,14 @@ class CupyDevice(CudaDevice):
         return module.get_function(name).kernel.ptr  # which lasts as long as the module
 
     def launch(
-        self, kernel: Any, blocks: int, threads: int, shared: int, stream: int, struct: bytes, regions: Sequence[Region]
+        self, kernel: Any, blocks: int, threads: int, shared: int, stream: int, words: Words, regions: Sequence[Region]
     ) -> None:
         if shared > DEFAULT_SHARED_LIMIT and kernel not in self._opted_in and self.profile.vendor == "nvidia":
             # All that the card has, or this would lower the limit under a kernel's launches of another size.
             driver.funcSetAttribute(kernel, MAX_DYNAMIC_SHARED, self.profile.smem_per_block)
             self._opted_in.add(kernel)
         # The driver's call takes any stream, PyTorch's too, and the packed struct as it is.
-        pointer = ctypes.c_char_p(struct)
-        driver.launchKernel(kernel, blocks, 1, 1, threads, 1, 1, shared, stream, ctypes.addressof(pointer), 0)
+        driver.launchKernel(kernel, blocks, 1, 1, threads, 1, 1, shared, stream, words.pointer, 0)
 
     def allocate(self, nbytes: int) -> tuple[int, Any]:
         memory = cupy.cuda.alloc(nbytes)

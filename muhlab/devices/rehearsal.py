@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from muhlab.devices.arrays import Array, dense
-from muhlab.devices.base import Device, Fault, Region
+from muhlab.devices.base import Device, Fault, Region, Words
 
 
 class Rehearsal(Device):
@@ -28,7 +28,7 @@ class Rehearsal(Device):
         return name
 
     def launch(
-        self, kernel: Any, blocks: int, threads: int, shared: int, stream: int, struct: bytes, regions: Sequence[Region]
+        self, kernel: Any, blocks: int, threads: int, shared: int, stream: int, words: Words, regions: Sequence[Region]
     ) -> None:
         self.launches.append((kernel, blocks, threads, shared))
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from muhlab.devices.base import DeviceError, Region
+from muhlab.devices.base import DeviceError, Region, Words
 from muhlab.devices.cuda import DEFAULT_SHARED_LIMIT, CudaDevice
 from muhlab.devices.cudart import OUT_OF_MEMORY, CudaError, Cudart
 from muhlab.devices.raw import STANDARD, RawLaunch, RawModule, RawSource, first_errors, header, parameters_in
@@ -92,9 +92,9 @@ class ToolchainDevice(CudaDevice):
         return getattr(module, f"launch_{name}")
 
     def launch(
-        self, kernel: Any, blocks: int, threads: int, shared: int, stream: int, struct: bytes, regions: Sequence[Region]
+        self, kernel: Any, blocks: int, threads: int, shared: int, stream: int, words: Words, regions: Sequence[Region]
     ) -> None:
-        if status := kernel(blocks, threads, shared, ctypes.c_void_p(stream), struct):
+        if status := kernel(blocks, threads, shared, ctypes.c_void_p(stream), words.struct):
             self.runtime.check(status, kernel.__name__.replace("launch_", "launching "))
 
     def allocate(self, nbytes: int) -> tuple[int, Any]:

@@ -150,13 +150,14 @@ def planner(hw: Profile, program: Program, sizes: Sizes, keys: np.dtype, results
         figures: Figures = {
             "run_keys": (size,),
             "results": (size,),
-            "count": (1,),
             "chain": head_bytes + tiles * tile_bytes,
             "keys_stride": keys_stride,
             "values_stride": values_stride,
             "size": size,
             "tiles": tiles,
         }
+        if not waits:
+            figures["count"] = (1,)
         if not size:
             return empty, figures
         # A few runs must not keep the large arrays alive, and a copy after the wait would take as long as a small call.

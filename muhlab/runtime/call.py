@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
+from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,7 @@ def run(
     if types := kind.inspect(arrays, values, extents):
         settings = device is None and (_setting(b"MUHLAB_DEVICE"), _setting(b"MUHLAB_PORTABLE"))
         try:
-            executor, for_shapes = _planned(planner, options, kind, device, settings, policy, types)
+            executor, for_shapes = _planned(planner, options, kind, device, settings, policy, types, get_ident())
         except TypeError:  # something is wrong, or cannot be a key. The checks below say what
             executor = None
         if executor:
@@ -74,13 +75,17 @@ def run(
 
 
 @tunings.remembered(MOST_PLANNERS)
-def _planned(planner: Planner, options: tuple, kind: Kind, device: Any, settings: Any, policy: Any, key: tuple) -> Any:
+def _planned(
+    planner: Planner, options: tuple, kind: Kind, device: Any, settings: Any, policy: Any, key: tuple, thread: int
+) -> Any:
     """No executor unless the device can use those arrays in place. Without a device, the `settings` choose one."""
-    *types, gpu, _ = key
-    card = default_device(gpu) if device is None else device
-    if not isinstance(card, Device) or (kind is not HELD and card.gpu_index != gpu):
+    gpus, items = set(key[1::3]), map(Items, key[2::3], map(bool, key[3::3]))
+    if len(gpus) > 1:
         return None, None
-    return Executor(card, kind), planner(card, policy, *options, *map(Items, types[::2], types[1::2]))
+    card = default_device(*gpus) if device is None else device
+    if not isinstance(card, Device) or (kind is not HELD and card.gpu_index not in gpus):
+        return None, None
+    return Executor(card, kind), planner(card, policy, *options, *items)
 
 
 def _device_for(arrays: Mapping[str, Any], device: Any) -> Device:

@@ -64,7 +64,8 @@ class Plan:
     fixed: Mapping[str, int] = field(default_factory=dict)  # figures that no shape changes
     may_fault: bool = False  # a kernel may set the device's flag
     # Unless it is 0, a kernel writes an int32 to "count". The call waits for that, and returns so many outputs, cut to
-    # it. Any further outputs are shorter copies of those, and take their place if they are long enough.
+    # it. Any further outputs are shorter copies of those, and take their place if they are long enough. Such a plan
+    # may fill only its scratch, with zeros, before its launches.
     counted: int = 0
     writes: Sequence[str] = ()  # the call's own arrays that a kernel changes
 

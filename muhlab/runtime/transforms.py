@@ -17,7 +17,8 @@ def on_plain_tensors(function: Callable[..., Any], *args: Any, **options: Any) -
 
     def run(*tensors: Any) -> Any:
         plain = given | dict(zip(places, tensors, strict=True))
-        return function(*[plain.pop(at) for at in range(len(args))], **plain)
+        found = function(*[plain.pop(at) for at in range(len(args))], **plain)
+        return tuple(found) if isinstance(found, list) else found
 
     return _Opaque.apply(function.__name__, run, *[given[place] for place in places])
 

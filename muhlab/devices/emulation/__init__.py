@@ -13,7 +13,7 @@ import numpy as np
 
 from muhlab.checks import whole_number
 from muhlab.devices.arrays import BYTE, Array, dense, from_byte_strides
-from muhlab.devices.base import Device, DeviceError, Fault, Region
+from muhlab.devices.base import Device, DeviceError, Fault, Region, Words
 from muhlab.devices.emulation.compiling import RUNTIME_FLAGS, built, with_headers
 from muhlab.devices.emulation.raw import EmulatedKernel
 from muhlab.devices.raw import RawModule, RawSource, parameters_in
@@ -78,7 +78,7 @@ class Emulator(Device):
         return module[name]
 
     def launch(
-        self, kernel: Any, blocks: int, threads: int, shared: int, stream: int, struct: bytes, regions: Sequence[Region]
+        self, kernel: Any, blocks: int, threads: int, shared: int, stream: int, words: Words, regions: Sequence[Region]
     ) -> None:
         hw = self.profile
         if shared > hw.smem_per_block or threads > hw.max_threads_per_block:
@@ -89,9 +89,9 @@ class Emulator(Device):
         table = np.array(regions, np.uint64)
         request = _Request(
             kernel=ctypes.cast(kernel, ctypes.c_void_p),
-            arguments=ctypes.cast(ctypes.c_char_p(struct), ctypes.c_void_p),
+            arguments=ctypes.addressof(words.struct),
             regions=table.ctypes.data,
-            argument_bytes=len(struct),
+            argument_bytes=ctypes.sizeof(words.struct),
             region_count=len(table),
             blocks=blocks,
             threads=threads,

@@ -43,17 +43,19 @@ _to_bytes, _from_bytes = Struct("f").pack, Struct("I").unpack
 
 def sorted_out(logits: Any, *values: Any) -> tuple[dict[str, Any], dict[str, int]]:
     """A call's arrays, and the checked bits of its numbers, from the values of OPTIONS."""
-    arrays, words = {"logits": logits}, {}
+    arrays, words, usual_array = {"logits": logits}, {}, hasattr(logits, "ndim") and type(logits)
     for (name, most), value in zip(_MOST, values):  # noqa: B905  # strict is slow
-        # The first two branches only spare the usual numbers the checks of the third.
-        if (form := type(value)) is float and most and (TINY <= value <= most or value == 0):
-            words[name] = _from_bytes(_to_bytes(value))[0]
+        # The first three branches only spare the usual values the checks of the others.
+        if (form := type(value)) is usual_array and value.ndim <= 1:
+            arrays[name] = value
         elif form is int and not most and 0 <= value < 2**63:
             words[name] = value
-        elif form is not type(logits) and _is_number(value):
+        elif form is float and most and (TINY <= value <= most or value == 0):
+            words[name] = _from_bytes(_to_bytes(value))[0]
+        elif _is_number(value):
             words[name] = _float_bits(name, value) if most else _signed_bits(name, value)
         else:
-            arrays[name] = value if getattr(value, "ndim", 0) <= 1 else with_one_stride(name, value)
+            arrays[name] = with_one_stride(name, value)
     return arrays, words
 
 

@@ -15,7 +15,7 @@ from muhlab.runtime.transforms import detached, gathered, may_have_derivative
 _eager = eager(rows.topk)
 
 
-def topk(x: Any, k: int, dim: int, largest: bool, lengths: Any, policy: Any, device: Device | None) -> tuple:
+def topk(x: Any, k: int, dim: int, largest: bool, lengths: Any, policy: Any, device: Device | None) -> Any:
     if not isinstance(x, torch.Tensor):
         return _eager(x, k, dim, largest, lengths, policy, device)
     if not is_compiling():
@@ -31,7 +31,7 @@ def topk(x: Any, k: int, dim: int, largest: bool, lengths: Any, policy: Any, dev
     return _topk_in_graph(x, k, dim, largest, lengths, policy, None if device is None else device.serial)
 
 
-def _with_derivative(run: Callable[..., tuple], x: Any, k: int, dim: int, *others: Any) -> tuple:
+def _with_derivative(run: Callable[..., Any], x: Any, k: int, dim: int, *others: Any) -> tuple:
     """The values are read from `x` again, in a way that PyTorch can differentiate. Padding keeps its constant."""
     x = gathered(x)
     values, indices = run(x.detach(), k, dim, *map(detached, others))
@@ -46,7 +46,7 @@ def _empty(x: Any, k: int, dim: int, *_: Any) -> tuple:
     return x.new_empty(shape), x.new_empty(shape, dtype=torch.int64)
 
 
-_operator = operator("topk", "(Tensor, Tensor)", _eager, _empty)
+_operator = operator("topk", "(Tensor, Tensor)", lambda *arguments: tuple(_eager(*arguments)), _empty)
 
 
 @torch.compiler.allow_in_graph

@@ -1,5 +1,6 @@
 """Top-k of an array's rows: the checks, and the part of the plan that all strategies share."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from muhlab.checks import INT32_MAX, flag, whole_number
@@ -22,7 +23,7 @@ from muhlab.runtime.plan import (
 )
 
 
-def topk(x: Any, k: int, dim: int, largest: bool, lengths: Any, policy: Any, device: Device | None) -> tuple:
+def topk(x: Any, k: int, dim: int, largest: bool, lengths: Any, policy: Any, device: Device | None) -> Sequence[Any]:
     if type(dim) is not int or dim != -1:
         kind = kind_of(x := as_array("x", x))
         dim = whole_number("dim", dim, -max(1, x.ndim), max(0, x.ndim - 1))
@@ -31,9 +32,7 @@ def topk(x: Any, k: int, dim: int, largest: bool, lengths: Any, policy: Any, dev
             return tuple(kind.copy(kind.move_axis(array, -1, dim)) for array in found)
     arrays = {"x": x} if lengths is None else {"x": x, "lengths": with_one_stride("lengths", lengths)}
     sizes = (k if type(k) is int else whole_number("k", k, 0),)
-    return tuple(
-        run(planner, (largest is True or flag("largest", largest),), arrays, policy, device, None, sizes, as_array)
-    )
+    return run(planner, (largest is True or flag("largest", largest),), arrays, policy, device, None, sizes, as_array)
 
 
 def planner(card: Device, wanted: Any, largest: bool, x: Items, lengths: Items | None = None) -> ForShapes:
