@@ -16,12 +16,13 @@ from muhlab.algorithm import ALGORITHMS
 from muhlab.cli import main
 from muhlab.lab.cases import case_of
 from muhlab.lab.cases.checking import assert_between
+from muhlab.lab.cases.listing import chosen_problems
 from muhlab.lab.cases.scan_by_key import scan_bounds
+from muhlab.lab.frames import recordings
 from muhlab.lab.measuring import peers, results, timing
-from muhlab.lab.measuring.bench import bench, chosen_problems
-from muhlab.lab.measuring.compare import within
+from muhlab.lab.measuring.bench import bench
+from muhlab.lab.measuring.bounds_check import within
 from muhlab.lab.showing import tables
-from muhlab.lab.studies import recordings
 from muhlab.runtime import program
 
 SMALL = chosen_problems(["scan_by_key", *ALGORITHMS], {"sizes": [3000], "rows": [2], "length": 900})

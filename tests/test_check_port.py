@@ -9,7 +9,7 @@ import pytest
 
 import muhlab
 from muhlab import RawKernel, lab
-from muhlab.lab.interface import rows as interface
+from muhlab.lab.frames import benchmark
 from muhlab.lab.measuring import own_kernel, timing
 from muhlab.lab.measuring.rounding import first_difference
 
@@ -136,7 +136,7 @@ def card(clock, monkeypatch):
     module, clock.started_from = EMULATOR.compile_raw(KERNEL.definition), []
     clock.runtime = SimpleNamespace(memcpyAsync=lambda to, source, size, *_: ctypes.memmove(to, source, size))
     clock.compile_raw = lambda _: module._replace(launch=launch)
-    monkeypatch.setattr(interface, "CudaDevice", type(clock))
+    monkeypatch.setattr(benchmark, "CudaDevice", type(clock))
     monkeypatch.setattr(timing, "COPY_SHAPES", timing.COPY_SHAPES[:1])
     return clock
 

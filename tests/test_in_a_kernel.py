@@ -27,10 +27,10 @@ USERS_ERRORS = {
     f"try: {TOO_MANY}\nexcept ValueError as error: raise KeyError('mine') from error": "ValueError: k is 6000",
 }
 OUR_BUGS = [
-    "with patch('muhlab.lab.interface.calls.case_of', None): lab.check('topk', x, k=1)",
-    "with patch('muhlab.lab.interface.calls.case_of', int): lab.check('topk', x, k=1)",
+    "with patch('muhlab.lab.calls.check.case_of', None): lab.check('topk', x, k=1)",
+    "with patch('muhlab.lab.calls.check.case_of', int): lab.check('topk', x, k=1)",
     "def broken(name): raise ValueError('a bug')\n"
-    "with patch('muhlab.lab.interface.calls.case_of', broken): lab.check('topk', x, k=1)",
+    "with patch('muhlab.lab.calls.check.case_of', broken): lab.check('topk', x, k=1)",
 ]
 A, B = "lab.plot(rows)", "lab.diagram('radix_sort', [2, 1])"
 PICTURES = {
@@ -46,7 +46,6 @@ PICTURES = {
     f"{B}\nplt.show()": "B",
     f"plt.close({B})": "",
     f"figure = {B}\nplt.close(figure)\nfigure": "B",
-    "from muhlab.lab import diagrams, plots\ndiagrams.radix_sort(np.array([1]))\nplots.throughput(rows)": "BA",
     f"plt.ioff()\n{B}": "B",
 }
 OPEN_FIGURES, WHOLE_STACK = "print(plt.get_fignums())", "import traceback; traceback.print_last()"
@@ -76,7 +75,7 @@ def test_an_error_of_the_user_s_shows_their_line_and_our_message(outputs):
     assert len(text_of(outputs[MINIMAL]).splitlines()) <= 3 and "k is 6000" in text_of(outputs[MINIMAL])
     assert text_of(outputs[HANDLED]) == "handled\n"
     for source in OUR_BUGS:
-        assert "interface/calls.py" in text_of(outputs[source])
+        assert "calls/check.py" in text_of(outputs[source])
 
 
 def test_each_call_shows_one_picture_in_its_turn(outputs):

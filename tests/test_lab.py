@@ -12,10 +12,9 @@ from muhlab import lab, selectors
 from muhlab.algorithm import ALGORITHMS
 from muhlab.cli import main
 from muhlab.lab.cases import case_of
-from muhlab.lab.interface import rows as interface
-from muhlab.lab.interface.options import problems
+from muhlab.lab.cases.listing import problems
+from muhlab.lab.frames import benchmark, recordings
 from muhlab.lab.measuring import results
-from muhlab.lab.studies import recordings
 from muhlab.runtime.program import KERNELS
 
 EMULATOR = {"device": muhlab.emulator()}
@@ -63,7 +62,7 @@ def test_every_shipped_benchmark_is_found_without_a_gpu(capsys):
     }
     shipped = recordings.of_benchmarks(results.shipped())
     chosen = set(map(results.problem_of, shipped))
-    found = interface._one_recording_each(recordings.matching(shipped, chosen))
+    found = benchmark._one_recording_each(recordings.matching(shipped, chosen))
     assert len(set(map(recordings.identity, found))) == len(chosen) > 300
     assert capsys.readouterr().out == ""
 
@@ -127,7 +126,7 @@ def test_an_experiment_names_the_options_that_are_recorded(capsys):
     ],
 )
 def test_what_the_default_card_lacks_withholds_no_recorded_rows(options, lack, capsys, monkeypatch):
-    monkeypatch.setattr(interface, "MOST_EMULATED", 2000)
+    monkeypatch.setattr(benchmark, "MOST_EMULATED", 2000)
     assert len(lab.benchmark("scan_by_key", sizes=2**24, **options, **EMULATOR))
     said = capsys.readouterr().out
     assert lack in said and "agrees with NumPy on the CPU emulator, bi-v100 profile (the card as" in said
@@ -150,7 +149,7 @@ def test_a_wrong_argument_gets_a_message_of_ours(call, message):
 
 
 def test_without_a_gpu_a_policy_is_checked_and_not_timed(capsys, monkeypatch):
-    monkeypatch.setattr(interface, "MOST_EMULATED", 2000)
+    monkeypatch.setattr(benchmark, "MOST_EMULATED", 2000)
     rows = lab.benchmark("rle_encode", sizes=2**24, policies={"mine": SMALL}, **EMULATOR)
     assert "'mine' agrees with NumPy" in capsys.readouterr().out and "mine" not in set(rows["implementation"])
     with pytest.raises(ValueError, match=r"'mine' does not suit rle_encode.*not whole warps"):

@@ -14,9 +14,11 @@ import muhlab
 from muhlab import lab
 from muhlab.algorithm import ALGORITHMS
 from muhlab.cli import main
+from muhlab.lab.cases import own_data
 from muhlab.lab.cases.checking import assert_same
-from muhlab.lab.measuring import own_data, results
-from muhlab.lab.measuring.bench import bench, chosen_problems
+from muhlab.lab.cases.listing import chosen_problems
+from muhlab.lab.measuring import results
+from muhlab.lab.measuring.bench import bench
 from muhlab.lab.reporting import parameters
 
 KEYS, VALUES = np.int32([1, 1, 2, 5, 5, 5]), np.float32([3, 1, 4, 1, 5, 9])

@@ -15,19 +15,19 @@ from muhlab import lab
 from muhlab.algorithm import ALGORITHMS, Algorithm, register, taking
 from muhlab.cli import main
 from muhlab.files import PACKAGE
-from muhlab.lab.cases import case_of
+from muhlab.lab.cases import case_of, own_data
 from muhlab.lab.cases.problem import Problem
-from muhlab.lab.measuring import own_data, results
+from muhlab.lab.measuring import results
 from muhlab.policy import Policy
 from muhlab.runtime import tunings
 
 pytestmark = pytest.mark.quick
 
 # Beside an algorithm's own files, which have its name in their path.
-EXCEPTIONS = ("policy.py", "selectors/__init__.py", "lab/studies/", "lab/trials/")
+EXCEPTIONS = ("policy.py", "selectors/__init__.py", "lab/showing/diagrams.py", "lab/trials/")
 THE_LIST = re.compile(r"^from muhlab\.kernels\.(\w+) import \1 as \1(?:, \w+ as \w+)*$", re.MULTILINE)
 COMMENTS = re.compile(r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/|\{#.*?#\}|<!--.*?-->', re.DOTALL)
-OTHER_MEANINGS = re.compile(r"tag:yaml\.org,2002:\w+|\brandom\.sample\(")
+OTHER_MEANINGS = re.compile(r"\brandom\.sample\(")
 DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef)
 
 

@@ -45,7 +45,8 @@ def _named(texts: list[str]) -> dict[str, str]:
 def add(commands: argparse._SubParsersAction) -> None:
     def run(args: argparse.Namespace) -> int:
         from muhlab.lab import selectors_from
-        from muhlab.lab.measuring.bench import bench, chosen_problems
+        from muhlab.lab.cases.listing import chosen_problems
+        from muhlab.lab.measuring.bench import bench
         from muhlab.lab.measuring.cub import include_folder
 
         if args.suite:

@@ -12,7 +12,7 @@ from muhlab.display import Table
 def _run(args: argparse.Namespace) -> int:
     from muhlab import lab
     from muhlab.lab.measuring import results
-    from muhlab.lab.showing.changes import Pairing
+    from muhlab.lab.showing.compare import Pairing
 
     limit = args.fail_if_slower
     if limit is not None and not 0 <= limit < math.inf:

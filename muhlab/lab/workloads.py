@@ -105,10 +105,18 @@ def causal_mask(size: int, dtype: DTypeLike = "uint8", seed: int = 0) -> np.ndar
     return _runs(_wrap(np.tile([1, 0], len(ones)), dtype), np.c_[ones, MASK_WIDTH - ones].ravel(), size)
 
 
-def beam_search() -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """Each step's log-probabilities, the beams that GPT-2 found, and as text the prompt's end and each beam."""
+def recorded_beams() -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """A beam search by GPT-2: its log-probabilities, the beams that it found, and the prompt and each beam as text.
+
+    The log-probabilities have the shape (steps, beams, vocabulary), and the beams are rows of token ids.
+
+    >>> log_probs, beams, (prompt, *texts) = lab.recorded_beams()
+    """
     log_probs, beams, texts = (_load("search", name) for name in ("log_probs", "beams", "texts"))
     return log_probs.astype(np.float32), beams, texts.tolist()
+
+
+beam_search = recorded_beams
 
 
 def random_runs(size: int, mean_run: float, dtype: DTypeLike = "int32", seed: int = 0) -> np.ndarray:

@@ -46,7 +46,7 @@ class Way(NamedTuple):
     results: Callable[[Any], tuple[np.ndarray, ...]]  # downloads what `run` returned, in the form of ours
 
 
-class Library(ABC):
+class PeerLibrary(ABC):
     """A peer that only some algorithm has. Where it has several ways to solve a problem, the fastest counts."""
 
     name: ClassVar[str]  # in stored rows
@@ -83,7 +83,7 @@ class Cub(ABC):
         return str(self.policy).removeprefix("cub::").replace("Policy", "Selector")
 
 
-class Form(NamedTuple):
+class KernelForm(NamedTuple):
     """One of several kernels that muh's policy describes."""
 
     strategy: str  # ours that does the same
@@ -97,7 +97,9 @@ class Muh(ABC):
     has_header: ClassVar[bool]  # if not, our selector follows muh's stated rules
     questions: ClassVar[Mapping[str, Sequence[int]]] = {}  # for its other arguments; our kernel has only the first
     seen_shape: ClassVar[Mapping[str, str]] = {}  # figures of a call's shape, each with the argument that tells it
-    forms: ClassVar[Sequence[Form]] = ()  # where a tree's policy may have several tiles; the default strategy's first
+    forms: ClassVar[
+        Sequence[KernelForm]
+    ] = ()  # where a tree's policy may have several tiles; the default strategy's first
 
     @abstractmethod
     def estimate(self, policy: Any, key_size: int, value_size: int) -> int:

@@ -12,7 +12,7 @@ from muhlab.kernels.merge.record import RECORD
 from muhlab.lab import workloads
 from muhlab.lab.cases.checking import comparable, stable_order
 from muhlab.lab.cases.counterparts import Cub, Muh, braces, cub_words
-from muhlab.lab.cases.problem import SIZES, Layout, Problem
+from muhlab.lab.cases.problem import SIZES, Problem, ShapeAndType
 
 
 def reference(
@@ -95,7 +95,7 @@ class Merge(Problem):
     def options(self) -> dict[str, Any]:
         return {"descending": True}
 
-    def input_layouts(self) -> list[Layout]:
+    def input_layouts(self) -> list[ShapeAndType]:
         return [((size,), dtype) for dtype, size in product(self.dtypes, (self.size - self.size // 2, self.size // 2))]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from muhlab.checks import whole_number
 from muhlab.lab import workloads
 from muhlab.lab.cases.array_files import Stored
-from muhlab.lab.cases.problem import Axis, Layout, Problem
+from muhlab.lab.cases.problem import Axis, Problem, ShapeAndType
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class RowsProblem(Problem):
     def load(self) -> tuple[np.ndarray, ...]:
         return (super().load()[0].reshape(self.rows, self.size),)
 
-    def input_layouts(self) -> list[Layout]:
+    def input_layouts(self) -> list[ShapeAndType]:
         return [((self.rows, self.size), self.dtypes[0])]
 
     def bytes_moved(self, inputs: tuple[np.ndarray, ...], results: Sequence[np.ndarray]) -> int:

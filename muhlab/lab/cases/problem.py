@@ -18,7 +18,7 @@ from muhlab.devices.rehearsal import Rehearsal
 from muhlab.hardware import Profile
 from muhlab.lab.cases.array_files import Stored
 from muhlab.lab.cases.checking import Bounds, as_tuple
-from muhlab.lab.cases.counterparts import Cub, Library, Muh, Torch
+from muhlab.lab.cases.counterparts import Cub, Muh, PeerLibrary, Torch
 from muhlab.policy import Policy
 from muhlab.runtime.choosing import automatic, chooser
 from muhlab.runtime.elements import element_type, item_sizes
@@ -28,7 +28,7 @@ LARGE = SIZES[-1]
 OWN = "file "  # begins the workload of a problem whose input is the user's
 DRAWN_PROBLEMS = 24  # of each algorithm, in the suite
 
-Layout = tuple[tuple[int, ...], np.dtype]
+ShapeAndType = tuple[tuple[int, ...], np.dtype]
 Work = Callable[[], Any]
 
 
@@ -62,7 +62,7 @@ class Problem(ABC):
     muh: ClassVar[Muh | None]
     cub: ClassVar[Cub | None]
     torch: ClassVar[Torch | None]
-    libraries: ClassVar[Sequence[Library]] = ()  # its other peers
+    libraries: ClassVar[Sequence[PeerLibrary]] = ()  # its other peers
     notebook: ClassVar[str] = ""  # its name without the number, where that is not the algorithm's
     axis: ClassVar[Axis] = Axis()
     other_types: ClassVar[Sequence[tuple[str, ...]]] = (("bfloat16", "int8"), ("float64", "int64"))  # in the self-test
@@ -157,10 +157,10 @@ class Problem(ABC):
         size = f"{self.size} items" if self.axis.field == "size" else f"{getattr(self, self.axis.field)} x {self.size}"
         return ", ".join([size, *(f"{name}={getattr(self, name)}" for name in self.option_fields())])
 
-    def input_layouts(self) -> list[Layout]:
+    def input_layouts(self) -> list[ShapeAndType]:
         return [((self.size,), dtype) for dtype in self.dtypes]
 
-    def output_layouts(self) -> list[Layout]:
+    def output_layouts(self) -> list[ShapeAndType]:
         return [((self.size,), dtype) for dtype in self.dtypes]
 
     @classmethod

@@ -8,7 +8,7 @@ import muhlab
 from muhlab.kernels.radix_sort.record import RECORD
 from muhlab.lab import workloads
 from muhlab.lab.cases.checking import stable_order
-from muhlab.lab.cases.counterparts import Cub, Form, Muh, Torch, braces, cub_words
+from muhlab.lab.cases.counterparts import Cub, KernelForm, Muh, Torch, braces, cub_words
 from muhlab.lab.cases.problem import SIZES, Problem, Work
 
 
@@ -30,7 +30,7 @@ def _torch_sort(_: Problem, keys: Any, *values: Any) -> tuple:
 
 class InMuh(Muh):
     has_header = False
-    forms = (Form("lookback", "onesweep", "onesweep"), Form("multi_pass", "multi_pass", "downsweep"))
+    forms = (KernelForm("lookback", "onesweep", "onesweep"), KernelForm("multi_pass", "multi_pass", "downsweep"))
 
     def estimate(self, policy: Any, key_size: int, value_size: int) -> int:
         histograms = policy.threads_per_block // 32 * (4 << policy.bits_per_pass)

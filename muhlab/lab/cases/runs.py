@@ -12,7 +12,7 @@ from muhlab.hardware import Profile
 from muhlab.lab import workloads
 from muhlab.lab.cases.array_files import Stored
 from muhlab.lab.cases.checking import Bounds
-from muhlab.lab.cases.problem import Layout, Problem, log_uniform
+from muhlab.lab.cases.problem import Problem, ShapeAndType, log_uniform
 from muhlab.policy import Policy
 from muhlab.runtime.elements import WIDE_SUM, is_widened
 from muhlab.runtime.executor import COUNT
@@ -72,7 +72,7 @@ class CountedProblem(RunProblem):
     def run(self, device: Device, inputs: tuple[Any, ...], policy: Policy | None) -> tuple[Any, ...]:
         return type(self).enqueue(*inputs, **self.options, policy=policy, device=device)[:3]
 
-    def output_layouts(self) -> list[Layout]:
+    def output_layouts(self) -> list[ShapeAndType]:
         keys, results = (*self.dtypes, COUNT)[:2]
         return [((self.size,), keys), ((self.size,), results), ((1,), COUNT)]
 

@@ -15,9 +15,9 @@ from muhlab.kernels.sample.rows import LOGITS, LONGEST_ROW, TOKEN
 from muhlab.lab.cases.checking import Bounds
 from muhlab.lab.cases.counterparts import Torch
 from muhlab.lab.cases.per_row import RowsProblem
-from muhlab.lab.cases.problem import Layout, log_uniform
+from muhlab.lab.cases.problem import ShapeAndType, log_uniform
 from muhlab.lab.cases.sample_flashinfer import FlashInfer
-from muhlab.lab.cases.sample_reference import Batch, reference
+from muhlab.lab.cases.sample_reference import LogitBatch, reference
 from muhlab.policy import Policy
 from muhlab.runtime.program import per_device
 
@@ -123,11 +123,11 @@ class Sample(RowsProblem):
 
     @classmethod
     def expected(cls, logits: Any, **options: Any) -> Bounds:  # type: ignore[override]
-        batch = Batch(logits, **options)
+        batch = LogitBatch(logits, **options)
         return [(tokens := batch.tokens(), partial(batch.could_give, exact=tokens))]
 
     def peer_bounds(self, inputs: tuple[np.ndarray, ...]) -> Bounds:
-        return [(np.zeros(self.rows, TOKEN), Batch(*inputs, **self.options).suits_a_peer)]
+        return [(np.zeros(self.rows, TOKEN), LogitBatch(*inputs, **self.options).suits_a_peer)]
 
     @property
     def is_greedy(self) -> bool:
@@ -151,7 +151,7 @@ class Sample(RowsProblem):
         """Top-p may have to draw again, so the time of one step would be a matter of luck."""
         return (type(self).call(*inputs, **self.option_arrays(device), step=turn, policy=policy, device=device),)
 
-    def output_layouts(self) -> list[Layout]:
+    def output_layouts(self) -> list[ShapeAndType]:
         return [((self.rows,), TOKEN)]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from muhlab.devices.arrays import BYTE, Array
 from muhlab.devices.base import Device, DeviceError
 from muhlab.devices.build import cached, run_compiler
-from muhlab.lab.cases.counterparts import Library, Way
+from muhlab.lab.cases.counterparts import PeerLibrary, Way
 
 SOURCE = Path(__file__).with_suffix(".cu")
 VERSION = "0.7.2.post1"
@@ -45,7 +45,7 @@ def built(arch: int) -> Path:
     return cached("flashinfer", ".so", (SOURCE.read_text(encoding="utf-8"), flags, VERSION), build)
 
 
-class FlashInfer(Library):
+class FlashInfer(PeerLibrary):
     name, label, version = "flashinfer", "FlashInfer", VERSION
 
     def ways(self, problem: Any, device: Device, inputs: tuple[Array, ...]) -> dict[str, Way]:

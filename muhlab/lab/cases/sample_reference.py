@@ -29,7 +29,7 @@ def _hits(masses: np.ndarray, fraction: float) -> Iterator[int]:
     return (at for at in (exact, *range(first, exact), *range(exact + 1, last + 1)) if masses[at : at + 1].any())
 
 
-class Row(NamedTuple):
+class LogitRow(NamedTuple):
     logits: np.ndarray
     temperature: float
     top_k: int
@@ -111,7 +111,7 @@ class Row(NamedTuple):
         )
 
 
-class Batch:
+class LogitBatch:
     """Takes the arguments of `muhlab.sample`."""
 
     def __init__(
@@ -134,7 +134,7 @@ class Batch:
         # As objects, since no integer type holds both -1 and 2^63.
         columns = [np.resize(np.array(option, object), len(places)).tolist() for option in options]
         streams = [0] * len(places) if np.shape(seed) == self.shape else range(len(places))
-        self.rows = [Row(logits[at], *options) for at, *options in zip(places, *columns, streams, strict=True)]
+        self.rows = [LogitRow(logits[at], *options) for at, *options in zip(places, *columns, streams, strict=True)]
 
     def _each(self, ask: Callable[..., Any], *more: Any) -> np.ndarray:
         with ThreadPoolExecutor() as pool:
@@ -148,8 +148,8 @@ class Batch:
         return np.reshape([token == usual or token in row.tokens() for row, token, usual in pairs], self.shape)
 
     def suits_a_peer(self, tokens: np.ndarray) -> np.ndarray:
-        return self._each(Row.suits_a_peer, tokens.ravel().tolist()) != 0
+        return self._each(LogitRow.suits_a_peer, tokens.ravel().tolist()) != 0
 
 
 def reference(logits: Any, **options: Any) -> np.ndarray:
-    return Batch(logits, **options).tokens()
+    return LogitBatch(logits, **options).tokens()

@@ -20,7 +20,7 @@ from muhlab.lab.cases.checking import (
     worst,
 )
 from muhlab.lab.cases.counterparts import Cub, Muh, braces, cub_words, shadowed_rows
-from muhlab.lab.cases.problem import SIZES, Layout
+from muhlab.lab.cases.problem import SIZES, ShapeAndType
 from muhlab.lab.cases.runs import DRAWN_PAIRS, SummedProblem
 from muhlab.policy import Policy, ScanByKeyPolicy
 
@@ -120,7 +120,7 @@ class ScanByKey(SummedProblem):
     ) -> list["ScanByKey"]:
         return [cls(size, key_type, value_type, seed=seed) for size in sizes]
 
-    def output_layouts(self) -> list[Layout]:
+    def output_layouts(self) -> list[ShapeAndType]:
         return self.input_layouts()[1:]
 
     @classmethod

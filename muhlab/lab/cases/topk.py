@@ -14,7 +14,7 @@ from muhlab.kernels.topk.rows import INDEX
 from muhlab.lab.cases.checking import Bounds, comparable, stable_order, worst
 from muhlab.lab.cases.counterparts import Cub, Muh, Torch
 from muhlab.lab.cases.per_row import RowsProblem
-from muhlab.lab.cases.problem import LARGE, Layout, Problem, log_uniform
+from muhlab.lab.cases.problem import LARGE, Problem, ShapeAndType, log_uniform
 
 ROWS = (1, 8, 64, 256, 1024)
 TYPES = ("float32", "bfloat16", "float16", "float64")
@@ -139,7 +139,7 @@ class Topk(RowsProblem):
         found = [np.moveaxis(array, -1, dim) for array in reference(np.moveaxis(x, dim, -1), k, **options)]
         return [(array, array) for array in found]
 
-    def output_layouts(self) -> list[Layout]:
+    def output_layouts(self) -> list[ShapeAndType]:
         return [((self.rows, self.k), dtype) for dtype in (self.dtypes[0], INDEX)]
 
 

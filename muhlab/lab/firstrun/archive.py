@@ -56,7 +56,7 @@ def write(path: Path, findings: Findings, rows: list[results.Row]) -> None:
             zipped.writestr(member, text)
 
 
-def read(name: str | Path) -> Archive:
+def read(name: str | os.PathLike[str]) -> Archive:
     path = files.user_path(name)
     try:
         with zipfile.ZipFile(path) as zipped:

@@ -7,20 +7,20 @@ from pathlib import Path
 from muhlab import files, hardware
 from muhlab.devices.base import DeviceError
 from muhlab.hardware import Profile
-from muhlab.lab.firstrun import checks
+from muhlab.lab.firstrun import probe_checks
 from muhlab.lab.measuring import child
 
 # Safest first. With each check: what stands if it finds nothing, or None if no kernel can then run.
 CHECKS: tuple[tuple[Callable, dict | None], ...] = (
-    (checks.launch_cost, None),
-    (checks.warp_width, None),
-    (checks.subnormals, {"has_subnormals": False}),
-    (checks.bandwidth, {}),
-    (checks.shared_memory, None),
-    (checks.float64, {"has_float64": False}),
-    (checks.ballot, {"has_ballot": False}),
-    (checks.sleep, {"has_sleep": False}),
-    (checks.publication, {"publication": False}),
+    (probe_checks.launch_cost, None),
+    (probe_checks.warp_width, None),
+    (probe_checks.subnormals, {"has_subnormals": False}),
+    (probe_checks.bandwidth, {}),
+    (probe_checks.shared_memory, None),
+    (probe_checks.float64, {"has_float64": False}),
+    (probe_checks.ballot, {"has_ballot": False}),
+    (probe_checks.sleep, {"has_sleep": False}),
+    (probe_checks.publication, {"publication": False}),
 )
 FIGURES = {figure.name for figure in fields(Profile)} - {"launch_us"}  # that one is listed with the other timings
 
@@ -45,7 +45,7 @@ class Findings:
 
 def probe(seconds: int) -> Findings:
     """Prints each result as it comes. A probe that runs to its end becomes this card's profile from then on."""
-    opened = child.run(checks.attributes, seconds)
+    opened = child.run(probe_checks.attributes, seconds)
     if opened.error:
         raise DeviceError(opened.error)
     card = opened.found[0]

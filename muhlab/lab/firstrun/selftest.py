@@ -1,5 +1,6 @@
 """Every kernel against its reference on the live card, then a short benchmark, all kept in one archive."""
 
+import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,6 +9,7 @@ from pathlib import Path
 import muhlab
 from muhlab import files
 from muhlab.algorithm import ALGORITHMS
+from muhlab.hardware import Profile
 from muhlab.lab.cases import case_of
 from muhlab.lab.cases.problem import Problem
 from muhlab.lab.firstrun import archive
@@ -104,3 +106,14 @@ def _default_strategy(findings: Findings, trusted: Sequence[str]) -> str:
     if findings.profile.vendor == "nvidia" or len(trusted) == len(WAITING):
         return "look-back"
     return f"look-back for {', '.join(trusted)}, and multi-pass for the others" if trusted else "multi-pass"
+
+
+def read_selftest(file: str | os.PathLike[str]) -> tuple[Profile, list[dict[str, str]]]:
+    """The probed profile and the log in an archive of `muhlab selftest`. `load` gives the archive's measurements.
+
+    The log has a dict for each check, with its name in `check` and its outcome in `result`.
+
+    >>> hw, log = lab.read_selftest("selftest.zip")
+    """
+    found = archive.read(file)
+    return found.profile, found.log

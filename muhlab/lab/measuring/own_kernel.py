@@ -7,7 +7,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -128,10 +127,9 @@ class OwnLaunch:
                 found += [own | self.contender, copy]
         return found
 
-    def measured(self, device: CudaDevice, out: Path | None) -> list[results.Row]:
+    def measured(self, device: CudaDevice, out: results.Out) -> list[results.Row]:
         """The kernel's row and the copy's. Every sample starts from the arrays as they were given."""
-        if out:
-            results.append(out, [])  # a file that cannot take rows is refused before any time is spent
+        store = results.appender(out)
         with device.current():
             module, launch, before = self.checked(device)
             written = [buffer.array for buffer in launch.buffers if buffer.writable]
@@ -149,8 +147,7 @@ class OwnLaunch:
         row = partial(results.row, SimpleNamespace(**self.problem), device, self.nbytes)  # type: ignore[arg-type]
         name, version, policy = self.contender.values()
         rows = [row(name, version, policy, own), row("copy", muhlab.__version__, "", min(copies, key=np.median))]
-        if out:
-            results.append(out, rows)
+        store(rows)
         return rows
 
 

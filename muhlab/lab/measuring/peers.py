@@ -11,7 +11,7 @@ import numpy as np
 from muhlab.devices.arrays import Array, kind_of
 from muhlab.devices.base import DeviceError
 from muhlab.devices.cuda import CudaDevice
-from muhlab.lab.cases.counterparts import Library
+from muhlab.lab.cases.counterparts import PeerLibrary
 from muhlab.lab.cases.problem import Problem
 
 # In a notebook, importing PyTorch makes tqdm ask for widgets, though nothing here draws a progress bar.
@@ -37,7 +37,7 @@ def require_safe_types(device: CudaDevice, arrays: Sequence[Any]) -> None:
         raise DeviceError(f"it would compare or add float64 numbers, which may hang {device.name}")
 
 
-def library(peer: Library, problem: Problem, device: CudaDevice, inputs: tuple[Array, ...]) -> list[Contender]:
+def library(peer: PeerLibrary, problem: Problem, device: CudaDevice, inputs: tuple[Array, ...]) -> list[Contender]:
     return [
         Contender(peer.name, peer.version, partial(run, 0), results, run_turn=run, way=name)
         for name, (run, results) in peer.ways(problem, device, inputs).items()

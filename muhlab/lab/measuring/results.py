@@ -4,10 +4,10 @@ import json
 import math
 import os
 import subprocess
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import MISSING, fields
 from datetime import datetime, timezone
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
@@ -101,6 +101,7 @@ PEERS |= LIBRARIES.keys()
 RESERVED = {*IMPLEMENTATIONS, *WALL_CLOCK, "default"}
 
 Row = dict[str, Any]
+Out = str | os.PathLike[str] | None  # a file to append rows to
 
 
 @cache
@@ -211,6 +212,18 @@ def append(path: Path, rows: list[Row]) -> None:
         # One bad row would close the whole file.
         parse(as_csv(rows, old.columns).encode(), Path(f"what is added to {path}"))
         write_text(path, as_csv([*_rows(old, path), *rows], old.columns))
+
+
+def appender(out: Out) -> Callable[[list[Row]], None]:
+    """Appends to `out`, if there is one. A file that cannot take rows is refused now, before any time is spent."""
+    store = partial(append, user_path(out)) if out else lambda rows: None
+    store([])
+    return store
+
+
+def as_frame(rows: list[Row], origin: str) -> pd.DataFrame:
+    """Every row with all its columns, for a user."""
+    return pd.DataFrame(rows, columns=None if rows else COLUMNS).assign(origin=origin)
 
 
 def recorded(experiments: Collection[str] = ("",), card: str = "") -> list[Row]:

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from itertools import product
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +14,10 @@ import muhlab
 from muhlab.algorithm import ALGORITHMS
 from muhlab.devices.cuda import CudaDevice
 from muhlab.lab.cases import case_of
+from muhlab.lab.cases.own_data import HOST_BYTES
 from muhlab.lab.cases.problem import Problem
 from muhlab.lab.measuring import contenders, cub, peers, results, wall_clock
-from muhlab.lab.measuring.timing import HOST_BYTES, Benchmark, Prepared, Stopwatch
+from muhlab.lab.measuring.timing import Benchmark, Prepared, Stopwatch
 from muhlab.policy import Policy
 
 EXPERIMENT = "auto"
@@ -68,9 +68,9 @@ def contests(algorithms: Iterable[str] = ALGORITHMS, seed: int = SEED) -> list[C
 
 
 def run(
-    chosen: Iterable[Contest], device: CudaDevice, out: Path, progress: Callable[[str], object] = print
+    chosen: Iterable[Contest], device: CudaDevice, out: results.Out, progress: Callable[[str], object] = print
 ) -> list[results.Row]:
-    results.append(out, [])
+    store = results.appender(out)
     say_once, stopwatch, rows = cache(print), cache(Stopwatch), []
     placed: dict[Problem, list[tuple[Contest, CudaDevice]]] = {}
     # PyTorch's turn comes first, since it cannot use the memory that our own pool goes on to hoard.
@@ -94,9 +94,14 @@ def run(
                         if found:
                             progress(_line(benchmark, found))
             finally:  # an interrupted batch keeps what it has measured
-                results.append(out, measured)
+                store(measured)
             rows += measured
     return rows
+
+
+def obstacle(device: CudaDevice) -> str:
+    """Why this card cannot stand beside the recorded ones, if it cannot."""
+    return "" if device.profile.vendor == "nvidia" else "CUB 3.6 does not build for it"
 
 
 def variant(device: CudaDevice, portable: bool, sliced: bool) -> CudaDevice:

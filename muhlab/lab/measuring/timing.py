@@ -2,7 +2,6 @@
 
 import copy
 import json
-import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from operator import itemgetter
@@ -18,14 +17,13 @@ from muhlab.devices.cuda import CudaDevice
 from muhlab.lab.cases import checking
 from muhlab.lab.cases.problem import Problem
 from muhlab.lab.measuring import results
-from muhlab.lab.measuring.compare import within
+from muhlab.lab.measuring.bounds_check import within
 from muhlab.lab.measuring.peers import Contender
 from muhlab.lab.measuring.stream import stream
 from muhlab.policy import Policy
 
 WARM_UPS, SAMPLES = 3, 15
 POISON = 0xA5
-HOST_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 FLUSH_US = 300  # long enough for the host to queue the timed work behind it, so that Python is not timed
 FLUSHES = (1, 6)  # ahead of a sample, and ahead of its second try if the host was late
 COPY_SHAPES = ((16, 1), (16, 2), (16, 4), (4, 4), (4, 8))  # bytes a load, and loads a thread

@@ -8,10 +8,15 @@ from itertools import chain, count, islice, product
 from math import prod
 from typing import Any, NamedTuple
 
+import pandas as pd
+
 import muhlab
 from muhlab.devices.arrays import kind_of
+from muhlab.devices.base import Device
 from muhlab.devices.cuda import CudaDevice
+from muhlab.lab.calls.device import given_or_default
 from muhlab.lab.cases.checking import as_tuple, assert_within
+from muhlab.lab.cases.listing import problems
 from muhlab.lab.cases.problem import Problem, Work
 from muhlab.lab.measuring import peers, results, timing
 
@@ -130,10 +135,31 @@ def _as_in_pytorch(problem: Problem, tensors: Sequence[Any], got: Any, theirs: W
     return all(one.equal(other) for one, other in zip(*found, strict=True))
 
 
-def before_and_after(problem: Problem, device: CudaDevice, before: Work, after: Work) -> list[results.Row]:
-    nbytes = problem.items * sum(problem.sizes)
+def wall_clock(
+    algorithm: str,
+    before: Work,
+    after: Work,
+    *,
+    device: Device | None = None,
+    out: results.Out = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """Time a step of a PyTorch program in two versions, from the call until the card is done, and return two rows.
+
+    `before` uses PyTorch alone, and `after` uses muhlab. `algorithm` and the options, which are those of `benchmark`,
+    only describe the step's input in the rows. `out` is a CSV file to append them to. The emulator is never timed, so
+    without a GPU neither function is called and there are no rows.
+
+    >>> lab.wall_clock("topk", lambda: x.topk(50), lambda: muhlab.topk(x, 50), rows=64, length=151936, k=50)
+    """
+    problem, device = problems(algorithm, options)[-1], given_or_default(device)
+    if not isinstance(device, CudaDevice):
+        return results.as_frame([], "")
+    store, nbytes = results.appender(out), problem.items * sum(problem.sizes)
     versions = {"before": peers.torch_version(), "after": muhlab.__version__}
-    return [
+    rows = [
         results.row(problem, device, nbytes, name, versions[name], "", one.wall) | {"experiment": EXPERIMENT}
         for name, one in in_turns({"before": before, "after": after}, device).items()
     ]
+    store(rows)
+    return results.as_frame(rows, "measured live")

@@ -15,7 +15,7 @@ import muhlab
 from muhlab.checks import brief, whole_number
 from muhlab.devices.base import DeviceError
 from muhlab.devices.emulation.raw import PortabilityWarning
-from muhlab.lab.interface.options import several
+from muhlab.lab.cases.listing import several
 from muhlab.lab.measuring.rounding import Difference, first_difference
 from muhlab.runtime.raw_kernel import RawKernel, Shape, checked_args, load, prepare
 

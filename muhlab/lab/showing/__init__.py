@@ -1,1 +1,1 @@
-"""Plots and tables of stored rows."""
+"""What a notebook displays: plots, tables, comparisons, diagrams and answers."""

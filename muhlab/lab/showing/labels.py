@@ -17,7 +17,7 @@ SERIES = ["algorithm", "workload", "key_type", "value_type"]
 MOST_POLICIES = 4  # under one name, before only the fastest is shown
 LONGEST_VARIANT = 50
 
-Benchmark = list[results.Row]  # not a DataFrame, since there may be a thousand of these
+Lineup = list[results.Row]  # not a DataFrame, since there may be a thousand of these
 
 
 def differences(records: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -65,7 +65,7 @@ def setting(but: Sequence[str] = ()) -> list[str]:
     return [name for name in (*results.PROBLEM, "experiment", "run") if name not in but]
 
 
-def benchmarks(rows: pd.DataFrame) -> list[Benchmark]:
+def benchmarks(rows: pd.DataFrame) -> list[Lineup]:
     """The rows for each card and setting, with the latest row of each contender and our default first.
 
     Wall-clock times are left out, unless there are no others. The new columns are `card`, `label`, `variant`, and
@@ -122,13 +122,13 @@ def _labelled(group: Sequence[dict]) -> list[dict]:
     return found
 
 
-def default(benchmark: Benchmark) -> Benchmark:
+def default(benchmark: Lineup) -> Lineup:
     """The rows of what a call runs by default, or else of the user's first policy; none if there are only peers."""
     first = benchmark[0]["implementation"]
     return [row for row in benchmark if row["rank"] < len(OURS) and row["implementation"] == first]
 
 
-def against(benchmark: Benchmark, ours: results.Row, other: results.Row) -> results.Row | None:
+def against(benchmark: Lineup, ours: results.Row, other: results.Row) -> results.Row | None:
     """Our row that is fair to set against `other`: if that one waits for a count, so must ours."""
     if not _waits(other):
         return ours

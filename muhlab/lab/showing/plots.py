@@ -118,7 +118,7 @@ def plot(rows: pd.DataFrame, kind: str = "auto") -> Figure:
     return figure
 
 
-def _panels(found: list[labels.Benchmark]) -> list[tuple[pd.DataFrame, str]]:
+def _panels(found: list[labels.Lineup]) -> list[tuple[pd.DataFrame, str]]:
     """Rows that differ only in their contender and in one column, with the name of that column."""
     panels = []
     for _, points in pd.DataFrame(chain(*found)).groupby(["card", "algorithm"], sort=False) if found else ():
@@ -200,7 +200,7 @@ def _name_axes(axes: Axes, panel: pd.DataFrame, along: str, curves: bool) -> Non
     tidy(axes)
 
 
-def _ratios(found: list[labels.Benchmark]) -> pd.DataFrame:
+def _ratios(found: list[labels.Lineup]) -> pd.DataFrame:
     points = []
     for benchmark in found:
         peers = [row for row in benchmark if row["implementation"] in PEERS and not row["policy"]]
@@ -211,7 +211,7 @@ def _ratios(found: list[labels.Benchmark]) -> pd.DataFrame:
     return pd.DataFrame(points, columns=["card", "algorithm", "label", "value"])
 
 
-def _draw_ratios(figure: Described, found: list[labels.Benchmark]) -> None:
+def _draw_ratios(figure: Described, found: list[labels.Lineup]) -> None:
     """A line for each algorithm and peer. Where there are no peers, it shows each contender's time."""
     points, unit, mark = _ratios(found), "the peer's time over muhlab's: right of 1x, muhlab is faster", "x"
     if points.empty:

@@ -102,7 +102,7 @@ def table(rows: pd.DataFrame) -> pd.DataFrame:
     return shown
 
 
-def _lines(contenders: labels.Benchmark) -> Iterator[tuple[dict, dict]]:
+def _lines(contenders: labels.Lineup) -> Iterator[tuple[dict, dict]]:
     if not (defaults := labels.default(contenders)):
         times = {f"{row['label']}, µs": with_spread(row) for row in contenders}
         figures = {f"{_column(row)}_us": row["median_us"] for row in contenders}

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from clang import cindex
 from clang.cindex import Cursor, CursorKind, Type, TypeKind
 
-from muhlab.lab.tree.parsing import fields_of, kind_of, plain
+from muhlab.lab.tree.parsing import fields_of, plain, sort_of
 
 Names = tuple[str, ...]  # the way to a member of a struct; the items of an array are not told apart
 CASTS = (CursorKind.CXX_FUNCTIONAL_CAST_EXPR, CursorKind.CSTYLE_CAST_EXPR, CursorKind.CXX_STATIC_CAST_EXPR)
@@ -63,22 +63,22 @@ def origins(operator: Cursor) -> dict[str, Callable[[], Origins]]:
 
 
 def _leaves(kind: Type) -> Iterator[tuple[Names, Type]]:
-    if kind_of(kind := plain(kind)) is TypeKind.CONSTANTARRAY:
+    if sort_of(kind := plain(kind)) is TypeKind.CONSTANTARRAY:
         yield from _leaves(kind.element_type)
-    elif kind_of(kind) is TypeKind.RECORD:
+    elif sort_of(kind) is TypeKind.RECORD:
         yield from (((one.spelling, *rest), leaf) for one in fields_of(kind) for rest, leaf in _leaves(one.type))
     else:
         yield (), kind
 
 
 def _operands(node: Cursor) -> list[Cursor]:
-    return [one for one in node.get_children() if not (kind := kind_of(one)) or kind.is_expression()]
+    return [one for one in node.get_children() if not (kind := sort_of(one)) or kind.is_expression()]
 
 
 def _bare(node: Cursor) -> Cursor:
     """Without casts and brackets. A template's parameter is a nameless reference around its value."""
     while len(inner := _operands(node)) == 1 and (
-        kind_of(node) in WRAPPERS or (kind_of(node) in NAMED and not node.spelling)
+        sort_of(node) in WRAPPERS or (sort_of(node) in NAMED and not node.spelling)
     ):
         node = inner[0]
     return node
@@ -92,65 +92,65 @@ def _spot(node: Cursor) -> tuple[str, int]:
 
 
 def _template_arguments(node: Cursor) -> list[Cursor]:
-    name = _bare([*_operands(node), node][0]) if kind_of(node) is CursorKind.CALL_EXPR else node
-    return _operands(name) if kind_of(name) is CursorKind.DECL_REF_EXPR else []
+    name = _bare([*_operands(node), node][0]) if sort_of(node) is CursorKind.CALL_EXPR else node
+    return _operands(name) if sort_of(name) is CursorKind.DECL_REF_EXPR else []
 
 
 def _has_members(node: Cursor) -> bool:
     """A method stands for its object."""
-    is_method = kind_of(node) is CursorKind.MEMBER_REF_EXPR and kind_of(node.referenced) is CursorKind.CXX_METHOD
-    return is_method or kind_of(plain(node.type)) in COMPOSITE
+    is_method = sort_of(node) is CursorKind.MEMBER_REF_EXPR and sort_of(node.referenced) is CursorKind.CXX_METHOD
+    return is_method or sort_of(plain(node.type)) in COMPOSITE
 
 
 def _is_own(kind: Type) -> bool:
     """Whether it is a struct of the tree's."""
-    return kind_of(plain(kind)) is TypeKind.RECORD and not plain(kind).get_declaration().location.is_in_system_header
+    return sort_of(plain(kind)) is TypeKind.RECORD and not plain(kind).get_declaration().location.is_in_system_header
 
 
 def _holds(node: Cursor, *kinds: CursorKind) -> bool:
-    return any(kind_of(one) in kinds for one in node.walk_preorder())
+    return any(sort_of(one) in kinds for one in node.walk_preorder())
 
 
 def _tests(branch: Cursor) -> list[Cursor]:
     """What decides which of its statements run, and how often."""
-    kind, operands = kind_of(branch), _operands(branch)
-    tests = [one for one in operands if kind_of(one.type) is TypeKind.BOOL or kind is CursorKind.SWITCH_STMT]
+    kind, operands = sort_of(branch), _operands(branch)
+    tests = [one for one in operands if sort_of(one.type) is TypeKind.BOOL or kind is CursorKind.SWITCH_STMT]
     if kind not in LOOPS:
         return tests[:1]
-    inner = (one for one in branch.walk_preorder() if kind_of(one) is CursorKind.IF_STMT)
+    inner = (one for one in branch.walk_preorder() if sort_of(one) is CursorKind.IF_STMT)
     exits = (one for one in inner if _holds(one, CursorKind.BREAK_STMT, CursorKind.CONTINUE_STMT))
     return [*tests, *(test for one in exits for test in _tests(one))]
 
 
 def _is_written(operand: Cursor) -> bool:
     """One that is only read stands behind a conversion."""
-    if kind_of(operand) is CursorKind.PAREN_EXPR:
+    if sort_of(operand) is CursorKind.PAREN_EXPR:
         return _is_written(_operands(operand)[0])
-    if kind_of(operand) is CursorKind.UNARY_OPERATOR:
-        return kind_of(plain(_operands(operand)[0].type)) is TypeKind.POINTER
-    return kind_of(operand) in (*NAMED, CursorKind.ARRAY_SUBSCRIPT_EXPR) or _returns_a_reference(operand)
+    if sort_of(operand) is CursorKind.UNARY_OPERATOR:
+        return sort_of(plain(_operands(operand)[0].type)) is TypeKind.POINTER
+    return sort_of(operand) in (*NAMED, CursorKind.ARRAY_SUBSCRIPT_EXPR) or _returns_a_reference(operand)
 
 
 def _returns_a_reference(node: Cursor) -> bool:
-    function = node.referenced if kind_of(node) is CursorKind.CALL_EXPR else None
-    return bool(function and kind_of(function.result_type.get_canonical()) in INDIRECT)
+    function = node.referenced if sort_of(node) is CursorKind.CALL_EXPR else None
+    return bool(function and sort_of(function.result_type.get_canonical()) in INDIRECT)
 
 
 def _elements(kind: Type, given: list[Cursor]) -> Iterator[tuple[Names, Cursor]]:
     """Takes the members of a struct from the front of an initializer list, with or without inner braces."""
     members = kind.get_declaration().get_children()
-    slots = [((), one.type) for one in members if kind_of(one) is CursorKind.CXX_BASE_SPECIFIER]
+    slots = [((), one.type) for one in members if sort_of(one) is CursorKind.CXX_BASE_SPECIFIER]
     for names, inner in [*slots, *(((field.spelling,), field.type) for field in kind.get_fields())]:
         if not given:
             return
         first, inner = given[0], plain(inner)
-        is_whole = kind_of(first) is CursorKind.INIT_LIST_EXPR or kind_of(plain(first.type)) is kind_of(inner)
-        if designators := [one.spelling for one in first.get_children() if kind_of(one) is CursorKind.MEMBER_REF]:
+        is_whole = sort_of(first) is CursorKind.INIT_LIST_EXPR or sort_of(plain(first.type)) is sort_of(inner)
+        if designators := [one.spelling for one in first.get_children() if sort_of(one) is CursorKind.MEMBER_REF]:
             yield tuple(designators), _operands(given.pop(0))[-1]
-        elif kind_of(inner) is TypeKind.RECORD and not is_whole:
+        elif sort_of(inner) is TypeKind.RECORD and not is_whole:
             yield from (((*names, *rest), node) for rest, node in _elements(inner, given))
         else:
-            count = inner.element_count if kind_of(inner) is TypeKind.CONSTANTARRAY and not is_whole else 1
+            count = inner.element_count if sort_of(inner) is TypeKind.CONSTANTARRAY and not is_whole else 1
             yield from ((names, given.pop(0)) for _ in given[:count])
 
 
@@ -161,19 +161,19 @@ class _Flow:
         self._bindings: dict[int, tuple[Cursor, Names]] = {}  # of `auto [a, b] = ...`
         self._scanned: set[Hashable] = set()
         nodes = operator.translation_unit.cursor.get_children()
-        self._macros = {_spot(one): one.spelling for one in nodes if kind_of(one) is CursorKind.MACRO_INSTANTIATION}
+        self._macros = {_spot(one): one.spelling for one in nodes if sort_of(one) is CursorKind.MACRO_INSTANTIATION}
         self._scan(operator, self._top, (), [])
 
     def origins(self, names: Names, kind: Type) -> Origins:
         # To a number, an enum's constant is a variable. Two enums that hold the same one only make the same choice.
-        self._variables = VARIABLES if kind_of(kind) is TypeKind.ENUM else (*VARIABLES, CursorKind.ENUM_CONSTANT_DECL)
+        self._variables = VARIABLES if sort_of(kind) is TypeKind.ENUM else (*VARIABLES, CursorKind.ENUM_CONSTANT_DECL)
         self._found, self._traced = Origins(set(), set()), dict[Hashable, set[Hashable]]()
         self._follow(self._writes[self._top.key], names, True)
         return self._found
 
     def _scan(self, node: Cursor, call: CallFrame, conditions: Sequence[Value], passed: list[Value]) -> None:
         """Collects the writes. `passed` gathers the conditions so far, any of which may have returned early."""
-        kind, operands = kind_of(node), [Value(one, call) for one in _operands(node)]
+        kind, operands = sort_of(node), [Value(one, call) for one in _operands(node)]
         if kind is CursorKind.LAMBDA_EXPR:
             return
         if kind is CursorKind.RETURN_STMT and operands:
@@ -181,13 +181,13 @@ class _Flow:
         elif kind is CursorKind.UNEXPOSED_DECL:
             # The parts of a tuple or an array are not told apart.
             fields = [(one.spelling,) for one in fields_of(plain(node.type))] if _is_own(node.type) else []
-            bindings = (one.hash for one in node.get_children() if kind_of(one) is kind)
+            bindings = (one.hash for one in node.get_children() if sort_of(one) is kind)
             self._bindings |= {
                 one: (node, names) for one, names in zip(bindings, chain(fields, repeat(())), strict=False)
             }
         elif kind in OPERATORS and _is_written(operands[0].node):
             is_plain = kind is CursorKind.BINARY_OPERATOR
-            if is_plain or kind_of(node.type) is not TypeKind.POINTER:  # which only takes an address
+            if is_plain or sort_of(node.type) is not TypeKind.POINTER:  # which only takes an address
                 self._assign(operands[0], operands[1] if is_plain else Value(node, call), conditions)
         elif kind is CursorKind.CALL_EXPR and node.spelling == "operator=":
             self._assign(operands[0], operands[-1], conditions)
@@ -207,16 +207,16 @@ class _Flow:
     def _places(self, value: Value, names: Names) -> list[tuple[Hashable, Names]]:
         """The objects that an assignment may change, behind any references and pointers."""
         node, call = value = Value(_bare(value.node), value.call)
-        kind, inner = kind_of(node), [Value(one, call) for one in _operands(node)]
+        kind, inner = sort_of(node), [Value(one, call) for one in _operands(node)]
         if kind is CursorKind.DECL_REF_EXPR and (variable := node.referenced):
             owner, given, prefix = self._declared(variable, call)
-            if given and kind_of(variable.type.get_canonical()) in INDIRECT:
+            if given and sort_of(variable.type.get_canonical()) in INDIRECT:
                 return self._places(given, (*prefix, *names))
             return [(owner, (*prefix, *names))]
-        if kind is CursorKind.INIT_LIST_EXPR or kind_of(node.referenced) is CursorKind.CONSTRUCTOR:
+        if kind is CursorKind.INIT_LIST_EXPR or sort_of(node.referenced) is CursorKind.CONSTRUCTOR:
             return [((node.hash, call.key), names)]
         if kind is not CursorKind.CALL_EXPR:
-            names = (node.spelling, *names) if kind_of(node.referenced) is CursorKind.FIELD_DECL else names
+            names = (node.spelling, *names) if sort_of(node.referenced) is CursorKind.FIELD_DECL else names
             inner = inner[:1] or ([call.this] if call.this else [])
         elif entered := self._entered(value):
             inner = [write.value for write in self._writes[entered.key]]
@@ -230,7 +230,7 @@ class _Flow:
             home = home.caller
         home = home or GLOBAL
         given = [Value(one, home) for one in _operands(variable)[-1:]]
-        if kind_of(variable) is CursorKind.PARM_DECL and home.function:
+        if sort_of(variable) is CursorKind.PARM_DECL and home.function:
             pairs = zip(home.function.get_arguments(), home.arguments, strict=False)
             given = [argument for parameter, argument in pairs if parameter == variable] or given
         return (variable.hash, home.key), given[0] if given else None, prefix
@@ -248,12 +248,12 @@ class _Flow:
             outer = outer.caller
         arguments = [Value(one, caller) for one in node.get_arguments()]
         this: Value | None = None
-        if kind_of(function) is CursorKind.CONSTRUCTOR:
+        if sort_of(function) is CursorKind.CONSTRUCTOR:
             this = value
         elif len(arguments) > len([*function.get_arguments()]):  # an operator, whose object comes first
             first = arguments.pop(0)
             this = caller.this if "(lambda" in first.node.type.get_canonical().spelling else first
-        elif kind_of(function) is CursorKind.CXX_METHOD and not function.is_static_method():
+        elif sort_of(function) is CursorKind.CXX_METHOD and not function.is_static_method():
             objects = _operands(_bare(_operands(node)[0]))
             this = Value(objects[0], caller) if objects else caller.this
         given = tuple(self._identity(one) for one in (*arguments, *[this] * bool(this)) if one)
@@ -266,12 +266,12 @@ class _Flow:
     def _identity(self, value: Value) -> Hashable:
         """Equal wherever the same variable or member is passed."""
         node = _bare(value.node)
-        if kind_of(node) not in NAMED or not node.referenced:
+        if sort_of(node) not in NAMED or not node.referenced:
             return node.hash, value.call.key
-        if kind_of(node) is CursorKind.MEMBER_REF_EXPR:
+        if sort_of(node) is CursorKind.MEMBER_REF_EXPR:
             return node.referenced.hash, *(self._identity(Value(one, value.call)) for one in _operands(node))
         owner, given, prefix = self._declared(node.referenced, value.call)
-        return self._identity(given) if given and kind_of(node.referenced) is CursorKind.PARM_DECL else (owner, prefix)
+        return self._identity(given) if given and sort_of(node.referenced) is CursorKind.PARM_DECL else (owner, prefix)
 
     def _follow(self, writes: Sequence[Write], names: Names, whole: bool) -> set[Hashable]:
         writes = [one for one in writes if one.target[: len(names)] == names[: len(one.target)]]
@@ -295,18 +295,18 @@ class _Flow:
     def _passed_on(self, value: Value, names: Names, whole: bool) -> set[Hashable]:
         """Empty, unless the value is that of another expression."""
         node, call = value
-        kind, operands = kind_of(node), [Value(one, call) for one in _operands(node)]
+        kind, operands = sort_of(node), [Value(one, call) for one in _operands(node)]
         writes = [Write((), one) for one in operands]
-        if kind in NAMED and kind_of(node.referenced) in self._variables:
+        if kind in NAMED and sort_of(node.referenced) in self._variables:
             owner, given, prefix = self._declared(node.referenced, call)
             names, writes = (*prefix, *names), [*([Write((), given)] if given else []), *self._writes[owner]]
         elif kind is CursorKind.MEMBER_REF_EXPR or kind is CursorKind.CXX_THIS_EXPR:
-            names = (node.spelling, *names) if kind_of(node.referenced) is CursorKind.FIELD_DECL else names
+            names = (node.spelling, *names) if sort_of(node.referenced) is CursorKind.FIELD_DECL else names
             writes = writes or ([Write((), call.this)] if call.this else [])
         elif kind is CursorKind.CONDITIONAL_OPERATOR or kind is CursorKind.ARRAY_SUBSCRIPT_EXPR:
             choice = operands.pop(0 if kind is CursorKind.CONDITIONAL_OPERATOR else 1)
             writes = [Write((), one, [choice]) for one in operands]
-        elif kind is CursorKind.INIT_LIST_EXPR or kind_of(node.referenced) is CursorKind.CONSTRUCTOR:
+        elif kind is CursorKind.INIT_LIST_EXPR or sort_of(node.referenced) is CursorKind.CONSTRUCTOR:
             writes = self._initial(value) or writes
         elif kind is CursorKind.CALL_EXPR and (entered := self._entered(value)):
             writes = self._writes[entered.key]
@@ -328,12 +328,12 @@ class _Flow:
         inside = CallFrame((node.hash, call.key), None, (), value, call)
         defaults = ((field.spelling, one) for field in fields_of(kind) for one in _operands(field)[-1:])
         writes = [Write((name,), Value(one, inside)) for name, one in defaults]
-        if kind_of(node) is CursorKind.INIT_LIST_EXPR:
+        if sort_of(node) is CursorKind.INIT_LIST_EXPR:
             return writes + [Write(names, Value(one, call)) for names, one in _elements(kind, _operands(node))]
         if not (entered := self._entered(value)) or not entered.function:
             return [Write((), Value(one, call)) for one in _operands(node)] or writes  # a copy, if it has an operand
         for before, one in pairwise(entered.function.get_children()):
-            if kind_of(before) in (CursorKind.MEMBER_REF, CursorKind.TYPE_REF) and one in _operands(entered.function):
+            if sort_of(before) in (CursorKind.MEMBER_REF, CursorKind.TYPE_REF) and one in _operands(entered.function):
                 writes.append(Write((before.spelling,) * (before.kind is CursorKind.MEMBER_REF), Value(one, entered)))
         return writes + self._writes[inside.key]
 
@@ -342,8 +342,8 @@ class _Flow:
         operands, spot = _operands(node), _spot(node)
         text = "" if operands else " ".join(token.spelling for token in node.get_tokens())
         # A macro or a template's parameter is one constant, wherever it is used.
-        is_parameter = kind_of(node) is CursorKind.INTEGER_LITERAL and text.isidentifier()
-        origin = (self._macros.get(spot, text if is_parameter else (spot, call.key)), kind_of(node), names)
+        is_parameter = sort_of(node) is CursorKind.INTEGER_LITERAL and text.isidentifier()
+        origin = (self._macros.get(spot, text if is_parameter else (spot, call.key)), sort_of(node), names)
         self._found.parts.add(origin)
         if whole:
             self._found.whole.add(origin)

@@ -81,11 +81,11 @@ def parse(header: Path, options: Sequence[str]) -> Outline:
     nodes = [node for top in unit.cursor.get_children() if _is_in(top, header) for node in top.walk_preorder()]
     selectors, unread, policies = {}, [], set[str]()
     for node in nodes:
-        if kind_of(node) in (*RECORDS, *ALIASES) and kind_of(node.semantic_parent) is not CursorKind.CLASS_TEMPLATE:
+        if sort_of(node) in (*RECORDS, *ALIASES) and sort_of(node.semantic_parent) is not CursorKind.CLASS_TEMPLATE:
             record = node.type.get_canonical()
             if record.spelling not in selectors and (selector := _selector(record, header, policies)):
                 selectors[record.spelling] = selector
-        elif kind_of(node) in (CursorKind.CLASS_TEMPLATE, CursorKind.FUNCTION_TEMPLATE) and any(
+        elif sort_of(node) in (CursorKind.CLASS_TEMPLATE, CursorKind.FUNCTION_TEMPLATE) and any(
             inner.spelling == "operator()" for inner in (node, *node.get_children())
         ):
             unread.append(f"the template at line {node.location.line}")
@@ -95,12 +95,12 @@ def parse(header: Path, options: Sequence[str]) -> Outline:
     rows = {
         node.location.line: any(_spelling(value.type) in policies for value in node.get_children())
         for node in nodes
-        if kind_of(node) is CursorKind.RETURN_STMT and _is_in(node, header)
+        if sort_of(node) is CursorKind.RETURN_STMT and _is_in(node, header)
     }
     return Outline(list(selectors.values()), rows, unread)
 
 
-def kind_of(node: Cursor | Type | None) -> CursorKind | TypeKind | None:
+def sort_of(node: Cursor | Type | None) -> CursorKind | TypeKind | None:
     try:
         return None if node is None else node.kind
     except ValueError:  # the bindings have no names for some of C++20's
@@ -113,7 +113,7 @@ def _is_in(node: Cursor | cindex.Diagnostic, header: Path) -> bool:
 
 def plain(kind: Type) -> Type:
     kind = kind.get_canonical()
-    return kind.get_pointee() if kind_of(kind) in (TypeKind.LVALUEREFERENCE, TypeKind.RVALUEREFERENCE) else kind
+    return kind.get_pointee() if sort_of(kind) in (TypeKind.LVALUEREFERENCE, TypeKind.RVALUEREFERENCE) else kind
 
 
 def _spelling(kind: Type) -> str:
@@ -124,7 +124,7 @@ def _lineage(record: Type) -> Iterator[Type]:
     """The record, then its bases."""
     yield record
     for node in record.get_declaration().get_children():
-        if kind_of(node) is CursorKind.CXX_BASE_SPECIFIER:
+        if sort_of(node) is CursorKind.CXX_BASE_SPECIFIER:
             yield from _lineage(node.type.get_canonical())
 
 
@@ -133,19 +133,19 @@ def fields_of(record: Type) -> list[Cursor]:
 
 
 def _declared(record: Type, kind: CursorKind) -> list[Cursor]:
-    return [node for one in _lineage(record) for node in one.get_declaration().get_children() if kind_of(node) is kind]
+    return [node for one in _lineage(record) for node in one.get_declaration().get_children() if sort_of(node) is kind]
 
 
 def _flattened(kind: Type, path: str, unread: list[str], records: set[str]) -> list[Member]:
     """Adds what it cannot read to `unread`, and the structs that it passes to `records`."""
     kind = plain(kind)
-    if kind_of(kind) is TypeKind.RECORD and kind_of(kind.get_declaration()) is not CursorKind.UNION_DECL:
+    if sort_of(kind) is TypeKind.RECORD and sort_of(kind.get_declaration()) is not CursorKind.UNION_DECL:
         records.add(_spelling(kind))
         inner = [(field.type, f"{path}.{field.spelling}".lstrip(".")) for field in fields_of(kind)]
-    elif kind_of(kind) is TypeKind.CONSTANTARRAY:
+    elif sort_of(kind) is TypeKind.CONSTANTARRAY:
         inner = [(kind.element_type, f"{path}[{at}]") for at in range(kind.element_count)]
-    elif kind_of(kind) in (TypeKind.ENUM, TypeKind.BOOL) or getattr(kind_of(kind), "value", 0) in INTEGERS:
-        words = _declared(kind, CursorKind.ENUM_CONSTANT_DECL) if kind_of(kind) is TypeKind.ENUM else []
+    elif sort_of(kind) in (TypeKind.ENUM, TypeKind.BOOL) or getattr(sort_of(kind), "value", 0) in INTEGERS:
+        words = _declared(kind, CursorKind.ENUM_CONSTANT_DECL) if sort_of(kind) is TypeKind.ENUM else []
         most = 2 ** (8 * min(kind.get_size(), 8) - 1) - 1
         return [Member(path, _spelling(kind), {word.spelling: word.enum_value for word in words}, most)]
     else:
@@ -155,12 +155,12 @@ def _flattened(kind: Type, path: str, unread: list[str], records: set[str]) -> l
 
 
 def _selector(record: Type, header: Path, policies: set[str]) -> Selector | None:
-    if kind_of(record) is not TypeKind.RECORD or "(lambda" in record.spelling:
+    if sort_of(record) is not TypeKind.RECORD or "(lambda" in record.spelling:
         return None
     for call in _declared(record, CursorKind.CXX_METHOD):
         kinds = [plain(argument.type) for argument in call.get_arguments()]
-        cards = [at for at, kind in enumerate(kinds) if kind_of(kind) is TypeKind.RECORD]
-        if call.spelling == "operator()" and cards and kind_of(plain(call.result_type)) is TypeKind.RECORD:
+        cards = [at for at, kind in enumerate(kinds) if sort_of(kind) is TypeKind.RECORD]
+        if call.spelling == "operator()" and cards and sort_of(plain(call.result_type)) is TypeKind.RECORD:
             break
     else:
         return None
@@ -186,7 +186,7 @@ def _selector(record: Type, header: Path, policies: set[str]) -> Selector | None
     made_from = parameters(max(constructors, key=lambda one: len([*one.get_arguments()]))) if constructors else []
     members = [] if constructors else _flattened(record, "", unread, set())
     fields = _flattened(call.result_type, "", unread, policies)
-    bodies = [one.extent for one in call.get_children() if kind_of(one) is CursorKind.COMPOUND_STMT]
+    bodies = [one.extent for one in call.get_children() if sort_of(one) is CursorKind.COMPOUND_STMT]
     body = (bodies[0].start.offset, bodies[0].end.offset) if bodies and _is_in(call, header) else None
     name, policy, maker = _spelling(record), _spelling(call.result_type), "".join(makers[:1])
     return Selector(name, members, made_from, called_with, card, maker, policy, fields, unread, body, call)

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
 from itertools import product
-from pathlib import Path
 from typing import NamedTuple
 
 import muhlab
@@ -164,16 +163,15 @@ def places(device: CudaDevice, sliced: bool, portable: bool = False) -> Iterator
 _say_once = cache(print)
 
 
-def run(trials: Sequence[Trial], device: CudaDevice, out: Path) -> list[results.Row]:
-    results.append(out, [])
-    rows, stopwatch = [], cache(Stopwatch)
+def run(trials: Sequence[Trial], device: CudaDevice, out: results.Out) -> list[results.Row]:
+    rows, store, stopwatch = [], results.appender(out), cache(Stopwatch)
     with device.current(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* ignores the policy's")  # which is what the sleepless trial is about
         for number, trial in product((1, 2), trials):
             case, measured = Prepared.of(replace(trial.problem, seed=trial.problem.seed + number - 1)), []
             for place in places(device, trial.sliced, trial.portable):
                 measured += [row | {"run": number} for row in _measure(trial, Benchmark(case, place), stopwatch(place))]
-            results.append(out, measured)
+            store(measured)
             rows += measured
     return rows
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from muhlab.lab.measuring.significance import Times, faster
-from muhlab.lab.tuning.job import Entry, Samples
+from muhlab.lab.tuning.job import Entrant, Samples
 from muhlab.lab.tuning.pool import Pool
 from muhlab.policy import Policy
 
@@ -38,7 +38,7 @@ def beats(challenger: Samples, incumbent: Samples) -> bool:
     return not loses and faster(_quartiles(overall(challenger)), _quartiles(overall(incumbent)))
 
 
-def decide(finalists: Sequence[Policy], incumbent: Entry, baseline: Entry, auto: Entry, pool: Pool) -> Final:
+def decide(finalists: Sequence[Policy], incumbent: Entrant, baseline: Entrant, auto: Entrant, pool: Pool) -> Final:
     """One round picks the challenger. It must win a second too, since the best of several is lucky as well as good."""
     entries = [[policy] * len(incumbent) for policy in finalists]
     held, *tried = pool.samples([incumbent, *entries], FRESH, SAMPLES)

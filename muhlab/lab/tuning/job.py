@@ -12,7 +12,7 @@ from muhlab.lab.measuring import cub
 from muhlab.policy import Policy, derived
 from muhlab.runtime.fitting import looks_back
 
-Entry = Sequence[Policy | None]  # a policy for each of the job's problems; None is CUB's own tuning
+Entrant = Sequence[Policy | None]  # a policy for each of the job's problems; None is CUB's own tuning
 Samples = list[list[float]]  # microseconds, for each problem
 WAITS = ("delay_kind", "delay_ns", "l2_write_latency")
 
@@ -63,16 +63,16 @@ class Job:
         except muhlab.DeviceError as error:
             raise muhlab.DeviceError(f"{error}\nWithout a card, --replay searches a recorded sweep.") from None
 
-    def baseline(self, card: Card) -> Entry:
+    def baseline(self, card: Card) -> Entrant:
         return [card.muh_policy(self.problems[0]) if self.kernel == "muhlab" else None] * len(self.problems)
 
-    def auto(self, card: Card) -> Entry:
+    def auto(self, card: Card) -> Entrant:
         """Empty for CUB's kernel, and for a recorded sweep, which did not time it."""
         if self.kernel == "cub" or self.replay:
             return []
         return [problem.auto(card.profile, card.trusts_lookback) for problem in self.problems]
 
-    def build(self, device: CudaDevice, entry: Entry) -> None:
+    def build(self, device: CudaDevice, entry: Entrant) -> None:
         for problem, policy in zip(self.problems, entry, strict=True):
             if policy and self.kernel == "muhlab":
                 problem.build(device, policy)

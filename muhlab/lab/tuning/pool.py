@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from muhlab.lab.tuning import worker
-from muhlab.lab.tuning.job import CandidateError, Card, Entry, Job, Samples, TransientError
+from muhlab.lab.tuning.job import CandidateError, Card, Entrant, Job, Samples, TransientError
 
 PATIENCE_S = 900  # beyond a trial's own limit, before the workers count as gone
 SILENT = "no worker has answered for a long time; check them, then repeat the command to resume"
@@ -17,11 +17,11 @@ SILENT = "no worker has answered for a long time; check them, then repeat the co
 class Pool(NamedTuple):
     card: Card
     width: Callable[[], int]  # how many trials to keep under way
-    submit: Callable[[Sequence[Entry], int, int], Future]  # takes the last arguments of `worker.measure`
+    submit: Callable[[Sequence[Entrant], int, int], Future]  # takes the last arguments of `worker.measure`
     failures: tuple[type[Exception], ...]  # which a search survives; only a CandidateError counts against a policy
     patience: int
 
-    def samples(self, entries: Sequence[Entry], draw: int, count: int) -> list[Samples]:
+    def samples(self, entries: Sequence[Entrant], draw: int, count: int) -> list[Samples]:
         try:
             return self.submit(entries, draw, count).result(self.patience * len(entries))
         except TimeoutError:

@@ -9,7 +9,7 @@ import muhlab
 from muhlab.algorithm import named
 from muhlab.lab.measuring import results
 from muhlab.lab.measuring.results import problem_of
-from muhlab.lab.tuning.job import Card, Entry, Job, Samples
+from muhlab.lab.tuning.job import Card, Entrant, Job, Samples
 from muhlab.policy import Policy
 
 
@@ -34,10 +34,10 @@ class Replay:
         self.card = Card(name, first["build"], first["commit"], first["driver"], muhlab.profile("h100"), True)
         self.recorded = {(policy_of(row), row["run"]): row["samples_us"].split() for row in rows}
 
-    def samples(self, entries: Sequence[Entry], draw: int, count: int) -> list[Samples]:
+    def samples(self, entries: Sequence[Entrant], draw: int, count: int) -> list[Samples]:
         return [[list(map(float, self.recorded[policy, draw + 1]))] for (policy,) in entries]  # type: ignore[index]
 
-    def build_uncached(self, entry: Entry) -> None:
+    def build_uncached(self, entry: Entrant) -> None:
         pass
 
     def stop(self) -> None:

@@ -8,7 +8,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from muhlab.lab.tuning.job import CandidateError
 from muhlab.lab.tuning.pool import SILENT, Pool
 from muhlab.lab.tuning.proposer import Proposer
-from muhlab.lab.tuning.store import CONFIRMED, Store, Trial
+from muhlab.lab.tuning.store import CONFIRMED, SearchTrial, Store
 from muhlab.policy import Policy
 
 SAMPLES = 7
@@ -39,7 +39,7 @@ def search(
             try:
                 (samples,) = future.result()
                 microseconds = statistics.geometric_mean(map(statistics.median, samples))
-                store.add(Trial(policy, ended_at, microseconds))
+                store.add(SearchTrial(policy, ended_at, microseconds))
             except pool.failures as error:
                 note_failure(policy, ended_at, error, store, say)
             proposer.tell(policy, microseconds)
@@ -51,7 +51,7 @@ def search(
 
 def note_failure(policy: Policy, seconds: float, error: Exception, store: Store, say: Callable[[str], object]) -> None:
     if isinstance(error, CandidateError):
-        store.add(Trial(policy, seconds, None, f"{CONFIRMED}{error}"))
+        store.add(SearchTrial(policy, seconds, None, f"{CONFIRMED}{error}"))
     else:
         say(f"A policy is left for the next run, since its failure may be the machine's: {error}")
 

@@ -20,7 +20,7 @@ SCHEMA = (
 )
 
 
-class Trial(NamedTuple):
+class SearchTrial(NamedTuple):
     policy: Policy
     seconds: float  # of the search, when the trial ended
     microseconds: float | None  # the geometric mean of the problems' medians; None if it failed
@@ -32,7 +32,7 @@ class Store:
 
     def __init__(self, connection: sqlite3.Connection, kind: type[Policy]) -> None:
         self._connection = connection
-        self.trials: dict[Policy, Trial] = {}
+        self.trials: dict[Policy, SearchTrial] = {}
         self.unconfirmed: list[Policy] = []
         for number, *cells in connection.execute("SELECT rowid, * FROM trials ORDER BY seconds").fetchall():
             try:
@@ -44,20 +44,20 @@ class Store:
             else:
                 self.unconfirmed.append(trial.policy)
 
-    def add(self, trial: Trial) -> None:
+    def add(self, trial: SearchTrial) -> None:
         row = (json.dumps(trial.policy.as_dict()), *trial[1:])
         self._connection.execute("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?)", row)
         self.trials[trial.policy] = trial
 
 
-def _trial(kind: type[Policy], text: str, seconds: float, microseconds: float | None, error: str) -> Trial:
+def _trial(kind: type[Policy], text: str, seconds: float, microseconds: float | None, error: str) -> SearchTrial:
     if not (isinstance(seconds, float) and 0 <= seconds < math.inf):
         raise ValueError(f"seconds is {brief(seconds)}")
     if microseconds is not None and not (isinstance(microseconds, float) and 0 < microseconds < math.inf):
         raise ValueError(f"microseconds is {brief(microseconds)}")
     if not isinstance(error, str):
         raise ValueError(f"error is {brief(error)}")
-    return Trial(kind(**json.loads(text)), seconds, microseconds, error)
+    return SearchTrial(kind(**json.loads(text)), seconds, microseconds, error)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from muhlab.devices.base import DeviceError
 from muhlab.files import cache_folder
 from muhlab.lab.measuring import cub
 from muhlab.lab.measuring.timing import Benchmark, Prepared, Stopwatch
-from muhlab.lab.tuning.job import Entry, Job, Samples, WrongResultError
+from muhlab.lab.tuning.job import Entrant, Job, Samples, WrongResultError
 from muhlab.policy import Policy
 
 
@@ -34,7 +34,7 @@ def prepare(job: Job, draw: int) -> Iterator[int]:
     yield draw
 
 
-def samples(job: Job, draw: int, entries: Sequence[Entry], count: int) -> Iterator[list[Samples] | WrongResultError]:
+def samples(job: Job, draw: int, entries: Sequence[Entrant], count: int) -> Iterator[list[Samples] | WrongResultError]:
     stopwatch, benchmarks = _on_card(job, draw)
     times = []
     for number, benchmark in enumerate(benchmarks):
@@ -59,7 +59,7 @@ def _admit(job: Job, benchmark: Benchmark, policy: Policy | None) -> None:
         benchmark.ours("", policy)
 
 
-def build_uncached(job: Job, entry: Entry) -> Iterator[Entry]:
+def build_uncached(job: Job, entry: Entrant) -> Iterator[Entrant]:
     device = job.device()  # first, since the cache also holds what the probe found
     with tempfile.TemporaryDirectory(dir=cache_folder()) as empty:  # on the cache's disk, which may be the full one
         os.environ["MUHLAB_CACHE"] = empty

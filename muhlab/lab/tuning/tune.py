@@ -16,9 +16,9 @@ from muhlab.checks import INT32_MAX, one_of, whole_number
 from muhlab.devices.base import Device
 from muhlab.devices.cuda import CudaDevice
 from muhlab.lab.cases import case_of, counterparts
+from muhlab.lab.cases.listing import chosen_problems
 from muhlab.lab.cases.problem import Problem
 from muhlab.lab.measuring import results
-from muhlab.lab.measuring.bench import chosen_problems
 from muhlab.lab.tuning import final, store
 from muhlab.lab.tuning import pool as pools
 from muhlab.lab.tuning import replay as recording
@@ -26,7 +26,7 @@ from muhlab.lab.tuning.job import Card, Job
 from muhlab.lab.tuning.proposer import Proposer
 from muhlab.lab.tuning.search import note_failure, search
 from muhlab.lab.tuning.space import Space
-from muhlab.lab.tuning.store import Trial
+from muhlab.lab.tuning.store import SearchTrial
 from muhlab.policy import Policy, derived
 from muhlab.runtime import tunings
 from muhlab.runtime.fitting import fit
@@ -43,7 +43,7 @@ class Result:
     speedup: float
     won: bool  # beyond noise
     file: Path | None  # the tuning, if one was written
-    trials: list[Trial] = field(repr=False)
+    trials: list[SearchTrial] = field(repr=False)
 
 
 def tune(

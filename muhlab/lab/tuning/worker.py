@@ -7,9 +7,10 @@ from typing import Any
 
 from muhlab.devices.base import DeviceError
 from muhlab.files import lock_for
-from muhlab.lab.measuring import child, cub, own_data
+from muhlab.lab.cases import own_data
+from muhlab.lab.measuring import child, cub
 from muhlab.lab.tuning import timer
-from muhlab.lab.tuning.job import CandidateError, Card, Entry, Job, Samples, TransientError, WrongResultError
+from muhlab.lab.tuning.job import CandidateError, Card, Entrant, Job, Samples, TransientError, WrongResultError
 from muhlab.lab.tuning.replay import Replay
 
 PREPARING_S = 600  # to open the card, and to make the inputs and their references
@@ -30,7 +31,7 @@ class Worker:
         facts = (device.driver, device.profile, device.trusts_lookback(job.problems[0].algorithm))
         self.card = Card(device.name, device.build, version, *facts)
 
-    def samples(self, entries: Sequence[Entry], draw: int, count: int) -> list[Samples]:
+    def samples(self, entries: Sequence[Entrant], draw: int, count: int) -> list[Samples]:
         try:
             for entry in entries:
                 self.job.build(self.device, entry)
@@ -57,7 +58,7 @@ class Worker:
             raise found[0]
         raise CandidateError(f"hung for {seconds} s. {child.HUNG}" if hung else error)
 
-    def build_uncached(self, entry: Entry) -> None:
+    def build_uncached(self, entry: Entrant) -> None:
         if self._stopped:
             raise DeviceError("the search has stopped")
         if error := child.run(timer.build_uncached, PREPARING_S, self.job, entry).error:
@@ -86,7 +87,7 @@ def identify(job: Job) -> Card:
     return _worker(job).card
 
 
-def measure(job: Job, card: Card, control: Entry, entries: Sequence[Entry], draw: int, count: int) -> list[Samples]:
+def measure(job: Job, card: Card, control: Entrant, entries: Sequence[Entrant], draw: int, count: int) -> list[Samples]:
     """The entries' samples, taken in turns on the inputs of one draw.
 
     A failure counts against them only if `control`, which is known to be good, then works and they fail again.

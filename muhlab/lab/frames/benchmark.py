@@ -1,10 +1,8 @@
-"""Rows for a notebook: measured now, or found in files."""
+"""A benchmark's rows: measured now, or else the recorded ones."""
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, product
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -13,42 +11,21 @@ import muhlab
 from muhlab.checks import brief
 from muhlab.devices.base import Device
 from muhlab.devices.cuda import CudaDevice
-from muhlab.files import user_path
 from muhlab.hardware import ASSUMED, REPORTED
+from muhlab.lab.calls.check import check
+from muhlab.lab.calls.device import given_or_default
+from muhlab.lab.cases import own_data
+from muhlab.lab.cases.listing import problems, several
 from muhlab.lab.cases.problem import Problem
-from muhlab.lab.firstrun import archive
-from muhlab.lab.interface import calls
-from muhlab.lab.interface.options import problems, several
-from muhlab.lab.measuring import own_data, own_policies, results
+from muhlab.lab.frames import recordings
+from muhlab.lab.frames.load import Paths, in_files, joined
+from muhlab.lab.measuring import own_policies, results
 from muhlab.lab.measuring.bench import bench
 from muhlab.lab.measuring.own_kernel import RECORDED, OwnLaunch
-from muhlab.lab.studies import recordings
 from muhlab.runtime.raw_kernel import RawKernel
 
-Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 MOST_EMULATED = 100_000  # items on which a policy is checked in place of a larger problem
 MOST_EMULATED_OWN = 2**20  # threads and items on which a user's kernel is run in place of being timed
-
-
-def load(*files: Paths) -> pd.DataFrame:
-    """The rows of CSV files and self-test archives, or with no file every row that muhlab ships for its algorithms.
-
-    Beside the stored columns, `origin` says where each row is from, for the titles of plots.
-
-    >>> lab.load().query("algorithm == 'merge' and implementation == 'cub'")
-    """
-    if not files:
-        return _frame(results.shipped(), "recorded")
-    return _joined([_frame(rows, origin) for origin, rows in _read(files)])
-
-
-def _read(files: Iterable[Paths]) -> list[tuple[str, list[results.Row]]]:
-    """Each file's rows, with the words for their origin."""
-    paths = (user_path(file) for group in files for file in several(group))
-    return [
-        (f"from {path.name}", archive.read(path).rows if path.suffix.lower() == ".zip" else results.read(path))
-        for path in paths
-    ]
 
 
 def benchmark(
@@ -56,7 +33,7 @@ def benchmark(
     *launch: Any,
     policies: Any = None,
     device: Device | None = None,
-    out: str | os.PathLike[str] | None = None,
+    out: results.Out = None,
     archives: Paths = (),
     **options: Any,
 ) -> pd.DataFrame:
@@ -76,40 +53,34 @@ def benchmark(
 
     >>> lab.benchmark("merge", sizes=[2**20, 2**24], policies={"mine": "threads_per_block=128,items_per_thread=9"})
     """
-    if device is None:
-        device = (algorithm.device if isinstance(algorithm, RawKernel) else None) or calls.device()
-    if not isinstance(device, Device):
-        raise TypeError(f"device must be muhlab.gpu() or muhlab.emulator(), not {brief(device)}")
+    device = given_or_default(algorithm.device if device is None and isinstance(algorithm, RawKernel) else device)
     if isinstance(algorithm, RawKernel):
         if policies is not None or archives:
             raise TypeError("a RawKernel has no policies or archives; vary its defines, and join the rows")
-        return _own_kernel(OwnLaunch.of(algorithm, *launch, **options), device, user_path(out) if out else None)
+        return _own_kernel(OwnLaunch.of(algorithm, *launch, **options), device, out)
     if launch:
         raise TypeError(f"the options of {brief(algorithm)} must be named, as in sizes=[2**20]")
     chosen = problems(algorithm, options)
     if not isinstance(policies, Mapping):
         given = [] if policies is None else several(policies)
         policies = {"mine" if len(given) == 1 else f"mine {at}": policy for at, policy in enumerate(given, 1)}
-    stored = [
-        (origin, recordings.matching(recordings.of_benchmarks(rows), chosen)) for origin, rows in _read([archives])
-    ]
-    frames = [_frame(rows, origin) for origin, rows in stored]
+    stored = [(recordings.matching(recordings.of_benchmarks(rows), chosen), at) for rows, at in in_files(archives)]
     if isinstance(device, CudaDevice):
-        rows = bench(chosen, device, user_path(out) if out else None, lambda line: None, policies=policies)
-        return _joined([_frame(rows, "measured live"), *frames])
+        rows = bench(chosen, device, out, lambda line: None, policies=policies)
+        return joined([(rows, "measured live"), *stored])
     _check_untimed(chosen, policies, device)
     shipped = recordings.of_benchmarks(results.recorded(recordings.BENCHMARKS))
     found = _one_recording_each(recordings.matching(shipped, chosen))
-    if missing := recordings.lacking(chain(found, *(rows for _, rows in stored)), chosen):
+    if missing := recordings.lacking(chain(found, *(rows for rows, _ in stored)), chosen):
         some = f"{len(missing)} of these {len(chosen)} problems, such as " * (len(missing) > 1)
         print(f"No times are recorded for {some}{missing[0]}.")
         print(f"{recordings.nearest_choice(chosen, options, shipped)}To measure what is missing, run this on a GPU.")
-    return _joined([*frames, _frame(found, "recorded")])
+    return joined([*stored, (found, "recorded")])
 
 
-def _own_kernel(launch: OwnLaunch, device: Device, out: Path | None) -> pd.DataFrame:
+def _own_kernel(launch: OwnLaunch, device: Device, out: results.Out) -> pd.DataFrame:
     if isinstance(device, CudaDevice):
-        return _frame(launch.measured(device, out), "measured live")
+        return results.as_frame(launch.measured(device, out), "measured live")
     if not (found := launch.recorded()):
         if max(launch.threads, launch.size) <= MOST_EMULATED_OWN:
             launch.checked(device)
@@ -120,16 +91,7 @@ def _own_kernel(launch: OwnLaunch, device: Device, out: Path | None) -> pd.DataF
             sizes, first = sorted({row["size"] for row in known}), known[0]
             print(f"This source is recorded for sizes={sizes}.", end=" ")
             print(f"On {first['size']} items of {first['key_type']}, its launch was {first['policy']}.")
-    return _frame(found, "recorded")
-
-
-def _frame(rows: list[results.Row], origin: str) -> pd.DataFrame:
-    return (pd.DataFrame(rows) if rows else pd.DataFrame(columns=results.COLUMNS)).assign(origin=origin)
-
-
-def _joined(frames: list[pd.DataFrame]) -> pd.DataFrame:
-    filled = [frame for frame in frames if len(frame)]
-    return pd.concat(filled, ignore_index=True) if filled else _frame([], "")
+    return results.as_frame(found, "recorded")
 
 
 def _one_recording_each(rows: list[results.Row]) -> list[results.Row]:
@@ -166,7 +128,7 @@ def _check_untimed(chosen: Sequence[Problem], policies: own_policies.Policies, d
 def _checked(problem: Problem, policies: own_policies.Policies, device: Device) -> list[str]:
     small, found = _cut_down(problem), own_policies.resolved(policies, problem, device)
     for policy in found.values():
-        calls.check(small.algorithm, *small.inputs(), **small.options, policy=policy, device=device)
+        check(small.algorithm, *small.inputs(), **small.options, policy=policy, device=device)
     untimed = "It is not timed, since that needs a GPU."
     return [f"The policy {name!r} agrees with NumPy on the {device.name}. {untimed}" for name in found]
 

@@ -22,7 +22,7 @@ from muhlab.runtime.plan import (
 )
 from muhlab.runtime.program import Program, members
 
-Findings = Iterator[dict]
+Facts = Iterator[dict]
 MOST_POLLS = 1 << 20
 RELAY_BLOCKS = 512
 
@@ -58,18 +58,18 @@ def _microseconds(device: CudaDevice, program: Program, launches: int, amount: i
     return statistics.median(device.time(work) for _ in range(7)) / launches
 
 
-def attributes() -> Findings:
+def attributes() -> Facts:
     device = _card()
     files = {"probe_file": str(device.probe_file), "lookback_pass_file": str(device.lookback_pass_file)}
     yield {"profile": asdict(device.profile), "description": str(device), "driver": device.driver, **files}
 
 
-def launch_cost() -> Findings:
+def launch_cost() -> Facts:
     device = _card()
     yield {"launch_us": round(_microseconds(device, _program("nothing"), 200), 2)}
 
 
-def warp_width() -> Findings:
+def warp_width() -> Facts:
     device = _card()
     (lanes,) = _answer(device, _program("warp"), 1, np.zeros(1, np.uint32)).tolist()
     if lanes not in (32, 64):
@@ -77,14 +77,14 @@ def warp_width() -> Findings:
     yield {"warp_size": lanes}
 
 
-def ballot() -> Findings:
+def ballot() -> Facts:
     device = _card()
     program = _program("ballot", has_ballot=True)
     (right,) = _answer(device, program, 1, np.zeros(1, np.uint32)).tolist()
     yield {"has_ballot": right == program.policy.threads_per_block}
 
 
-def shared_memory() -> Findings:
+def shared_memory() -> Facts:
     """Climbs to the limit that the card states, and no further."""
     device = _card()
     program, limit, blocks = _program("shared"), device.profile.smem_per_block, 2 * device.profile.sm_count
@@ -95,7 +95,7 @@ def shared_memory() -> Findings:
         yield {"smem_per_block": size}
 
 
-def bandwidth() -> Findings:
+def bandwidth() -> Facts:
     device = _card()
     nbytes = 8 * max(device.profile.l2_bytes, 4096) // 16 * 16
     source, to = (device.empty((nbytes,), np.dtype(np.uint8)) for _ in range(2))
@@ -117,24 +117,24 @@ def _adds(device: CudaDevice, real: str, terms: np.ndarray) -> bool:
     return got[2].tobytes() == (terms[0] + terms[1]).tobytes()
 
 
-def subnormals() -> Findings:
+def subnormals() -> Facts:
     yield {"has_subnormals": _adds(_card(), "float", np.array([2**-149, 2**-148, 0], np.float32))}
 
 
-def float64() -> Findings:
+def float64() -> Facts:
     """Never tried on an Iluvatar card, which one owner reports to hang on it."""
     device = _card()
     yield {"has_float64": device.profile.vendor != "iluvatar" and _adds(device, "double", np.array([2**-40, 1, 0]))}
 
 
-def sleep() -> Findings:
+def sleep() -> Facts:
     device = _card()
     program = _program("sleep")
     # The kernel asks for 5000 us in all, and a card may sleep anything up to twice what it is asked.
     yield {"has_sleep": _microseconds(device, program, 1, 100_000) - _microseconds(device, program, 1) > 1000}
 
 
-def publication() -> Findings:
+def publication() -> Facts:
     device = _card()
     program, words = _program("publication"), np.zeros(2 + 2 * RELAY_BLOCKS, np.uint32)
     relays = (

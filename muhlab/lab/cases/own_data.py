@@ -11,11 +11,11 @@ from muhlab.devices.base import Device
 from muhlab.lab.cases import array_files, case_of
 from muhlab.lab.cases.array_files import Stored
 from muhlab.lab.cases.problem import OWN, Problem
-from muhlab.lab.measuring.timing import HOST_BYTES
 from muhlab.runtime.elements import element_type
 
 Data = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
+HOST_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 COPIES = 8  # that a measurement holds: the input, its reference, each contender's results and a plain copy's two sides
 
 

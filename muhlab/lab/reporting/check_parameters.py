@@ -12,15 +12,14 @@ from typing import Any
 import muhlab
 from muhlab.algorithm import ALGORITHMS, Algorithm, named
 from muhlab.checks import INT32_MAX, brief, one_of, whole_number
-from muhlab.lab.cases import case_of
+from muhlab.lab.calls.device import MODES, device
+from muhlab.lab.cases import case_of, own_data
+from muhlab.lab.cases.listing import several, type_name
 from muhlab.lab.firstrun import archive
-from muhlab.lab.interface import calls
-from muhlab.lab.interface.options import _type_name, several
-from muhlab.lab.measuring import own_data
 from muhlab.lab.workloads import MASK_WIDTH
 from muhlab.runtime.elements import NUMBERS, WIDE_KEY
 
-Values = MutableMapping[str, Any]
+Namespace = MutableMapping[str, Any]
 Check = Callable[[str, Any], Any]  # takes a parameter's name and value, and returns the value in its usual form
 FIRST_SEEN = "_muhlab_parameters"
 
@@ -31,7 +30,9 @@ class ParameterError(ValueError):
         return [f"{type(self).__name__}: {self}"]
 
 
-def check_parameters(values: Values, algorithm: str | None = None, *, names: str | Sequence[str] | None = None) -> None:
+def check_parameters(
+    values: Namespace, algorithm: str | None = None, *, names: str | Sequence[str] | None = None
+) -> None:
     """Check a notebook's parameters among `values`, and bring each to its usual form.
 
     `names` lists them, as text with spaces or as a list. Without it they are those parameters of the shipped notebooks
@@ -61,7 +62,7 @@ def check_parameters(values: Values, algorithm: str | None = None, *, names: str
     values.update(parameters)
 
 
-def _check(values: Values, record: Algorithm | None) -> None:
+def _check(values: Namespace, record: Algorithm | None) -> None:
     checks = CHECKS | dict.fromkeys(("key_type", "value_type"), partial(_element_type, record))
     for name, check in checks.items():
         if name in values:
@@ -101,12 +102,12 @@ def _element_type(record: Algorithm | None, name: str, value: Any) -> str | None
         return None
     choices = list(map(str, NUMBERS))
     if name == "key_type" and (record is None or record.wide_keys):
-        choices.append(_type_name(WIDE_KEY))
+        choices.append(type_name(WIDE_KEY))
     if name == "value_type" and record and record.needs_values:
         choices.remove("bool")
-        if _type_name(value) == "bool":
+        if type_name(value) == "bool":
             raise ValueError(f"{name} is 'bool', and a benchmark sums in that type; choose from {', '.join(choices)}")
-    return one_of(name, _type_name(value), choices + ["None"] * is_optional)
+    return one_of(name, type_name(value), choices + ["None"] * is_optional)
 
 
 def _path(name: str, value: Any) -> str:
@@ -156,7 +157,7 @@ def _option(algorithm: str, name: str, value: Any) -> Any:
 CHECKS: dict[str, Check] = {
     # A case checks its own options. The limit of k depends on the length, so it is checked last.
     **{name: partial(_option, one) for one in ALGORITHMS for name in case_of(one).option_fields() if name != "k"},
-    "mode": lambda name, value: one_of(name, value, ("auto", "live", "recorded")),
+    "mode": lambda name, value: one_of(name, value, MODES),
     "seed": partial(whole_number, least=0),
     "profile": _profile,
     "others": _list_of(_profile, may_be_empty=True),
@@ -176,11 +177,11 @@ CHECKS: dict[str, Check] = {
 }
 
 
-def _device(values: Values) -> Any:
-    return calls.device(**{name: values[name] for name in ("mode", "profile", "seed") if name in values})
+def _device(values: Namespace) -> Any:
+    return device(**{name: values[name] for name in ("mode", "profile", "seed") if name in values})
 
 
-def _told_by_data(record: Algorithm, values: Values) -> dict[str, Any]:
+def _told_by_data(record: Algorithm, values: Namespace) -> dict[str, Any]:
     """Only the files' headers are read. Options such as k have their own check, which needs the shape."""
     case = case_of(record.name)
     problem = own_data.problem(record.name, values["data"], **dict.fromkeys(case.option_fields(), 1))
@@ -190,7 +191,7 @@ def _told_by_data(record: Algorithm, values: Values) -> dict[str, Any]:
     return {name: value for name, value in told.items() if name in values}
 
 
-def _check_rows(values: Values) -> None:
+def _check_rows(values: Namespace) -> None:
     length = values["length"]
     if "k" in values:
         with _blaming("k"):
@@ -202,6 +203,6 @@ def _check_rows(values: Values) -> None:
         raise ParameterError(f"rows has {most}; with a length of {length} it must be at most {INT32_MAX // length}")
 
 
-def _check_sum(values: Values) -> None:
+def _check_sum(values: Namespace) -> None:
     if values["value_type"] == "float64" and not (hw := _device(values).profile).has_float64:
         raise ParameterError(f"value_type is 'float64', which {hw.label} cannot add; choose another, such as float32")

@@ -1,0 +1,1 @@
+"""About one call of an algorithm: its device, input, policy, plan, result and source."""

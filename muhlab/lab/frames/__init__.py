@@ -1,0 +1,1 @@
+"""The functions that return rows as a DataFrame: measured now, or found in files."""
