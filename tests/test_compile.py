@@ -13,8 +13,8 @@ from inputs import KEY_TYPES, MUH, TYPES, any_policy
 import muhlab
 from muhlab import selectors
 from muhlab.files import PACKAGE
-from muhlab.lab.firstrun import checks
-from muhlab.lab.measuring.compare import within
+from muhlab.lab.firstrun import probe_checks as checks
+from muhlab.lab.measuring.bounds_check import within
 from muhlab.lab.measuring.stream import stream
 from muhlab.lab.trials import instrumented
 

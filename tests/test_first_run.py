@@ -14,7 +14,8 @@ from mock_card import python
 import muhlab
 from muhlab.cli import main
 from muhlab.lab.cases import case_of
-from muhlab.lab.firstrun import archive, checks, probe, selftest
+from muhlab.lab.firstrun import archive, probe, selftest
+from muhlab.lab.firstrun import probe_checks as checks
 from muhlab.lab.measuring import cub
 
 SMALL = ["--most-items", "70000"]
@@ -207,7 +208,7 @@ from muhlab import files, hardware
 from muhlab.lab.cases import case_of
 from muhlab.lab.measuring import cub
 from muhlab.lab.measuring import peers
-from muhlab.lab.firstrun import checks
+from muhlab.lab.firstrun import probe_checks as checks
 files.write_text(card.probe_file, hardware.as_toml(replace(card.profile, has_float64=True)))
 print(*checks.float64(), muhlab.gpu(portable=True).profile.has_float64)
 (problem,) = case_of("radix_sort").listed([9], "float64", None)

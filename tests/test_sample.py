@@ -14,7 +14,8 @@ from muhlab.kernels.sample import rows as launching
 from muhlab.kernels.sample.record import GROUP, NEAR_GROUPS
 from muhlab.kernels.sample.rows import LONGEST_ROW, SHORT_ROW
 from muhlab.lab import workloads
-from muhlab.lab.cases.sample_reference import SHORTLIST, Batch, philox
+from muhlab.lab.cases.sample_reference import SHORTLIST, philox
+from muhlab.lab.cases.sample_reference import LogitBatch as Batch
 
 F32, F16, BF16 = TYPES = tuple(map(np.dtype, (np.float32, np.float16, ml_dtypes.bfloat16)))
 MIXED = [
