@@ -1,6 +1,5 @@
 """Rows of a CSV file, also after pandas or a spreadsheet has saved it again."""
 
-import codecs
 import csv
 import io
 import math
@@ -23,10 +22,8 @@ GUARD = "' "
 _FRAGILE = re.compile(rf"({GUARD})*(?!-[\d.,]+([eE][+-]?\d+)?%?\Z)([=+\-@\s]|.*[\t\r\n]\Z)", re.DOTALL)
 _SHEET_TIME = re.compile(r"\d+[-/.]\d+[-/.]\d+(,?[ T]+\d+:[\d:.]+\s?(AM|PM|UTC|Z|[+-][\d:]+)?)?", re.IGNORECASE)
 _NO_NAME = re.compile(r"(Unnamed: [\d.]+)?")  # of an index that pandas saved, and read again
-_LAYOUT = (
-    "Remove any lines above the names of the columns, and any punctuation or line break in names of your own. "
-    "Give each line as many fields as there are names, or name another file"
-)
+_ABOVE = re.compile(r"(sep=.\r?\n)?(\s*\n)?")  # the names of the columns: Excel's hint, and blank lines
+_LAYOUT = "Remove any lines above the names of the columns and give each line as many fields, or name another file"
 
 
 def as_line(cells: Iterable[object]) -> str:
@@ -45,22 +42,24 @@ def _unguarded(cell: str) -> str | None:
 
 def table(content: bytes, path: Path, columns: Sequence[str], optional: Sequence[str]) -> pd.DataFrame:
     """The cells as text, by line and column. The file must have `columns`, but `optional` ones may be made empty."""
-    if not content.removeprefix(codecs.BOM_UTF8).strip():
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text; save it as CSV UTF-8, or name another file") from None
+    above = _ABOVE.match(text)[0]  # type: ignore[index]
+    if not (text := text.removeprefix(above)).strip():
         return pd.DataFrame(columns=columns)
     try:
         cells = pd.read_csv(
-            io.BytesIO(content),
-            sep=None,
+            io.StringIO(text, newline=""),
+            sep=max(",;\t", key=text.partition("\n")[0].count),  # pandas' own guess fails on punctuation in a name
             engine="python",
-            encoding="utf-8-sig",
             dtype=object,
             keep_default_na=False,  # NA is a user's text, and only the fields that a line lacks are missing
             header=None,  # pandas would rename a repeated name
             skip_blank_lines=False,  # they count in a line's number
             skipinitialspace=True,
-        ).rename(lambda at: at + 1)
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text; save it as CSV UTF-8, or name another file") from None
+        ).rename(lambda at: at + 1 + above.count("\n"))
     except (csv.Error, ValueError) as error:
         raise ValueError(f"{path} is not a file of muhlab measurements: {error}. {_LAYOUT}") from None
     cells = cells[[bool("".join(line).strip()) for line in cells.to_numpy(na_value="")]]
@@ -69,8 +68,7 @@ def table(content: bytes, path: Path, columns: Sequence[str], optional: Sequence
         lacks = f"its first line lacks {', '.join(missing[:3])}"
         raise ValueError(f"{path} is not a file of muhlab measurements: {lacks}. {_LAYOUT}")
     if (short := cells.isna().any(axis=1)).any():
-        fix = "remove the line break from a column's name" if cells.iloc[0].str.contains("[\r\n]").any() else "mend it"
-        raise ValueError(f"{path}, line {short.idxmax()} has not as many fields as the first line; {fix}")
+        raise ValueError(f"{path}, line {short.idxmax()} has not as many fields as the first line; mend or remove it")
     body, kept = cells[1:], {}
     for at, name in _without_row_numbers(names, body).items():
         if name and name not in kept:
