@@ -23,7 +23,7 @@ from muhlab.algorithm import ALGORITHMS
 from muhlab.devices.cuda import OPTIONAL_FEATURES
 from muhlab.kernels.rle_encode.record import RULES, rule_for
 from muhlab.lab.cases import case_of
-from muhlab.lab.measuring import results
+from muhlab.lab.measuring import contenders, results
 from muhlab.lab.measuring.results import Row
 from muhlab.lab.showing import labels
 from muhlab.lab.showing.ratios import Ratio, mean_and_worst, summary
@@ -74,7 +74,8 @@ def contests(device: str = CARD, build: str = "default", experiment: str = "") -
 
 
 def default(contest: Contest) -> Row:
-    return next(contest[name] for name in results.OURS if name in contest)
+    ours = (name for name, role in contenders.ROLES.items() if contenders.may_be_default(role._asdict()))
+    return next(contest[name] for name in ours if name in contest)
 
 
 def as_muh(contest: Contest) -> Row:

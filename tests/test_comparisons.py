@@ -11,7 +11,7 @@ import pytest
 from muhlab import lab
 from muhlab.cli import main
 from muhlab.lab.cases import case_of
-from muhlab.lab.measuring import results
+from muhlab.lab.measuring import contenders, results
 
 BASE = results.recorded()[0] | {"algorithm": "topk", "size": 4096, "rows": 8, "k": 5, "bytes": 120_000, "policy": ""}
 # Each of these alone makes a row part of another measurement.
@@ -144,7 +144,7 @@ def test_the_host_s_times_are_not_drawn_as_throughput(every_k):
 
 def test_every_recorded_implementation_is_known_by_its_clock():
     names = {name for path in results.RECORDED.glob("*.csv") for name in pd.read_csv(path)["implementation"]}
-    assert names <= {*results.IMPLEMENTATIONS, *results.WALL_CLOCK}
+    assert names <= contenders.ROLES.keys()
 
 
 def test_one_problem_is_drawn_as_bars_of_throughput():
@@ -222,7 +222,7 @@ def test_compare_notices_a_lost_tuning_and_crosses_cards_seeds_and_policies():
     assert changes([row("muh", 20)], [row("mine", 10)]) == [(5, "mine", 2, "faster")]
 
 
-@pytest.mark.parametrize("column", ["device", "seed", "experiment", "run", "policy"])
+@pytest.mark.parametrize("column", ["device", "seed", "experiment", "run", "backend"])
 def test_compare_keeps_apart_what_a_side_has_several_of(column):
     before = [row("muh", 10), row("muh", 40, **other(column))]
     assert sorted(changes(before, [row("muh", 20, **other(column)), row("muh", 20)])) == [

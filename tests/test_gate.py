@@ -5,7 +5,7 @@ import pytest
 
 from muhlab import lab
 from muhlab.cli import main
-from muhlab.lab.measuring import results
+from muhlab.lab.measuring import contenders, results
 
 BASE = results.recorded()[0] | {"build": "default", "backend": "cupy", "policy": '{"items": 1}'}
 SAMPLER = next(row for row in results.recorded(["peers"]) if row["algorithm"] == "sample")
@@ -71,18 +71,44 @@ def test_a_policy_or_driver_that_was_replaced_no_longer_counts(gate, change):
     assert gate([row("mine", 50), row("mine", 100, 1, **change)], [row("mine", 100, 2, **change)]) == 0
 
 
-@pytest.mark.parametrize("change", [NEW_POLICY, {"seed": 99}, {"backend": "toolchain"}, {"driver": "14"}], ids=str)
+@pytest.mark.parametrize("change", [{"seed": 99}, {"backend": "toolchain"}], ids=str)
 def test_what_both_sides_measured_in_turn_pairs_like_with_like(change):
     before = [row("mine", 10), row("mine", 40, 1, **change)]
     assert pairs(before, [row("mine", 12, 2), row("mine", 41, 3, **change)]) == [(10, 12), (40, 41)]
 
 
-def test_seeds_pair_in_any_order_and_a_sweep_pairs_across_seeds():
+@pytest.mark.parametrize("change", [NEW_POLICY, {"driver": "14"}], ids=str)
+@pytest.mark.parametrize("seed", [0, 99])
+def test_policies_or_drivers_side_by_side_under_one_name_are_refused(gate, capsys, change, seed):
+    in_turn, at_once = ([row("mine", 10), row("mine", 40, hour, **change)] for hour in (1, 0))
+    again = [row("mine", 12, 2, seed=seed), row("mine", 40, 3, seed=seed, **change)]
+    for before, after in ((in_turn, again), (at_once, again[1:]), ([row("mine", 11, seed=seed)], at_once)):
+        assert gate(before, after) == 1
+        assert f"keep the rows of one {next(iter(change))} on each side" in capsys.readouterr().err
+    named = ([first | {"implementation": "other"}, second] for first, second in (in_turn, again))
+    assert pairs(*named) == [(10, 12), (40, 40)]
+
+
+def test_a_slowdown_on_any_seed_fails_also_under_a_new_policy(gate):
+    before = [row("auto", 100), row("auto", 100, 1, seed=99)]
+    for us, status in ((100, 0), (120, 1)):
+        after = [row("auto", us, 2, **NEW_POLICY), row("auto", 100, 3, seed=99, **NEW_POLICY)]
+        assert gate(before, after) == gate(before, before + after) == status
+
+
+def test_all_shipped_rows_pair_with_themselves():
+    found = lab.compare(lab.load(), lab.load())
+    assert len(found) == len(results.frame(lab.load())) and set(found["ratio"]) == {1}
+
+
+def test_seeds_pair_in_any_order_and_a_sweep_pairs_across_seeds(gate, capsys):
     before = [row("muh", 10), row("muh", 40, 1, seed=99)]
     assert pairs(before, [row("muh", 41, 2, seed=99), row("muh", 12, 3)]) == [(10, 12), (40, 41)]
-    sweep = [row("muhlab", 10), row("muhlab", 40, **NEW_POLICY)]
-    again = [row("muhlab", 41, 1, seed=99, **NEW_POLICY), row("muhlab", 12, 1, seed=99)]
+    swept = BASE | {"experiment": "sweep"}
+    sweep = [row("muhlab", 10, base=swept), row("muhlab", 40, base=swept, **NEW_POLICY)]
+    again = [row("muhlab", 41, 1, swept, seed=99, **NEW_POLICY), row("muhlab", 12, 1, swept, seed=99)]
     assert pairs(sweep, sweep + again) == [(10, 12), (40, 41)]
+    assert gate(sweep, again[:1]) == 1 and "1 of muhlab's times in" in capsys.readouterr().err
 
 
 def test_a_tuning_that_was_lost_is_no_longer_the_default(gate):
@@ -133,7 +159,6 @@ def test_the_times_that_the_second_file_lacks_are_named(gate, capsys):
         {"device": "another"},
         {"experiment": "peers"},
         {"run": 2},
-        NEW_POLICY,
     ],
     ids=str,
 )
@@ -144,7 +169,7 @@ def test_any_one_time_of_ours_that_is_missing_fails(gate, capsys, change):
 
 def test_a_missing_peer_or_a_renamed_default_passes(gate):
     assert gate([row("muh", 100), row("cub", 100), row("copy", 9)], [row("muh", 100, 1)]) == 0
-    own = BASE | {"algorithm": results.OWN_KERNEL}
+    own = BASE | {"algorithm": contenders.OWN_KERNEL}
     assert gate(*([row(name, 100, base=own), row("copy", 9, base=own)] for name in ("original", "mended"))) == 0
 
 

@@ -19,7 +19,7 @@ import muhlab
 from muhlab import lab
 from muhlab.cli import main
 from muhlab.lab.firstrun import archive
-from muhlab.lab.measuring import results
+from muhlab.lab.measuring import contenders, results
 from muhlab.lab.reporting import parameters
 from muhlab.lab.tuning import store
 from muhlab.policy import ScanByKeyPolicy
@@ -75,7 +75,7 @@ def assert_whole_rows(rows, content):
     assert lines
     for line, row in zip(lines, rows, strict=True):
         assert {name: type(row[name])(text) for name, text in line.items()}.items() <= row.items()
-        if row["algorithm"] != results.OWN_KERNEL:
+        if row["algorithm"] != contenders.OWN_KERNEL:
             assert results.columns_of(results.problem_of(row)).items() <= row.items()
 
 

@@ -14,6 +14,7 @@ from muhlab.lab.cases import case_of
 from muhlab.lab.measuring import results
 
 CLEAN = results.recorded()[:3]
+DERIVED = ["library", "policy_source", "clock"]
 
 
 def saved(path, separator=",", name=str, cell=str, before="", more=()):
@@ -32,6 +33,8 @@ def with_comma(value):
     "how",
     [
         {"separator": ";", "cell": with_comma},
+        {"separator": ";", "before": "sep=;\r\n"},
+        {"before": "\n \r\n"},
         {"separator": ";", "before": ";" * (len(CLEAN[0]) - 1) + "\r\n"},
         {"separator": "\t", "cell": with_comma},
         {"name": lambda name: f" {name.replace('_', ' ').title()}", "more": ["", ""]},
@@ -65,10 +68,6 @@ def test_a_doubtful_number_is_named(tmp_path, size, message):
     ("how", "message"),
     [
         ({"before": "My times\n"}, "Remove any lines above"),
-        ({"before": "\n"}, "Remove any lines above"),
-        ({"separator": ";", "before": "sep=;\r\n"}, "Remove any lines above"),
-        ({"separator": ";", "more": ["time, by hand"]}, "punctuation or line break in names"),
-        ({"more": ["my\nnote"]}, "line break"),
         ({"more": ["a", "a"]}, "name of its own"),
     ],
 )
@@ -83,15 +82,20 @@ FORMULAS = ['=HYPERLINK("x")', "+1", "-2+3", "@SUM(A1)", "\t=1", "\r=1", " =1", 
 
 
 TEXTS = [*FORMULAS, "a\rb", "a\r", "a\r\nb", "'=1", "' =1", "' ' =1", "' a", "'", "-1.5", "NA", "null", "nan", "007"]
-NO_NAMES = [text for text in TEXTS if re.search("[\r\n]|' '", text)]  # pandas finds no separator beside these
 
 
-@pytest.mark.parametrize("name", NO_NAMES)
-def test_a_column_that_would_close_the_file_is_not_added(tmp_path, name):
-    before = (path := saved(tmp_path / "rows.csv")).read_bytes()
-    with pytest.raises(ValueError, match="line break"):
-        results.append(path, [CLEAN[0] | {name: "mine"}])
-    assert path.read_bytes() == before
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("name", ["time, by hand", "my\nnote", "a;b", "it's (µs): 1|2", 'the "best"'])
+def test_a_column_of_the_user_s_may_have_any_name(tmp_path, name, separator):
+    path = saved(tmp_path / "rows.csv", separator, more=[name])
+    results.append(path, CLEAN[:1])
+    assert results.read(path) == [row | {name: name} for row in CLEAN] + [CLEAN[0] | {name: ""}]
+
+
+def test_lines_above_the_names_count_in_a_line_s_number(tmp_path):
+    path = saved(tmp_path / "rows.csv", ";", cell=lambda value: "x" if value == 1 else value, before="sep=;\n\n")
+    with pytest.raises(ValueError, match="line 4: format is 'x'"):
+        results.read(path)
 
 
 def test_a_column_stays_though_the_file_has_no_rows_yet(tmp_path):
@@ -109,8 +113,7 @@ def test_a_line_with_too_few_or_too_many_fields_is_named(tmp_path, end):
 
 @pytest.mark.parametrize("text", TEXTS)
 def test_any_text_stays_text_and_reads_back(tmp_path, text):
-    path, row = tmp_path / "rows.csv", CLEAN[0] | {"device": text, "note": text}
-    row |= {} if text in NO_NAMES else {text: "mine"}
+    path, row = tmp_path / "rows.csv", CLEAN[0] | {"device": text, "note": text, text: "mine"}
     for _ in range(2):
         results.append(path, [row])
     assert results.read(path) == [row, row]
@@ -250,7 +253,36 @@ def test_the_index_that_pandas_saved_is_no_column(tmp_path, saves, separator):
         pd.read_csv(path, sep=separator).to_csv(path, sep=separator)
     pd.testing.assert_frame_equal(lab.load(path), clean)
     results.append(path, CLEAN[:1])
-    assert results.read(path) == [*clean.to_dict("records"), CLEAN[0] | {"origin": ""}]
+    assert results.read(path) == [*clean.to_dict("records"), CLEAN[0] | dict.fromkeys([*DERIVED, "origin"], "")]
+
+
+def roles(rows):
+    return {name: tuple(role) for name, *role in rows[["implementation", *DERIVED]].values}
+
+
+def test_library_policy_source_and_clock_follow_from_the_name_and_are_not_stored(tmp_path):
+    expected = {
+        "fitted": ("muhlab", "muh", "device"),
+        "cub_muh": ("cub", "muh", "device"),
+        "host": ("muhlab", "auto", "host"),
+        "before": ("torch", "library", "wall"),
+        "cubic": ("muhlab", "user", "device"),
+        "my kernel": ("user", "user", "device"),
+    }
+    rows = [CLEAN[0] | {"implementation": name} for name in expected]
+    rows[-1]["algorithm"] = "RawKernel"
+    results.append(path := tmp_path / "rows.csv", rows)
+    assert roles(lab.load(path)) == expected and not {*DERIVED} & {*pd.read_csv(path)}
+    lab.load(path)[1:].replace({"implementation": {"host": "auto"}}).to_csv(path)
+    results.append(path, rows[:1])
+    del expected["host"]
+    assert roles(lab.load(path)) == expected | {"auto": ("muhlab", "auto", "device")}
+    assert set(lab.compare(lab.load(path), pd.read_csv(path).drop(columns=DERIVED))["ratio"]) == {1}
+
+
+def test_a_column_of_the_user_s_with_such_a_name_is_kept(tmp_path):
+    results.append(path := tmp_path / "rows.csv", [CLEAN[0] | {"clock": "1980 MHz"}])
+    assert lab.load(path)[["clock", "your_clock"]].values.tolist() == [["device", "1980 MHz"]]
 
 
 def test_an_index_of_labels_is_kept(tmp_path):

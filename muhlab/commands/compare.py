@@ -11,20 +11,19 @@ from muhlab.display import Table
 
 def _run(args: argparse.Namespace) -> int:
     from muhlab import lab
-    from muhlab.lab.measuring import results
+    from muhlab.lab.measuring.contenders import is_peer
     from muhlab.lab.showing.compare import Pairing
 
     limit = args.fail_if_slower
     if limit is not None and not 0 <= limit < math.inf:
         raise ValueError(f"--fail-if-slower is {limit}; it must be a percentage, from 0")
-    pairing = Pairing.of(lab.load(args.before), lab.load(args.after))
+    pairing = Pairing(lab.load(args.before), lab.load(args.after))
     changes = pairing.table()
     lines = [line for line in changes.lines if args.all or line["verdict"] != "same"]
     print(Table(lines, changes.caption))
     if limit is None:
         return 0
-    # A peer's or a copy's time says how the machine did, and not how muhlab did.
-    ours = changes[~changes["implementation"].isin(results.PEERS)]
+    ours = changes[~changes["library"].map(is_peer)]
     if ours.empty:
         raise ValueError("the files share no times of muhlab's, so a slowdown cannot be ruled out")
     slower = ours[(ours["verdict"] == "slower") & (ours["after_us"] > ours["before_us"] * (1 + limit / 100))]

@@ -1,1 +1,1 @@
-"""About one call of an algorithm: its device, input, policy, plan, result and source."""
+"""About one call of an algorithm: its device, input, policy, result and source."""

@@ -97,9 +97,7 @@ class Muh(ABC):
     has_header: ClassVar[bool]  # if not, our selector follows muh's stated rules
     questions: ClassVar[Mapping[str, Sequence[int]]] = {}  # for its other arguments; our kernel has only the first
     seen_shape: ClassVar[Mapping[str, str]] = {}  # figures of a call's shape, each with the argument that tells it
-    forms: ClassVar[
-        Sequence[KernelForm]
-    ] = ()  # where a tree's policy may have several tiles; the default strategy's first
+    forms: ClassVar[Sequence[KernelForm]] = ()  # if a tree's policy has several tiles; the default strategy's first
 
     @abstractmethod
     def estimate(self, policy: Any, key_size: int, value_size: int) -> int:

@@ -69,7 +69,7 @@ def benchmark(
         rows = bench(chosen, device, out, lambda line: None, policies=policies)
         return joined([(rows, "measured live"), *stored])
     _check_untimed(chosen, policies, device)
-    shipped = recordings.of_benchmarks(results.recorded(recordings.BENCHMARKS))
+    shipped = recordings.of_benchmarks(results.recorded(results.BENCHMARKS))
     found = _one_recording_each(recordings.matching(shipped, chosen))
     if missing := recordings.lacking(chain(found, *(rows for rows, _ in stored)), chosen):
         some = f"{len(missing)} of these {len(chosen)} problems, such as " * (len(missing) > 1)
@@ -97,7 +97,7 @@ def _own_kernel(launch: OwnLaunch, device: Device, out: results.Out) -> pd.DataF
 def _one_recording_each(rows: list[results.Row]) -> list[results.Row]:
     """For each card and problem, the first run of the fullest contest."""
     places = [(row["device"], row["build"], recordings.identity(row)) for row in rows]
-    ranks = [(recordings.BENCHMARKS.index(row["experiment"]), row["run"]) for row in rows]
+    ranks = [(results.BENCHMARKS.index(row["experiment"]), row["run"]) for row in rows]
     best = dict(sorted(zip(places, ranks, strict=True), key=lambda pair: pair[1], reverse=True))
     return [row for row, place, rank in zip(rows, places, ranks, strict=True) if rank == best[place]]
 

@@ -83,5 +83,5 @@ def _widened(rows: pd.DataFrame) -> pd.DataFrame:
     rows = rows.reset_index(drop=True)
     fields = [json.loads(row.policy or "{}") | json.loads(row.trace or "{}") for row in rows.itertuples()]
     parts = [name.partition(" of ")[0] if results.is_slice(name) else "whole card" for name in rows["device"]]
-    kernels = rows["implementation"].map({"muhlab": "muhlab", "cub": "CUB"}).fillna("")
+    kernels = rows["library"].map({"muhlab": "muhlab", "cub": "CUB"}).fillna("")
     return rows.join(pd.DataFrame(fields)).assign(card=labels.sources(rows), part=parts, kernel=kernels)

@@ -17,7 +17,8 @@ Found = list[tuple[list[results.Row], str]]  # sets of rows, each with the words
 def load(*files: Paths) -> pd.DataFrame:
     """The rows of CSV files and self-test archives, or with no file every row that muhlab ships for its algorithms.
 
-    Beside the stored columns, `origin` says where each row is from, for the titles of plots.
+    Beside the stored columns, `origin` says where each row is from, for the titles of plots. `library`,
+    `policy_source` and `clock` say what the contender in `implementation` is.
 
     >>> lab.load().query("algorithm == 'merge' and implementation == 'cub'")
     """

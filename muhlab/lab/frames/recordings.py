@@ -5,20 +5,17 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from muhlab.lab.cases.problem import Problem
-from muhlab.lab.measuring import results, suite
-
-IDENTITY = [name for name in results.PROBLEM if name != "seed"]  # a recording stands for every seed
-# What `muhlab bench` records, with the fullest contest first. Only stored rows have the experiment "peers".
-BENCHMARKS = ("", "peers", suite.EXPERIMENT)
+from muhlab.lab.measuring import contenders, results
 
 
 def identity(row: results.Row) -> tuple:
-    return tuple(row[name] for name in IDENTITY)
+    return tuple(row[name] for name in results.IDENTITY)
 
 
 def of_benchmarks(rows: Iterable[results.Row]) -> list[results.Row]:
     """Experiments vary the policy or time whole calls, so their rows answer other questions."""
-    return [row for row in rows if row["experiment"] in BENCHMARKS and row["implementation"] not in results.WALL_CLOCK]
+    on_device = (row for row in rows if contenders.role(row["implementation"]).clock == "device")
+    return [row for row in on_device if row["experiment"] in results.BENCHMARKS]
 
 
 def matching(rows: Iterable[results.Row], problems: Iterable[Problem]) -> list[results.Row]:
@@ -62,7 +59,7 @@ def nearest_choice(wanted: Sequence[Problem], given: Collection[str], rows: Iter
     points = {getattr(problem, axis.field) for problem in wanted}
 
     def changes(choice: tuple[tuple, str]) -> tuple[int, int]:
-        return len({*choice[0]} - kept) + choices[choice].isdisjoint(points), BENCHMARKS.index(choice[1])
+        return len({*choice[0]} - kept) + choices[choice].isdisjoint(points), results.BENCHMARKS.index(choice[1])
 
     best = min(choices, key=changes)
     found: dict[str, Any] = {axis.option: sorted(choices[best] & points or choices[best]), **dict(best[0])}

@@ -18,7 +18,7 @@ from muhlab.devices.arrays import kind_of
 from muhlab.devices.base import Device
 from muhlab.devices.cuda import WITHIN_DEVICE, CudaDevice
 from muhlab.devices.raw import RawLaunch, RawModule
-from muhlab.lab.measuring import results
+from muhlab.lab.measuring import contenders, results
 from muhlab.lab.measuring.rounding import first_difference
 from muhlab.lab.measuring.timing import Stopwatch, plain_copies
 from muhlab.runtime.raw_arguments import is_array, on_host
@@ -52,10 +52,7 @@ class OwnLaunch:
     def __post_init__(self) -> None:
         if not self.arrays:
             raise ValueError("args has no array, so there is no throughput to measure; pass the kernel's arrays")
-        self.name = self.kernel.name if self.name is None else self.name
-        if not (isinstance(self.name, str) and self.name.strip() and self.name.isprintable()):
-            raise ValueError(f"{brief(self.name)} cannot name a kernel's row; use a few words, such as 'mine'")
-        self.name = f"your {self.name.strip()}" if self.name.strip() in results.RESERVED else self.name.strip()
+        self.name = contenders.users_name(self.kernel.name if self.name is None else self.name, "a kernel's row")
         if not isinstance(self.expected, Mapping | None):
             raise TypeError(
                 f"expected must map positions in args to arrays, as in {{1: sums}}, not {brief(self.expected)}"
@@ -78,7 +75,7 @@ class OwnLaunch:
         """The largest array stands for the input, so that different kernels on one input can be compared."""
         largest = max(self.arrays, key=_items)
         facts = {"size": self.size, "key_type": kind_of(largest).dtype(largest).name}
-        return {"algorithm": results.OWN_KERNEL, "workload": "own_arrays", **facts}
+        return {"algorithm": contenders.OWN_KERNEL, "workload": "own_arrays", **facts}
 
     @property
     def nbytes(self) -> int:
@@ -121,7 +118,7 @@ class OwnLaunch:
         """The shipped rows of this very source and launch, and those of the copy that was timed with them."""
         wanted = self.problem | {"bytes": self.nbytes}
         rows = [row for file in sorted(RECORDED.glob("*.csv")) for row in results.read(file)]
-        rows, found = [row for row in rows if row["algorithm"] == results.OWN_KERNEL], []
+        rows, found = [row for row in rows if row["algorithm"] == contenders.OWN_KERNEL], []
         for own, copy in zip(rows[::2], rows[1::2], strict=True):  # as `measured` stores them
             if (wanted | self.contender).items() <= (own | {"implementation": self.name}).items():
                 found += [own | self.contender, copy]

@@ -8,7 +8,7 @@ from typing import Any
 from muhlab.checks import brief, one_of
 from muhlab.devices.base import Device
 from muhlab.lab.cases.problem import Problem
-from muhlab.lab.measuring.results import RESERVED
+from muhlab.lab.measuring.contenders import users_name
 from muhlab.policy import Policy
 
 # By name: what a call's `policy=` takes, a text for `_changed`, or a function that gives either for a problem,
@@ -17,18 +17,17 @@ Policies = Mapping[str, Policy | str | Callable[[Problem], Policy | str | None]]
 
 
 def resolved(policies: Policies, problem: Problem, device: Device) -> dict[str, Policy]:
-    """Each is checked against the card. A name that stored rows use for something else is set apart."""
+    """Each is checked against the card."""
     found = {}
     for name, given in policies.items():
-        if not (isinstance(name, str) and name.strip() and name.isprintable()):
-            raise ValueError(f"{brief(name)} cannot name a policy; use a few words, such as 'mine'")
+        stored_as = users_name(name, "a policy")
         try:
             wanted: Any = given(problem) if callable(given) else given
             if wanted is None and callable(given):
                 continue
             if isinstance(wanted, str) and ("=" in wanted or wanted.lstrip().startswith("{")):
                 wanted = _changed(problem.policy("fitted", device), wanted)
-            found[f"your {name}" if name.strip() in RESERVED else name.strip()] = problem.policy(wanted, device)
+            found[stored_as] = problem.policy(wanted, device)
         except (TypeError, ValueError) as error:
             raise type(error)(f"the policy {brief(name)} does not suit {problem}: {error}") from None
     return found

@@ -1,4 +1,4 @@
-"""Stored measurements: a CSV with one row for each implementation and problem. docs/measuring.md has the columns."""
+"""Stored measurements: a CSV with one row for each contender and problem. docs/measuring.md has the columns."""
 
 import json
 import math
@@ -22,7 +22,7 @@ from muhlab.devices.cuda import CudaDevice
 from muhlab.files import DATA, ROOT, lock_for, user_path, write_text
 from muhlab.lab.cases import case_of
 from muhlab.lab.cases.problem import Problem
-from muhlab.lab.measuring import csv_files
+from muhlab.lab.measuring import contenders, csv_files
 from muhlab.notices import warn
 
 
@@ -55,7 +55,6 @@ def options_of(case: type[Problem]) -> dict[str, Option]:
 
 
 FORMAT = 1
-OWN_KERNEL = "RawKernel"  # stands for the algorithm in the rows of a user's kernel
 RECORDED = DATA / "measurements"
 MAIN_CARD = "NVIDIA H100 80GB HBM3"  # of the shipped rows; any other card only checks policy="auto"
 # Every file has these columns of a problem. A row whose algorithm lacks one holds the value given here.
@@ -64,6 +63,7 @@ FIXED = {"algorithm": "", "size": 0, "key_type": "", "value_type": "", "workload
 OPTIONS = {algorithm: options_of(case_of(algorithm)) for algorithm in ALGORITHMS}
 BLANK = FIXED | {name: "" for options in OPTIONS.values() for name in options}
 PROBLEM = list(BLANK)
+IDENTITY = [name for name in PROBLEM if name != "seed"]  # of a problem, whichever input was drawn for it
 OPTIONAL = [name for name in PROBLEM if name not in FIXED]
 CARD = ["device", "build", "backend", "driver"]
 COLUMNS = ["format", "time", *CARD, "commit", *PROBLEM, "implementation", "version", "policy", "bytes"]
@@ -72,33 +72,8 @@ NUMBERS: dict[str, type] = dict.fromkeys(("format", "size", "seed", "rows", "k",
 DURATIONS = ("median_us", "low_us", "high_us")
 NUMBERS |= dict.fromkeys(DURATIONS, float)
 CONTENDER = [*CARD, *PROBLEM, "implementation", "version", "policy", "experiment", "run"]
-# The first of these that was measured stands for muhlab.
-OURS = {
-    "tuned": "muhlab, tuned",
-    "muhlab": "muhlab",
-    "auto": "muhlab, auto",
-    "muh": "muhlab, muh's policy",
-    "fitted": "muhlab, fitted policy",
-    "multi_pass": "muhlab, multi-pass",
-}
-LIBRARIES = {library.name: library.label for name in ALGORITHMS for library in case_of(name).libraries}
-IMPLEMENTATIONS = OURS | {
-    "tuned_or_fitted": "muhlab, a tuning or muh's policy",
-    "waiting": "muhlab, with the wait for its count",
-    "wide_sum": "muhlab, with int64 sums",
-    "cub": "CUB {version}",
-    "cub_muh": "CUB {version}, muh's policy",
-    "cub_exported": "CUB {version}, exported selector",
-    "cub_unordered": "CUB {version}, unordered",
-    **{name: f"{label} {{version}}" for name, label in LIBRARIES.items()},
-    "torch": "PyTorch {version}",
-    "copy": "copy of as many bytes",
-}
-# These include Python's time.
-WALL_CLOCK = ["host", "wall", "unseen_wall", "torch_host", "torch_wall", "before", "after"]
-PEERS = {name for name in (*IMPLEMENTATIONS, *WALL_CLOCK) if name.startswith(("cub", "torch", "copy", "before"))}
-PEERS |= LIBRARIES.keys()
-RESERVED = {*IMPLEMENTATIONS, *WALL_CLOCK, "default"}
+# The experiments of `muhlab bench`, with the fullest contest first. Only stored rows have "peers".
+BENCHMARKS = ("", "peers", "auto")
 
 Row = dict[str, Any]
 Out = str | os.PathLike[str] | None  # a file to append rows to
@@ -191,17 +166,13 @@ def _rows(cells: pd.DataFrame, path: Path) -> list[Row]:
 
 def _parsed(line: dict[str, Any], where: str) -> Row:
     for name, kind in NUMBERS.items():
-        line[name] = csv_files.number(line[name], kind, f"{where}: {name}")
+        if type(line[name]) is not kind:
+            line[name] = csv_files.number(str(line[name]), kind, f"{where}: {name}")
         if line["format"] != FORMAT:
             raise ValueError(f"{where} has format {line['format']}, and this muhlab reads {FORMAT}; upgrade muhlab")
-    _check_durations(line, where)
+        if name in DURATIONS and not 0 <= line[name] < math.inf:
+            raise ValueError(f"{where}: {name} is {line[name]}, which is no duration; remove the row and measure again")
     return _with_plain_options(line, where)
-
-
-def _check_durations(row: Row, where: str) -> None:
-    for name in DURATIONS:
-        if not 0 <= row[name] < math.inf:
-            raise ValueError(f"{where}: {name} is {row[name]}, which is no duration; remove the row, and measure again")
 
 
 def append(path: Path, rows: list[Row]) -> None:
@@ -221,9 +192,16 @@ def appender(out: Out) -> Callable[[list[Row]], None]:
     return store
 
 
-def as_frame(rows: list[Row], origin: str) -> pd.DataFrame:
-    """Every row with all its columns, for a user."""
-    return pd.DataFrame(rows, columns=None if rows else COLUMNS).assign(origin=origin)
+def as_frame(rows: list[Row], origin: str | list[str]) -> pd.DataFrame:
+    """With the columns that follow from the contender's name, whatever an earlier frame left in a file under those."""
+    table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=COLUMNS).astype(NUMBERS)
+    roles = [contenders.role(row["implementation"], row["algorithm"]) for row in rows]
+    for name in contenders.COLUMNS:
+        ours = {"", "user", *(getattr(role, name) for role in contenders.ROLES.values())}
+        if not ours.issuperset(table.get(name, ())):  # the user added it to the file
+            table[f"your_{name}"] = table[name]
+        table[name] = [getattr(role, name) for role in roles]
+    return table.assign(origin=origin)
 
 
 def recorded(experiments: Collection[str] = ("",), card: str = "") -> list[Row]:
@@ -286,22 +264,7 @@ def typed(rows: list[Row] | pd.DataFrame, origin: str = "recorded") -> pd.DataFr
     if missing := [name for name in COLUMNS if name not in table and name not in optional]:
         raise ValueError(f"the rows lack {', '.join(missing[:3])}; choose among rows, but keep all their columns")
     table = table.reset_index(drop=True).reindex(columns=[*COLUMNS, "origin"]).assign(format=FORMAT)
-    table = table.assign(origin=table["origin"].astype("string").fillna(origin).map(str))
-    text = {name: table[name].astype("string").fillna("").map(str) for name in COLUMNS if name not in NUMBERS}
-    table = table.assign(**text, **{name: _numbers(table[name], kind) for name, kind in NUMBERS.items()})
-    for algorithm in OPTIONS.keys() & set(table["algorithm"]):
-        for name, option in OPTIONS[algorithm].items():
-            cells = table.loc[table["algorithm"] == algorithm, name]
-            plain = {cell: option.text(cell, f"in a row of {algorithm}, {name}") for cell in set(cells)}
-            table.loc[cells.index, name] = cells.map(plain)
-    durations = table[list(DURATIONS)]
-    for row in table[~((durations >= 0) & (durations < math.inf)).all(axis=1)].to_dict("records"):
-        _check_durations(row, f"a row of {row['implementation']} on {row['device']}")
-    return table
-
-
-def _numbers(column: pd.Series, kind: type) -> pd.Series:
-    if column.empty or (kind is float and pd.api.types.is_numeric_dtype(column)):
-        return column.astype(kind)
-    read = cache(lambda cell: csv_files.number(str(cell), kind, f"a row's {column.name}"))
-    return pd.Series([cell if type(cell) is kind else read(cell) for cell in column.tolist()], column.index)
+    blanks = {name: "" for name in COLUMNS if name not in NUMBERS} | {"origin": origin}
+    table = table.assign(**{name: table[name].astype("string").fillna(blank) for name, blank in blanks.items()})
+    parsed = [_parsed(row, f"a row of {row['implementation']} on {row['device']}") for row in table.to_dict("records")]
+    return as_frame(parsed, list(table["origin"]))

@@ -190,7 +190,7 @@ def _device_times(
 def _line(benchmark: Benchmark, rows: Sequence[results.Row]) -> str:
     us, device = {row["implementation"]: row["median_us"] for row in rows}, benchmark.device
     if "copy" in us:
-        ours, rivals = us["auto"], {"cub": "CUB", "torch": "PyTorch", **results.LIBRARIES}
+        ours, rivals = us["auto"], contenders.LIBRARIES
         last = f"{us['copy'] / ours:.0%} of the roof"
     else:
         ours, rivals = us["wall"], {"torch_wall": "PyTorch"}

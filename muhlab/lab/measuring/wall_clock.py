@@ -18,7 +18,7 @@ from muhlab.lab.calls.device import given_or_default
 from muhlab.lab.cases.checking import as_tuple, assert_within
 from muhlab.lab.cases.listing import problems
 from muhlab.lab.cases.problem import Problem, Work
-from muhlab.lab.measuring import peers, results, timing
+from muhlab.lab.measuring import contenders, peers, results, timing
 
 EXPERIMENT = "decode"
 WARM_UPS = 20  # Python specialises code only after several runs
@@ -76,11 +76,12 @@ def rows(benchmark: timing.Benchmark) -> list[results.Row]:
     check_fresh()
     found = {"host": timed["wall"].host}
     found |= {name: one.host if name == "torch_host" else one.wall for name, one in timed.items()}
-    row = partial(results.row, problem, device, benchmark.nbytes)
-    return [
-        row(name, peers.torch_version() if name in results.PEERS else muhlab.__version__, "", us)
-        for name, us in found.items()
-    ]
+    return [_row(problem, device, benchmark.nbytes, name, us) for name, us in found.items()]
+
+
+def _row(problem: Problem, device: CudaDevice, nbytes: int, name: str, samples: list[float]) -> results.Row:
+    version = peers.torch_version() if contenders.role(name).library == "torch" else muhlab.__version__
+    return results.row(problem, device, nbytes, name, version, "", samples)
 
 
 def _whole_calls(problem: Problem, tensors: Sequence[Any], device: CudaDevice) -> tuple[Work, Work | None]:
@@ -156,10 +157,7 @@ def wall_clock(
     if not isinstance(device, CudaDevice):
         return results.as_frame([], "")
     store, nbytes = results.appender(out), problem.items * sum(problem.sizes)
-    versions = {"before": peers.torch_version(), "after": muhlab.__version__}
-    rows = [
-        results.row(problem, device, nbytes, name, versions[name], "", one.wall) | {"experiment": EXPERIMENT}
-        for name, one in in_turns({"before": before, "after": after}, device).items()
-    ]
+    timed = in_turns({"before": before, "after": after}, device)
+    rows = [_row(problem, device, nbytes, name, one.wall) | {"experiment": EXPERIMENT} for name, one in timed.items()]
     store(rows)
     return results.as_frame(rows, "measured live")

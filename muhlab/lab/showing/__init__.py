@@ -1,1 +1,1 @@
-"""What a notebook displays: plots, tables, comparisons, diagrams and answers."""
+"""What a notebook displays: plots, tables, comparisons, plans, diagrams and answers."""

@@ -1,7 +1,8 @@
 """Which measurements belong together, and the words with which plots and tables describe them."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 import pandas as pd
@@ -10,8 +11,7 @@ from muhlab.algorithm import ALGORITHMS
 from muhlab.checks import brief
 from muhlab.lab.cases import case_of
 from muhlab.lab.cases.problem import OWN
-from muhlab.lab.measuring import results
-from muhlab.lab.measuring.results import IMPLEMENTATIONS, OURS, WALL_CLOCK
+from muhlab.lab.measuring import contenders, results
 
 SERIES = ["algorithm", "workload", "key_type", "value_type"]
 MOST_POLICIES = 4  # under one name, before only the fastest is shown
@@ -72,46 +72,50 @@ def benchmarks(rows: pd.DataFrame) -> list[Lineup]:
     `note`, which holds what `series` and `size` do not say, where it tells benchmarks apart.
     """
     rows = results.frame(rows)
-    if not (wall := rows["implementation"].isin(WALL_CLOCK)).all():
+    if not (wall := rows["clock"] != "device").all():
         rows = rows[~wall]
     if rows.empty:
         return []
     rows = pd.concat([on_card.assign(card=card) for card, on_card in cards(rows).items()], ignore_index=True)
-    ranks = {name: rank for rank, name in enumerate([*IMPLEMENTATIONS, *WALL_CLOCK])}
-    rows["rank"] = rows["implementation"].map(ranks).fillna(len(OURS) - 0.5)  # the user's policies follow ours
-    records = rows.sort_values(["rank", "implementation", "version", "policy"]).reset_index().to_dict("records")
-    groups = _grouped(records, ["card", *setting()])
+    records = [row | {"rank": _rank(row)} for row in rows.reset_index().to_dict("records")]
+    records.sort(key=itemgetter("rank", "implementation", "version", "policy"))
+    groups = list(grouped(records, ["card", *setting()]).values())
     card_order = list(rows["card"].unique())
     groups.sort(key=lambda group: (_place(group[0], card_order), min(row["index"] for row in group)))
-    _add_notes([group[0] for group in groups])
+    firsts = [group[0] for group in groups]
+    add_notes(firsts, ["card", "algorithm"], [name for name in results.PROBLEM if name not in results.FIXED])
+    add_notes(firsts, ["card", *results.IDENTITY], ["seed", "experiment", "run"])
     return [[row | {"note": group[0]["note"]} for row in _labelled(group)] for group in groups]
 
 
-def _grouped(records: Sequence[dict], names: Sequence[str]) -> list[list[dict]]:
-    found: dict[tuple, list[dict]] = {}
-    for record in records:
-        found.setdefault(tuple(record[name] for name in names), []).append(record)
-    return list(found.values())
+def _rank(row: results.Row) -> tuple[int, int]:
+    """What may be the default comes first, and the user's policies follow it."""
+    if row["policy_source"] == "user":
+        return 1, 0
+    return 0 if contenders.may_be_default(row) else 2, list(contenders.ROLES).index(row["implementation"])
+
+
+def grouped(rows: Iterable[results.Row], names: Sequence[str]) -> dict[tuple, list[results.Row]]:
+    found: dict[tuple, list[results.Row]] = {}
+    for row in rows:
+        found.setdefault(tuple(row[name] for name in names), []).append(row)
+    return found
 
 
 def _place(row: Mapping[str, Any], card_order: list[str]) -> tuple:
     return card_order.index(row["card"]), *(row[name] for name in (*SERIES, "k", "size", "rows"))
 
 
-def _add_notes(firsts: Sequence[dict]) -> None:
-    options = [name for name in results.PROBLEM if name not in {*results.FIXED}]
-    for alike in _grouped(firsts, ["card", "algorithm"]):
-        for row, note in zip(alike, differences([{name: row[name] for name in options} for row in alike]), strict=True):
-            row["note"] = note
-    for alike in _grouped(firsts, ["card", *(name for name in results.PROBLEM if name != "seed")]):
-        repeats = [{name: row[name] for name in ("seed", "experiment", "run")} for row in alike]
-        for row, note in zip(alike, differences(repeats), strict=True):
-            row["note"] = joined(row["note"], note)
+def add_notes(rows: Sequence[results.Row], alike: Sequence[str], told: Sequence[str]) -> None:
+    """Among the rows that agree in the columns `alike`, each one's `note` gains those of `told` that differ."""
+    for group in grouped(rows, alike).values():
+        for row, note in zip(group, differences([{name: row[name] for name in told} for row in group]), strict=True):
+            row["note"] = joined(row.get("note", ""), note)
 
 
 def _labelled(group: Sequence[dict]) -> list[dict]:
     found: list[dict] = []
-    for alike in _grouped(group, ["implementation"]):
+    for alike in grouped(group, ["implementation"]).values():
         variants = differences([{"version": row["version"], **json.loads(row["policy"] or "{}")} for row in alike])
         if len(alike) > MOST_POLICIES:
             variants, alike = [f"best of {len(alike)} policies"], [min(alike, key=lambda row: row["median_us"])]
@@ -124,8 +128,8 @@ def _labelled(group: Sequence[dict]) -> list[dict]:
 
 def default(benchmark: Lineup) -> Lineup:
     """The rows of what a call runs by default, or else of the user's first policy; none if there are only peers."""
-    first = benchmark[0]["implementation"]
-    return [row for row in benchmark if row["rank"] < len(OURS) and row["implementation"] == first]
+    ours = [row for row in benchmark if contenders.may_be_default(row) or row["policy_source"] == "user"]
+    return [row for row in ours if row["implementation"] == ours[0]["implementation"]]
 
 
 def against(benchmark: Lineup, ours: results.Row, other: results.Row) -> results.Row | None:
@@ -143,7 +147,8 @@ def case(row: Any) -> Any:
 
 
 def _waits(row: Any) -> bool:
-    return row["implementation"] == "torch" and bool((known := case(row)) and known.torch and known.torch.waits)
+    is_torch = (row["library"], row["clock"]) == ("torch", "device")
+    return is_torch and bool((known := case(row)) and known.torch and known.torch.waits)
 
 
 def series(row: pd.Series) -> str:
@@ -165,5 +170,5 @@ def items(count: int) -> str:
 def implementation(row: Any) -> str:
     if row["implementation"] == "muh" and (known := case(row)) and not known.muh.has_header:
         return "muhlab, muh's rules"
-    name = IMPLEMENTATIONS.get(row["implementation"], "{implementation}").format(**row)
+    name = contenders.role(row["implementation"]).label.format(**row) or row["implementation"]
     return joined(name, "with the wait for its count" * _waits(row))

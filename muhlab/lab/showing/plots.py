@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 
 from muhlab.checks import one_of
-from muhlab.lab.measuring import results
+from muhlab.lab.measuring.contenders import LIBRARIES
 from muhlab.lab.showing import labels
 from muhlab.notices import ipython
 
@@ -31,8 +31,8 @@ BLUE, SKY, GREEN, ORANGE, GREY = "#0059a8", "#6bb1e6", "#4d9221", "#e08214", "#6
 PURPLE = "#762a83"
 SPARE_COLORS = ("#d6202a", "#17a2a2", "#e377c2", "#8c564b", "#bcbd22", "#1b1b6b", "#ffb000", "#00441b")
 MOST_PANELS = 12
-PEERS = {"cub": "CUB", "torch": "PyTorch", **results.LIBRARIES}
 STYLES: dict[str, dict] = {
+    **{name: {"color": GREEN, "marker": "P"} for name in LIBRARIES},
     "tuned": {"color": PURPLE, "marker": "D", "linewidth": 2.2, "zorder": 4},
     "muhlab": {"color": "#3f007d", "marker": "o", "linewidth": 2.2, "zorder": 3},
     "auto": {"color": "#c51b7d", "marker": "P", "linewidth": 2.2, "zorder": 3},
@@ -44,7 +44,6 @@ STYLES: dict[str, dict] = {
     "cub_muh": {"color": GREEN, "marker": "o", "linestyle": ":", "markerfacecolor": "white"},
     "cub_exported": {"color": GREEN, "marker": "D", "linestyle": "-.", "markerfacecolor": "white"},
     "cub_unordered": {"color": "#a6d96a", "marker": "s", "linestyle": ":"},
-    **{name: {"color": GREEN, "marker": "P"} for name in results.LIBRARIES},
     "torch": {"color": ORANGE, "marker": "^"},
     "copy": {"color": GREY, "linestyle": "--"},
 }
@@ -129,7 +128,7 @@ def _panels(found: list[labels.Lineup]) -> list[tuple[pd.DataFrame, str]]:
 
 
 def _is_wall_clock(rows: pd.DataFrame) -> bool:
-    return rows["implementation"].iloc[0] in results.WALL_CLOCK
+    return rows["clock"].iloc[0] != "device"
 
 
 def _draw_panels(figure: Described, panels: list[tuple[pd.DataFrame, str]]) -> None:
@@ -142,7 +141,7 @@ def _draw_panels(figure: Described, panels: list[tuple[pd.DataFrame, str]]) -> N
         axes, first = figure.add_subplot(down, across, number + 1), panel.iloc[0]
         curves = panel[along].nunique() > 1
         if curves and (known := labels.case(first)) and not known.near_the_roof:
-            panel = panel[(panel["implementation"] != "copy") | (panel["implementation"].nunique() == 1)]
+            panel = panel[(panel["library"] != "copy") | (panel["library"].nunique() == 1)]
         for label, line in panel.sort_values(["rank", along]).groupby("label", sort=False):
             style = _style(line.iloc[0], str(label), entries)
             entries[str(label)] = style, (_curve if curves else _bar)(axes, line, along, str(label), style)
@@ -203,11 +202,11 @@ def _name_axes(axes: Axes, panel: pd.DataFrame, along: str, curves: bool) -> Non
 def _ratios(found: list[labels.Lineup]) -> pd.DataFrame:
     points = []
     for benchmark in found:
-        peers = [row for row in benchmark if row["implementation"] in PEERS and not row["policy"]]
+        peers = [row for row in benchmark if row["implementation"] in LIBRARIES and not row["policy"]]
         for ours, other in product(labels.default(benchmark), peers):
             if (fair := labels.against(benchmark, ours, other)) is not None:
                 ratio = other["median_us"] / fair["median_us"]
-                points.append((ours["card"], ours["algorithm"], PEERS[other["implementation"]], ratio))
+                points.append((ours["card"], ours["algorithm"], LIBRARIES[other["library"]], ratio))
     return pd.DataFrame(points, columns=["card", "algorithm", "label", "value"])
 
 

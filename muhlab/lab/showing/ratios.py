@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 from muhlab.algorithm import ALGORITHMS
 from muhlab.display import Table
-from muhlab.lab.measuring import results
+from muhlab.lab.measuring import contenders, results
+from muhlab.lab.showing import labels
 
 LARGE_FROM = 2**22  # device times count apart from here on, so that cheap launches cannot carry a mean
 # By the rival's name in stored rows: the name of our row, and the words for the pair.
-RIVALS = {
-    "cub": ("auto", "CUB"),
-    **{name: ("auto", label) for name, label in results.LIBRARIES.items()},
-    "torch": ("auto", "PyTorch"),
+PAIRS = {
+    **{name: ("auto", label) for name, label in contenders.LIBRARIES.items()},
     "torch_wall": ("wall", "PyTorch, by the wall clock"),
     "wall": ("unseen_wall", "a repeated call, for a new shape"),
 }
@@ -35,12 +34,9 @@ class Ratio(NamedTuple):
 
 def ratios(rows: Iterable[results.Row]) -> Iterator[Ratio]:
     """Only times of one problem, on one device and from one commit, are set against each other."""
-    runs: dict[tuple, dict[str, results.Row]] = {}
-    for row in rows:
-        run = tuple(row[name] for name in (*results.CARD, "commit", *results.PROBLEM))
-        runs.setdefault(run, {})[row["implementation"]] = row
-    for timed in runs.values():
-        for rival, (ours, _) in RIVALS.items():
+    for run in labels.grouped(rows, [*results.CARD, "commit", *results.PROBLEM]).values():
+        timed = {row["implementation"]: row for row in run}
+        for rival, (ours, _) in PAIRS.items():
             if rival in timed and ours in timed:
                 yield Ratio(timed[ours], rival, timed[rival]["median_us"] / timed[ours]["median_us"])
 
@@ -55,9 +51,10 @@ def summary(rows: Sequence[results.Row]) -> Table:
         raise ValueError(f"a summary is of one card, and these rows are from {' and '.join(cards)}; choose one")
     lines: dict[tuple[str, str, str], dict[str, list[float]]] = {}
     for one in sorted(ratios(rows), key=_order):
-        items = "all" if one.rival in results.WALL_CLOCK else "from 2^22" if one.is_large else "under 2^22"
+        by_size = contenders.role(one.rival).clock == "device"
+        items = ("from 2^22" if one.is_large else "under 2^22") if by_size else "all"
         place = f"{one.ours['build']} build" + ", 16 SMs" * results.is_slice(one.ours["device"])
-        line = lines.setdefault((one.ours["algorithm"], RIVALS[one.rival][1], items), {})
+        line = lines.setdefault((one.ours["algorithm"], PAIRS[one.rival][1], items), {})
         line.setdefault(place, []).append(one.value)
     places = sorted({place for line in lines.values() for place in line})
     cells = (
@@ -69,4 +66,4 @@ def summary(rows: Sequence[results.Row]) -> Table:
 
 
 def _order(one: Ratio) -> tuple[int, int, bool]:
-    return list(ALGORITHMS).index(one.ours["algorithm"]), list(RIVALS).index(one.rival), not one.is_large
+    return list(ALGORITHMS).index(one.ours["algorithm"]), list(PAIRS).index(one.rival), not one.is_large

@@ -8,7 +8,7 @@ from muhlab.lab.measuring import results
 from muhlab.lab.measuring.significance import faster
 from muhlab.lab.showing import labels
 
-CASE = ["device", "build", *(name for name in results.PROBLEM if name != "seed")]
+CASE = ["device", "build", *results.IDENTITY]
 
 
 def speedups(rows: pd.DataFrame, rivals: pd.DataFrame) -> pd.DataFrame:

@@ -6,22 +6,11 @@ from typing import Any
 import pandas as pd
 
 from muhlab.display import Table
-from muhlab.lab.measuring import results
+from muhlab.lab.measuring import contenders, results
 from muhlab.lab.measuring.significance import faster
 from muhlab.lab.showing import labels
 
 MOST_LINES = 80
-HEADINGS = {
-    "auto": "auto",
-    "muh": "muh's policy",
-    "fitted": "muh's policy",
-    "copy": "copy",
-    "cub": "CUB",
-    "cub_unordered": "unordered CUB",
-    "cub_exported": "CUB, exported",
-    "torch": "PyTorch",
-    **results.LIBRARIES,
-}
 EXPLANATION = (
     "Times are medians, ± half the interquartile range. A ratio is the other's time over muhlab's, so above 1x muhlab "
     "is faster; ~ marks a difference within the noise."
@@ -94,7 +83,7 @@ def table(rows: pd.DataFrame) -> pd.DataFrame:
         for figures, cells in _lines(benchmark):
             numbers.append({name: benchmark[0][name] for name in (*results.CARD, *labels.setting())} | figures)
             lines.append(cells)
-    wall_clock = any(row["implementation"] in results.WALL_CLOCK for one in found for row in one)
+    wall_clock = any(row["clock"] != "device" for one in found for row in one)
     caption = "Wall-clock times, ± half the interquartile range." if wall_clock else EXPLANATION
     shown = Shown.of(numbers, lines, caption if lines else "There are no measurements.", results.PROBLEM)
     cards = sorted({labels.source(one[0]["device"], one[0]["origin"]) for one in found})
@@ -102,22 +91,22 @@ def table(rows: pd.DataFrame) -> pd.DataFrame:
     return shown
 
 
-def _lines(contenders: labels.Lineup) -> Iterator[tuple[dict, dict]]:
-    if not (defaults := labels.default(contenders)):
-        times = {f"{row['label']}, µs": with_spread(row) for row in contenders}
-        figures = {f"{_column(row)}_us": row["median_us"] for row in contenders}
-        yield figures, opening(contenders[0], contenders[0]["note"]) | times
+def _lines(lineup: labels.Lineup) -> Iterator[tuple[dict, dict]]:
+    if not (defaults := labels.default(lineup)):
+        times = {f"{row['label']}, µs": with_spread(row) for row in lineup}
+        figures = {f"{_column(row)}_us": row["median_us"] for row in lineup}
+        yield figures, opening(lineup[0], lineup[0]["note"]) | times
     for ours in defaults:
-        name = "muhlab" if ours["implementation"] in results.OURS else ours["implementation"]
+        name = ours["implementation"] if ours["policy_source"] == "user" else "muhlab"
         figures = {f"{name}_us": ours["median_us"], "gb_s": ours["gb_s"]}
         cells = opening(ours, ours["note"], ours["variant"])
         cells |= {f"{name}, µs": with_spread(ours), "GB/s": f"{ours['gb_s']:.0f}"}
-        for other in contenders[len(defaults) :]:
+        for other in lineup[len(defaults) :]:
             figures[f"{_column(other)}_us"] = other["median_us"]
-            if (fair := labels.against(contenders, ours, other)) is None or other["implementation"] == "waiting":
+            if (fair := labels.against(lineup, ours, other)) is None or other["implementation"] == "waiting":
                 continue
             figures[f"vs_{_column(other)}"] = other["median_us"] / fair["median_us"]
-            if other["implementation"] not in results.IMPLEMENTATIONS:
+            if other["policy_source"] == "user":
                 cells[f"{other['label']}, µs"] = with_spread(other)
             if heading := _heading(ours, other):
                 cells[f"vs {heading}"] = speedup(fair, other)
@@ -131,10 +120,11 @@ def _column(row: results.Row) -> str:
 def _heading(ours: results.Row, other: results.Row) -> str:
     """Empty for a contender that only the DataFrame has."""
     name = other["implementation"]
-    if name not in results.IMPLEMENTATIONS:
+    if other["policy_source"] == "user":
         return other["label"]
     if name == "cub" and other["policy"]:  # an experiment also runs CUB under our policies
         return "CUB, same policy" if other["policy"] == ours["policy"] else ""
     if name == "fitted" and (case := labels.case(other)) and not case.muh:  # then it is not muh's
         return ""
-    return labels.joined(HEADINGS[name], other["variant"]) if name in HEADINGS else ""
+    heading = contenders.role(name).heading
+    return heading and labels.joined(heading, other["variant"])
