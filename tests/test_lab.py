@@ -1,20 +1,28 @@
 """The notebook interface, as a user of the manual meets it."""
 
+import os
 import re
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
+from compiling import HOPPER
 from inputs import MUH
+from test_tunings import Card, put
 
 import muhlab
 from muhlab import lab, selectors
 from muhlab.algorithm import ALGORITHMS
 from muhlab.cli import main
+from muhlab.files import ROOT
+from muhlab.hardware import as_toml
 from muhlab.lab.cases import case_of
-from muhlab.lab.cases.listing import problems
+from muhlab.lab.cases.listing import one_problem, problems
 from muhlab.lab.frames import benchmark, recordings
-from muhlab.lab.measuring import results
+from muhlab.lab.measuring import contenders, results
 from muhlab.runtime.program import KERNELS
 
 EMULATOR = {"device": muhlab.emulator()}
@@ -38,9 +46,71 @@ def test_a_workload_is_the_call_s_arrays():
         ({"k": []}, "k is empty"),
     ],
 )
-def test_a_wrong_option_is_named(options, message):
+@pytest.mark.parametrize("function", ["workload", "plan"])
+def test_a_wrong_option_is_named(function, options, message):
     with pytest.raises(ValueError, match=message):
-        lab.workload("topk", **options)
+        getattr(lab, function)("topk", **options)
+
+
+@pytest.mark.parametrize("name", lab.__all__)
+def test_a_public_function_lives_in_the_module_that_its_name_suggests(name):
+    module = getattr(lab, name).__module__.rpartition(".")[2]
+    wider = {"Table": "display", "read_selftest": "selftest", "recorded_beams": "workloads", "policy": "policies"}
+    assert module in (name.lower(), f"{name}s", wider.get(name))
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize(("profile", "policy"), [("bi-v100-reported", "auto"), ("h100", "fitted")])
+def test_a_plan_is_what_the_emulator_launches(algorithm, profile, policy, monkeypatch):
+    options = {"size": 9000} if case_of(algorithm).axis.field == "size" else {"rows": 2, "length": 9000}
+    device, launched = muhlab.emulator(profile), []
+    launch = device.launch
+
+    def noting(kernel, blocks, threads, shared, *others):
+        launched.append([kernel.__name__, blocks, threads, shared])
+        launch(kernel, blocks, threads, shared, *others)
+
+    monkeypatch.setattr(device, "launch", noting)
+    problem = one_problem(algorithm, options)
+    case_of(algorithm).call(*lab.workload(algorithm, **options), **problem.options, policy=policy, device=device)
+    for card in (profile, muhlab.profile(profile), device):
+        assert lab.plan(algorithm, **options, profile=card, policy=policy).values.tolist() == launched != []
+
+
+def test_a_plan_for_a_real_card_has_its_tuning(tmp_path, monkeypatch):
+    monkeypatch.setenv("MUHLAB_TUNINGS", str(tmp_path))
+    put(tmp_path, 96)
+    plans = (
+        lab.plan("rle_encode", size=150, profile=Card(HOPPER), policy=source) for source in (None, "tuned", "auto")
+    )
+    assert [plan["threads"].iloc[-1] == 96 for plan in plans] == [True, True, False]
+
+
+def test_a_plan_needs_no_compiler_and_no_input_at_any_size(tmp_path):
+    code = """
+import resource
+from muhlab import lab
+from muhlab.algorithm import ALGORITHMS
+for name in ALGORITHMS:
+    size = {"rows": 4096, "length": 2**18} if name in ("topk", "sample") else {"sizes": 2**30}
+    assert lab.plan(name, **size).blocks.max() > 1
+assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 2**20  # KiB
+"""
+    settings = {"CXX": str(tmp_path / "absent"), "MUHLAB_CACHE": str(tmp_path), "PATH": ""}
+    subprocess.run([sys.executable, "-c", code], env=os.environ | settings, check=True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_plan_is_a_dataframe_that_names_its_card_and_follows_the_policy(tmp_path):
+    mine = replace(muhlab.fit(selectors.scan_by_key(MUH), "bi-v100-reported", 4, 4), items_per_thread=4)
+    plan = lab.plan("scan_by_key", size=2**24, policy=mine)
+    assert isinstance(plan, pd.DataFrame) and list(plan) == ["kernel", "blocks", "threads", "shared_bytes"]
+    assert plan.iloc[-1].tolist()[1:3] == [-(-(2**24) // mine.tile_items), mine.threads_per_block]
+    assert "on bi-v100-reported" in repr(plan) and "on bi-v100-reported" in plan._repr_html_()
+    (path := tmp_path / "card.toml").write_text(as_toml(muhlab.profile("h100")))
+    assert lab.plan("merge", profile=path).equals(lab.plan("merge", profile="h100"))
+    with pytest.raises(ValueError, match=r"bi-v100-reported cannot run this scan_by_key policy.*not whole warps"):
+        lab.plan("scan_by_key", policy="muh")
 
 
 def test_check_passes_on_the_call_s_options_and_raises_on_a_wrong_result(monkeypatch):
@@ -82,8 +152,15 @@ def test_an_experiment_s_rows_never_answer_for_a_benchmark(algorithm, options, e
     assert rows and lab.benchmark(algorithm, **options, archives=file, **EMULATOR).empty
 
 
+def test_the_manual_lists_every_contender_as_the_table_has_it():
+    text = (ROOT / "docs/measuring.md").read_text()
+    lines = re.findall(r"^\| (`.*`) \| `(\w+)` \| `(\w+)` \| `(\w+)` \|", text.partition("`clock` | What")[2], re.M)
+    listed = {name: tuple(role) for names, *role in lines for name in re.findall(r"\w+", names)}
+    assert listed == {name: role[:3] for name, role in contenders.ROLES.items()}
+
+
 def test_a_benchmark_has_no_times_of_whole_calls():
-    assert not {*lab.benchmark("topk", rows=64, k=20, **EMULATOR)["implementation"]} & {*results.WALL_CLOCK}
+    assert set(lab.benchmark("topk", rows=64, k=20, **EMULATOR)["clock"]) == {"device"}
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ _HOMES = {
     "diagram": "muhlab.lab.showing.diagrams",
     "experiment": "muhlab.lab.frames.experiment",
     "load": "muhlab.lab.frames.load",
+    "plan": "muhlab.lab.showing.plans",
     "plot": "muhlab.lab.showing.plots",
     "policy": "muhlab.lab.calls.policies",
     "read_selftest": "muhlab.lab.firstrun.selftest",

@@ -248,7 +248,7 @@ class Problem(ABC):
     def inputs(self) -> tuple[np.ndarray, ...]:
         return self.load() if self.is_own else self.generate()
 
-    def policy(self, source: str | None, card: Profile | Device) -> Any:
+    def policy(self, source: Policy | str | None, card: Profile | Device) -> Any:
         """What a call with this `policy=` would run."""
         return chooser(self.record, source, card, self.dtypes, lambda policy: policy)(self.shape)
 
@@ -258,5 +258,7 @@ class Problem(ABC):
 
     def build(self, device: Device, policy: Policy) -> None:
         """Compile the kernels that `run` will need. Several threads may do so at once."""
-        rehearsal = Rehearsal(device)
+        self.rehearse(Rehearsal(device), policy)
+
+    def rehearse(self, rehearsal: Rehearsal, policy: Policy) -> None:
         self.run(rehearsal, tuple(rehearsal.empty(*layout) for layout in self.input_layouts()), policy)

@@ -58,7 +58,7 @@ class SummedProblem(RunProblem):
     def alternatives(self) -> Sequence[Problem]:
         return [replace(self, alternative="wide_sum")] if is_widened(self.dtypes[1]) else []
 
-    def policy(self, source: str | None, card: Profile | Device) -> Any:
+    def policy(self, source: Policy | str | None, card: Profile | Device) -> Any:
         sized = replace(self, value_type=str(WIDE_SUM)) if self.alternative else self
         return Problem.policy(sized, source, card)
 
