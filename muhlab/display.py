@@ -1,10 +1,16 @@
-"""How tables look in a terminal and in Jupyter. No version of pandas has a say in it, so strict nbval holds."""
+"""How text and tables look in a terminal and in Jupyter. pandas has no say in it, so strict nbval holds."""
 
 import html
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from muhlab.checks import brief
+
+
+class Text(str):
+    """A notebook shows it without quotes."""
+
+    __repr__ = str.__str__
 
 
 class Table:

@@ -1,7 +1,5 @@
 """`muhlab audit`."""
 
-from __future__ import annotations
-
 import argparse
 import json
 from dataclasses import replace

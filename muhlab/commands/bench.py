@@ -1,7 +1,5 @@
 """`muhlab bench`."""
 
-from __future__ import annotations
-
 import argparse
 import re
 from pathlib import Path

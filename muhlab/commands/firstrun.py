@@ -1,7 +1,5 @@
 """`muhlab probe` and `muhlab selftest`."""
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 
@@ -13,7 +11,7 @@ from muhlab.commands import typed_like
 def _probe(args: argparse.Namespace) -> int:
     from muhlab.lab.firstrun.probe import probe
 
-    out = args.out.expanduser()
+    out = args.out
     if out.suffix.lower() != ".toml" or (out.exists() and not hardware.profile(out).probed):
         raise ValueError(f"--out is {out}; name a .toml file that is new, or that an earlier probe wrote")
     findings = probe(whole_number("--time-limit", args.time_limit))
@@ -27,12 +25,12 @@ def _probe(args: argparse.Namespace) -> int:
 def _selftest(args: argparse.Namespace) -> int:
     from muhlab.lab.firstrun.selftest import selftest
 
-    out, seconds = args.out.expanduser(), whole_number("--time-limit", args.time_limit)
+    out, seconds = args.out, whole_number("--time-limit", args.time_limit)
     passed = selftest(out, seconds, whole_number("--most-items", args.most_items, least=1000))
     if args.report:
         from muhlab.lab.reporting.report import write_report
 
-        runs = write_report([], args.report.expanduser(), ["mode=recorded"], archives=[out])
+        runs = write_report([], args.report, ["mode=recorded"], archives=[out])
         passed = passed and all(run.status == "finished" for run in runs)
     if not passed:
         raise RuntimeError("not everything passed; the lines above say what failed, and docs/bi-v100.md what it means")

@@ -1,7 +1,5 @@
 """`muhlab lab`."""
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 

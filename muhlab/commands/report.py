@@ -1,7 +1,5 @@
 """`muhlab report`."""
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 
@@ -12,7 +10,7 @@ def add(commands: argparse._SubParsersAction) -> None:
 
         archives = [Path(name).expanduser() for name in args.notebooks if name.lower().endswith(".zip")]
         notebooks = [name for name in args.notebooks if not name.lower().endswith(".zip")]
-        runs = write_report(notebooks, args.out.expanduser(), args.set, args.parameters, archives)
+        runs = write_report(notebooks, args.out, args.set, args.parameters, archives)
         if failed := sum(run.status == "failed" for run in runs):
             raise RuntimeError(f"{failed} of {len(runs)} notebooks failed; the index shows why")
         return 0

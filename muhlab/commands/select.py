@@ -1,7 +1,5 @@
 """`muhlab select`."""
 
-from __future__ import annotations
-
 import argparse
 import inspect
 import json

@@ -8,15 +8,11 @@ import muhlab
 from muhlab.devices import default_device, wants_gpu
 from muhlab.devices.arrays import NUMPY, kind_of
 from muhlab.devices.base import Device
+from muhlab.display import Text
 from muhlab.hardware import ASSUMED
 from muhlab.lab.cases import case_of
 from muhlab.lab.cases.checking import as_tuple, assert_within
 from muhlab.policy import Policy
-
-
-class Sentence(str):
-    def __repr__(self) -> str:
-        return str(self)
 
 
 def check(
@@ -40,7 +36,7 @@ def check(
         assert_within(tuple(map(_on_host, got)), bounds)
     except AssertionError as error:
         raise AssertionError(f"{algorithm} disagrees with NumPy on the {device.name}: {error}") from None
-    return Sentence(f"{algorithm} agrees with NumPy on the {device.name}.")
+    return Text(f"{algorithm} agrees with NumPy on the {device.name}.")
 
 
 def _on_host(value: Any) -> Any:

@@ -6,6 +6,7 @@ import textwrap
 
 from muhlab.algorithm import named
 from muhlab.checks import one_of
+from muhlab.display import Text
 from muhlab.runtime.program import KERNELS, _flattened
 
 # With the comments and the template line above it. A body runs to the first closing brace at its own indentation.
@@ -17,10 +18,7 @@ DEFINITION = re.compile(
 )
 
 
-class Code(str):
-    def __repr__(self) -> str:
-        return str(self)
-
+class Code(Text):
     def _repr_html_(self) -> str:
         return f'<pre class="cuda"><code>{html.escape(self)}</code></pre>'
 

@@ -112,7 +112,9 @@ def with_policies(
     if device.profile.vendor != "nvidia":
         raise DeviceError("current CUB does not build for this card")
     outputs, size = _outputs(problem, device), POLICIES_PER_LIBRARY
-    libraries = build_policies(problem, device.profile.arch_version, policies)
+    groups = [policies[i : i + size] for i in range(0, len(policies), size)]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        libraries = list(pool.map(partial(build_from_wheel, problem, device.profile.arch_version), groups))
     return [
         _contender(problem, device, inputs, outputs, libraries[i // size], i % size, json.dumps(policy.as_dict()))
         for i, policy in enumerate(policies)
@@ -127,12 +129,6 @@ def with_selector(problem: Problem, device: CudaDevice, inputs: tuple[Array, ...
     library = build_from_wheel(problem, device.profile.arch_version, selector=header)
     exported = _contender(problem, device, inputs, _outputs(problem, device), library)
     return [muh._replace(name="cub_muh"), exported._replace(name="cub_exported")]
-
-
-def build_policies(problem: Problem, arch: int, policies: Sequence[Policy]) -> list[Path]:
-    groups = [policies[i : i + POLICIES_PER_LIBRARY] for i in range(0, len(policies), POLICIES_PER_LIBRARY)]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(pool.map(partial(build_from_wheel, problem, arch), groups))
 
 
 def _outputs(problem: Problem, device: CudaDevice) -> tuple[Array, ...]:

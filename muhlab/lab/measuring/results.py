@@ -221,13 +221,13 @@ def shipped() -> list[Row]:
 
 def seconds(table: pd.DataFrame, alike: Sequence[str]) -> pd.Series:
     """Each row's time. A doubtful one is refused only if it decides the latest of the rows that agree in `alike`."""
-    contenders = table.groupby(list(alike), dropna=False, sort=False).ngroup()
-    contested = table["time"].groupby(contenders).transform("nunique") > 1
+    groups = table.groupby(list(alike), dropna=False, sort=False).ngroup()
+    contested = table["time"].groupby(groups).transform("nunique") > 1
     choices = []
     for day_first in (True, False):
         moments = {text: csv_files.time(str(text), day_first) for text in set(table["time"])}
         found = table["time"].map({text: time.timestamp() for text, time in moments.items() if time}).astype(float)
-        in_order = contenders.loc[found.sort_values(kind="stable").index]
+        in_order = groups.loc[found.sort_values(kind="stable").index]
         choices.append(in_order.drop_duplicates(keep="last").index)
     doubtful = (contested & found.isna()) | table.index.isin(choices[0].symmetric_difference(choices[1]))
     if doubtful.any():

@@ -55,12 +55,6 @@ def tidy(axes: Axes) -> None:
     axes.set_axisbelow(True)
 
 
-def legend(figure: Figure, entries: Mapping[str, Any], columns: int = 3) -> None:
-    box = figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
-    for text in box.get_texts():
-        text.set_parse_math(False)
-
-
 class Described(Figure):
     """Its text says what it shows, and serves a report as the picture's alternative text."""
 
@@ -149,7 +143,9 @@ def _draw_panels(figure: Described, panels: list[tuple[pd.DataFrame, str]]) -> N
         own = [first[name] for name in ("card", "algorithm") if name not in alike]
         lines = [*own, labels.joined(labels.series(first), first["note"])]
         axes.set_title("\n".join(fill(line, 130 // across) for line in lines), fontsize=9, parse_math=False)
-    legend(figure, {label: artist for label, (_, artist) in entries.items()}, min(3, across + 1))
+    artists, columns = [artist for _, artist in entries.values()], min(3, across + 1)
+    legend = figure.legend(artists, entries, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
+    plt.setp(legend.get_texts(), parse_math=False)
     title = " on ".join(firsts[name].iloc[0] for name in alike)
     figure.suptitle(title, parse_math=False)
     subject = f"{', '.join(firsts['algorithm'].unique())} on {'; '.join(firsts['card'].unique())}"

@@ -78,19 +78,15 @@ def delay(
     sleepless = [_waiting(rle, kind, max(delays), max(latencies)) for kind in LookbackDelayAlgorithm]
     trials.append(Trial("sleepless", _rle(max(sizes), seed), sleepless, portable=True))
     reduces = ReduceByKey.listed(sizes, workload="packed_batch", seed=seed)
-    return trials + [Trial("rewrite", problem, list(reduce_waits().values()), with_cub=True) for problem in reduces]
+    return trials + [Trial("rewrite", problem, _reduce_waits(), with_cub=True) for problem in reduces]
 
 
-def reduce_waits() -> dict[str, Policy]:
+def _reduce_waits() -> list[Policy]:
     """Reduce-by-key's policy for 4-byte keys and values, with CUB's wait and with each of muh's."""
     v2 = selectors.reduce_by_key(MUH)
     row = next(row for row in selectors.table("reduce_by_key") if row["key_size"] == row["value_size"] == 4)
     kind, delay, latency = row["delay_kind"], row["delay_ns"], row["l2_write_latency"]
-    return {
-        "cub": _waiting(v2, kind, delay, latency),
-        "v1": _waiting(v2, kind, *delay_v1(delay, latency)),
-        "v2": v2,
-    }
+    return [_waiting(v2, kind, delay, latency), _waiting(v2, kind, *delay_v1(delay, latency)), v2]
 
 
 def policy_for_bits(bits: int, key_size: int) -> Policy:
