@@ -42,7 +42,7 @@ class DryDevice(Device):
     def kernel(self, module, name):
         return name
 
-    def launch(self, kernel, blocks, threads, shared, stream, struct, regions):
+    def launch(self, kernel, blocks, threads, shared, stream, words, regions):
         self.launches.append(SimpleNamespace(name=kernel, blocks=blocks, threads=threads, shared_bytes=shared))
 
     def empty(self, shape, dtype):

@@ -7,7 +7,7 @@ from inputs import MUH
 
 from muhlab import selectors
 from muhlab.runtime import call
-from muhlab.runtime.plan import Fill, Plan
+from muhlab.runtime.plan import Fill, Launch, Plan
 from muhlab.runtime.program import Program, members
 
 FRAME = """#include "include/operators.cuh"
@@ -30,7 +30,6 @@ def run(folder, device, body, blocks=1, policy_changes=None, **constants):
     file.write_text(FRAME.replace("BODY", body))
     policy = replace(selectors.rle_encode(MUH), threads_per_block=128, **(policy_changes or {}))
     program = Program(file, members("source=in", "out", "fault"), policy, 512, **constants)
-    plan = Plan(
-        {"out": ((1024,), np.dtype(np.uint32))}, [Fill("out", 4096), program.launch("planted", blocks)], may_fault=True
-    )
-    return call.run(lambda *_: plan, {"source": device.upload(np.arange(1024, dtype=np.uint32))}, (), None, device)[0]
+    plan = Plan({"out": np.dtype(np.uint32)}, [Fill("out"), Launch(program, "planted", blocks)], may_fault=True)
+    source = device.upload(np.arange(1024, dtype=np.uint32))
+    return call.run(lambda *_: lambda _: (plan, {"out": (1024,)}), (), {"source": source}, None, device)[0]

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from test_replay import LIVE, card, there  # noqa: F401
+from cupy_card import LIVE, card, there  # noqa: F401
 
 import muhlab
 from muhlab.devices import arrays, graphs
@@ -71,7 +71,7 @@ def test_memory_goes_with_its_own_graph(card, stream, monkeypatch):  # noqa: F81
     known, held = addresses(), {}
     for stream.ptr in (1, 2):
         muhlab.truncate(x, top_k=transposed, device=card)  # a result, and a copy of the option
-        muhlab.truncate(x, device=card)  # which is a warm call the second time
+        muhlab.truncate(x, device=card)
         muhlab.topk(x, 1, dim=0, device=card)  # two results, and a copy of each
         held[stream.ptr] = addresses() - known
         known |= held[stream.ptr]

@@ -7,7 +7,7 @@ import pytest
 from inputs import MUH, several_policies
 
 import muhlab
-from muhlab.kernels.topk.sampled import USUAL_RANKS, part_length, warps_with_a_row
+from muhlab.kernels.topk.sampled import USUAL_RANKS, divider, short_rows
 from muhlab.lab import workloads
 from muhlab.lab.cases.checking import assert_same
 from muhlab.lab.cases.topk import reference
@@ -22,7 +22,7 @@ SPLIT_AND_WHOLE = pytest.mark.parametrize("rows", [1, 8])
 def gathered(row, rows):
     """How many items of each copy of the row reached the buffer. The result must be right."""
     x, device = np.tile(row.astype(np.float32), (rows, 1)), instrumented.twin_of(muhlab.emulator(ONE_SM))
-    assert (part_length(POLICY, ONE_SM, rows, LENGTH, 8 * USUAL_RANKS) < LENGTH) == (rows == 1)
+    assert (divider(POLICY, ONE_SM)(rows, LENGTH, 8 * USUAL_RANKS) < LENGTH) == (rows == 1)
     device.trace = device.upload(np.zeros(len(instrumented.TOPK_COUNTERS), np.uint32))
     assert_same(muhlab.topk(x, K, policy=POLICY, device=device), reference(x, K))
     return device.download(device.trace)[instrumented.TOPK_COUNTERS.index("candidates")] / rows / (1 + (rows == 1))
@@ -59,6 +59,7 @@ def test_a_guess_too_low_is_raised_when_the_buffer_fills(rows):
 def test_a_warp_takes_a_short_row(device, length):
     rng, k = np.random.default_rng(length), min(length, 32)
     x, lengths = rng.integers(-9, 9, (11, length)).astype(np.float32), rng.integers(0, length + 1, 11)
-    assert warps_with_a_row(POLICY, device.profile, length, k) == 128 // device.profile.warp_size
+    longest, teams = short_rows(POLICY, device.profile)
+    assert length <= longest and teams == 128 // device.profile.warp_size
     for how in ({}, {"lengths": lengths, "largest": False}):
         assert_same(muhlab.topk(x, k, policy=POLICY, device=device, **how), reference(x, k, **how))

@@ -1,12 +1,11 @@
 """Tensors that only stand for their items: a call reads the plain tensor or refuses, and never takes address 0."""
 
 import pytest
-from inputs import MUH
-from test_replay import Card
+from cupy_card import Card
 
 import muhlab
 from muhlab.devices import arrays
-from muhlab.runtime import replay, tunings
+from muhlab.runtime import executor
 
 torch = pytest.importorskip("torch")
 collectives = pytest.importorskip("torch.distributed._functional_collectives")
@@ -127,24 +126,21 @@ def test_a_wrapper_that_requires_grad_warns(x):
 
 
 class IdleCard(Card):
-    def launch(self, launch):
-        self.first_word = launch.words[0]
+    def launch(self, kernel, blocks, threads, shared, stream, words, regions):
+        self.first_word = words.struct[0]
 
 
 @pytest.fixture
 def card(monkeypatch):
     """Every tensor seems to be on it."""
-    monkeypatch.setattr(arrays, "_instance", arrays.cache(lambda kind: kind()))
-    monkeypatch.setattr(replay, "_kinds", {})
-    monkeypatch.setattr(tunings, "plans", {})
+    monkeypatch.setattr(arrays, "torch_kind", arrays.cache(arrays._Torch))
+    monkeypatch.setattr(arrays, "_kinds", {arrays.Array: arrays.HELD})
     monkeypatch.setattr(torch.Tensor, "is_cuda", True, raising=False)
     monkeypatch.setattr(torch.Tensor, "get_device", lambda _: 0, raising=False)
     monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: 0, raising=False)
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: 0, raising=False)
-    arrays.kind_of(torch.zeros(())).quick_empty = None
-    device = IdleCard(MUH, 0, 8)
-    device.name = "dry run"
-    return device
+    arrays.kind_of(torch.zeros(())).quick_empty = lambda shape, _, dtype: torch.empty(shape, dtype=dtype)
+    return IdleCard()
 
 
 def test_a_warm_call_takes_the_address_of_the_plain_tensor(card, monkeypatch):
@@ -155,7 +151,7 @@ def test_a_warm_call_takes_the_address_of_the_plain_tensor(card, monkeypatch):
     muhlab.radix_sort(x[0], device=card)
     with pytest.raises(NotImplementedError, match="no derivative"), torch.autograd.forward_ad.dual_level():
         muhlab.radix_sort(torch.autograd.forward_ad.make_dual(x[0], x[1]), device=card)
-    monkeypatch.setattr("muhlab.runtime.call.Call.__init__", None)  # so every later call must be a warm one
+    monkeypatch.setattr(executor.Executor, "_load", None)  # so every later call must find its plan ready
     for wrapper in (collectives.AsyncCollectiveTensor(x), Lazy(x), torch.nn.Parameter(x, False)):
         card.first_word = 0
         muhlab.topk(wrapper, 2, device=card)

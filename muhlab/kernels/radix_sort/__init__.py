@@ -92,6 +92,7 @@ def _for_policy(hw: Profile, program: Program, carried: list[np.dtype], sorted_v
     parts = ("keys", "values") if value_size else ("keys",)
     outputs = {f"sorted_{part}": dtype for part, dtype in zip(parts, (carried[0], sorted_values), strict=False)}
     scratch = ["totals", *(f"other_{part}" for part in parts if passes > 1)]
+    other_key_size, other_value_size = (key_size, value_size) if passes > 1 else (0, 0)
 
     steps: list[Launch | Fill] = [Fill("totals")] if onesweep else []
     for done in range(passes):
@@ -111,8 +112,8 @@ def _for_policy(hw: Profile, program: Program, carried: list[np.dtype], sorted_v
         figures: Figures = {
             "sorted_keys": (size,),
             "sorted_values": (size,) if value_size else 0,
-            "other_keys": size * key_size,
-            "other_values": size * value_size,
+            "other_keys": size * other_key_size,
+            "other_values": size * other_value_size,
             "totals": 4 * passes * (radix + 1),
             "keys_stride": keys_stride,
             "values_stride": values_stride,
@@ -124,7 +125,8 @@ def _for_policy(hw: Profile, program: Program, carried: list[np.dtype], sorted_v
         figures["spans"] = spans = -(-size // span)
         if onesweep:
             figures["tiles"] = tiles
-        figures["places"] = figures["next_places"] = 4 * radix * (tiles if onesweep else spans)
+        for name in places:
+            figures[name] = 4 * radix * (tiles if onesweep else spans)
         return in_passes, figures
 
     return sized
