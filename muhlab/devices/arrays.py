@@ -115,7 +115,7 @@ class Kind:
         raise NotImplementedError
 
     def inspect(self, arrays: Mapping[str, Any], addresses: dict[str, int], extents: list[Any]) -> tuple | None:
-        """Notes each array's address and `Extent`. Returns the current GPU, and each one's GPU and `Items`.
+        """Notes each array's address and `Extent`. Returns each one's GPU and `Items`, and last the current GPU.
 
         The result is None unless all are of this kind, and a kernel can use them as they are. Every call asks, so
         each kind spells out its own loop.
@@ -157,14 +157,14 @@ class _Held(Kind):
         return array
 
     def inspect(self, arrays: Mapping[str, Any], addresses: dict[str, int], extents: list[Any]) -> tuple | None:
-        key: list[Any] = [None]
+        key: list[Any] = []
         for name, array in arrays.items():
             if type(array) is not Array:
                 return None
             addresses[name], shape, strides, dtype, _ = array
             key += None, dtype, shape and strides[-1] != 1 and shape[-1] > 1
             extents.append((shape, strides))
-        return tuple(key)
+        return *key, None
 
     def allocator(self, device: Any) -> Allocator:
         return lambda shape, strides, dtype: device.empty(shape, dtype)
@@ -197,7 +197,7 @@ class _CuPy(Kind):
         return from_byte_strides(array.data.ptr, array)
 
     def inspect(self, arrays: Mapping[str, Any], addresses: dict[str, int], extents: list[Any]) -> tuple | None:
-        key: list[Any] = [None]
+        key: list[Any] = []
         for name, array in arrays.items():
             if not isinstance(array, self.cupy.ndarray):
                 return None
@@ -207,7 +207,7 @@ class _CuPy(Kind):
             addresses[name], strides = memory.ptr, tuple([stride // size for stride in strides])
             key += memory.device_id, array.dtype, shape and strides[-1] != 1 and shape[-1] > 1
             extents.append((shape, strides))
-        return tuple(key)
+        return *key, None
 
     def allocator(self, device: Any) -> Allocator:
         return self._new
@@ -244,7 +244,7 @@ class _Torch(Kind):
         self.is_exporting = getattr(
             self.torch.compiler, "is_compiling", bool
         )  # 2.1 lacks it, and always reads the caller
-        self.current_gpu = getattr(self.torch._C, "_cuda_getDevice", int)  # a build for CPUs lacks it
+        self.current_gpu = self.torch.cuda.current_device
         self.quick_empty = getattr(self.torch._C._dynamo.guards, "_empty_strided_cuda", None)  # PyTorch 2.1 lacks it
         integers = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
         names = ["bool", "float16", "bfloat16", "float32", "float64", *integers]
@@ -311,7 +311,7 @@ class _Torch(Kind):
         return Array(array.data_ptr(), tuple(array.shape), array.stride(), self.dtype(array), array)
 
     def inspect(self, arrays: Mapping[str, Any], addresses: dict[str, int], extents: list[Any]) -> tuple | None:
-        key = [self.current_gpu()]
+        key: list[Any] = []
         for name, array in arrays.items():
             if type(array) is not self.tensor and (kind_of(array) is not self or self.is_wrapper(array)):
                 return None
@@ -326,7 +326,7 @@ class _Torch(Kind):
                 return None
             addresses[name] = address
             extents.append((shape, strides))
-        return tuple(key)
+        return *key, self.current_gpu()
 
     def own_type(self, dtype: np.dtype) -> Any:
         return self.to_torch[dtype]

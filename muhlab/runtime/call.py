@@ -79,7 +79,7 @@ def _planned(
     planner: Planner, options: tuple, kind: Kind, device: Any, settings: Any, policy: Any, key: tuple, thread: int
 ) -> Any:
     """No executor unless the device can use those arrays in place. Without a device, the `settings` choose one."""
-    gpus, items = set(key[1::3]), map(Items, key[2::3], map(bool, key[3::3]))
+    gpus, items = set(key[:-1:3]), map(Items, key[1::3], map(bool, key[2::3]))
     if len(gpus) > 1:
         return None, None
     card = default_device(*gpus) if device is None else device
