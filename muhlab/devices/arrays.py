@@ -84,7 +84,7 @@ class Kind:
         return False
 
     def is_watched(self, array: Any, has_derivative: bool) -> bool:
-        """Whether the library is exporting or transforming a call on this array, or wants the call's derivative."""
+        """Whether the library is transforming a call on this array, or wants the call's derivative."""
         return False
 
     def is_wrapper(self, array: Any) -> bool:
@@ -241,9 +241,6 @@ class _Torch(Kind):
         # PyTorch has no public way to ask about either.
         self.forward_mode = self.torch.autograd.forward_ad
         self.has_transforms = self.torch._C._are_functorch_transforms_active
-        self.is_exporting = getattr(
-            self.torch.compiler, "is_compiling", bool
-        )  # 2.1 lacks it, and always reads the caller
         self.current_gpu = self.torch.cuda.current_device
         self.quick_empty = getattr(self.torch._C._dynamo.guards, "_empty_strided_cuda", None)  # PyTorch 2.1 lacks it
         integers = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -267,7 +264,7 @@ class _Torch(Kind):
 
     def is_watched(self, array: Any, has_derivative: bool) -> bool:
         wants_derivative = has_derivative and array.requires_grad and self.torch.is_grad_enabled()
-        return wants_derivative or self.is_exporting() or self.has_transforms() or self.forward_mode._current_level >= 0
+        return wants_derivative or self.has_transforms() or self.forward_mode._current_level >= 0
 
     def is_wrapper(self, array: Any) -> bool:
         return type(array).__torch_dispatch__ is not self.torch.Tensor.__torch_dispatch__

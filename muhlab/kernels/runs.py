@@ -15,22 +15,16 @@ from muhlab.policy import RunPolicy
 from muhlab.runtime.elements import equality_type
 from muhlab.runtime.executor import COUNT
 from muhlab.runtime.fitting import looks_back
-from muhlab.runtime.plan import (
-    Figures,
-    Fill,
-    ForShapes,
-    Launch,
-    Plan,
-    Sized,
-)
-from muhlab.runtime.program import Program
+from muhlab.runtime.plan import Figures, Fill, ForShapes, Launch, Plan, Sized
+from muhlab.runtime.program import Program, members
 
-MEMBERS = (  # an algorithm adds those of `more`
+MEMBERS = members(
     *CHAIN_MEMBERS,
     *input_members("keys"),
     *("run_keys=runs.keys", "results=runs.results", "count=run_count"),
     *("short_keys=short_runs.keys", "short_results=short_runs.results", "short_size", "size"),
     *("noted_keys", "notes", "most_notes", "safe_runs", "note_span", "tiles_per_block"),
+    *("values=more.data", "values_stride=more.stride"),
 )
 LENT = {"noted_keys": "run_keys", "notes": "results"}  # the output in which each may lie
 RESIDENT_THREADS = 1536  # on an SM

@@ -1,7 +1,7 @@
 """From a call to its plan and executor, whatever kind of array came in and whichever device runs it."""
 
 import ctypes
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from threading import get_ident
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from muhlab.checks import brief
 from muhlab.devices import default_device
-from muhlab.devices.arrays import HELD, NUMPY, Kind, dense_strides, kind_of
+from muhlab.devices.arrays import HELD, NUMPY, Kind, dense, kind_of
 from muhlab.devices.base import Device
 from muhlab.notices import warn
 from muhlab.runtime import tunings
@@ -56,22 +56,7 @@ def run(
                 return executor.run(plan, figures, values, arrays)
             with executor.device.current():
                 return executor.run(plan, figures, values, arrays)
-
-    (first, like), *others = arrays.items()
-    arrays = {first: (like := as_array(first, like))} | {
-        name: (as_option or as_array)(name, one) for name, one in others
-    }
-    device = _device_for({first: like} if as_option else arrays, device)
-    in_place = (kind := kind_of(like)).gpu_index(like) is not None and device.gpu_index is not None
-    is_copied = not in_place and kind is not HELD
-    planner = if_copied if is_copied and if_copied else planner
-    # Whatever is wrong is refused before anything is copied.
-    for_shapes = planner(device, policy, *options, *(Items(kind_of(one).dtype(one), False) for one in arrays.values()))
-    for_shapes(*sizes, *((tuple(one.shape), dense_strides(tuple(one.shape))) for one in arrays.values()))
-    with device.current():
-        arrays = {name: _brought(array, device, like if in_place else None) for name, array in arrays.items()}
-        outputs = run(planner, options, arrays, policy, device, values, sizes)
-        return [kind.from_numpy(device.download(array), like) for array in outputs] if is_copied else outputs
+    return _run_settled(planner, options, arrays, policy, device, values, sizes, as_option, if_copied or planner)
 
 
 @tunings.remembered(MOST_PLANNERS)
@@ -86,6 +71,38 @@ def _planned(
     if not isinstance(card, Device) or (kind is not HELD and card.gpu_index not in gpus):
         return None, None
     return Executor(card, kind), planner(card, policy, *options, *items)
+
+
+def _run_settled(
+    planner: Planner,
+    options: tuple[Any, ...],
+    given: dict[str, Any],
+    policy: Any,
+    device: Any,
+    numbers: Values,
+    sizes: tuple[int, ...],
+    as_option: Callable[[str, Any], Any] | None,
+    if_copied: Planner,
+) -> Sequence[Any]:
+    """Checks the arrays, and runs on plain ones that hold the same items where the device can use them."""
+    (first, like), *others = given.items()
+    arrays = {first: (like := as_array(first, like))}
+    arrays |= {name: (as_option or as_array)(name, value) for name, value in others}
+    kind, device = kind_of(like), _device_for({first: like} if as_option else arrays, device)
+    in_place = kind.gpu_index(like) is not None and device.gpu_index is not None
+    if is_copied := not in_place and kind is not HELD:
+        planner = if_copied
+
+    # Whatever is wrong is refused before anything is copied.
+    stand_ins = {name: dense(0, tuple(one.shape), kind_of(one).dtype(one), None) for name, one in arrays.items()}
+    types = HELD.inspect(stand_ins, {}, extents := [*sizes])
+    planned = _planned if all(isinstance(one, Hashable) for one in (policy, *options)) else _planned.__wrapped__
+    planned(planner, options, HELD, device, False, policy, types, get_ident())[1](*extents)
+
+    with device.current():
+        arrays = {name: _brought(array, device, like if in_place else None) for name, array in arrays.items()}
+        outputs = run(planner, options, arrays, policy, device, numbers, sizes)
+        return [kind.from_numpy(device.download(array), like) for array in outputs] if is_copied else outputs
 
 
 def _device_for(arrays: Mapping[str, Any], device: Any) -> Device:

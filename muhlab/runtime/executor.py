@@ -25,6 +25,8 @@ class Loaded(NamedTuple):
 
     fixed: dict[str, int]  # a number in a launch stands here under its digits
     outputs: list[tuple[str, Any]]  # with their types as the arrays' library names them
+    # A kernel, the getters of its sizes and of its arguments, and what packs those. A Fill has no kernel, and a launch
+    # has no arguments where it takes those of the one before.
     steps: list[tuple[Any, ...]]
     launches: list[tuple[Any, ...]]  # the steps without their fills, for scratch that is zeroed already
     memory: ThreadMemory | None  # for a plan that is counted
@@ -39,7 +41,10 @@ class Executor:
         self._loaded: dict[Plan, Loaded] = {}
 
     def run(self, plan: Plan, figures: Figures, values: Values, inputs: Mapping[str, Any]) -> Sequence[Any]:
-        """Returns the outputs. The device must be current, and `values` must hold the addresses of the `inputs`."""
+        """Returns the outputs. The device must be current, and `values` must hold the addresses of the `inputs`.
+
+        It is one function because a small call's time is mostly Python's, and each further function adds to it.
+        """
         device, allocate, address = self.device, self.allocate, self.kind.address
         device.raise_fault()
         fixed, outputs, steps, launches, memory = self._loaded.get(plan) or self._load(plan, figures)
@@ -120,9 +125,7 @@ class Executor:
         if fixed and (unused := {*figures, *plan.fixed} - {*fixed, *plan.outputs, *plan.scratch}):
             raise DeviceError(f"the plan has the figure {min(unused)!r}, which none of its kernels takes")
         memory = self.device.thread_memory() if plan.counted else None
-        fixed |= {**plan.fixed, "fault": self.device.fault_address} | (
-            {"count": memory.count_address} if memory else {}
-        )
+        fixed |= {**plan.fixed, "fault": self.device.fault_address, "count": memory.count_address if memory else 0}
         outputs = [(name, self.kind.own_type(dtype)) for name, dtype in plan.outputs.items()]
         return self._loaded.setdefault(plan, Loaded(fixed, outputs, steps, [one for one in steps if one[0]], memory))
 

@@ -9,13 +9,7 @@ from typing import Any, TypeVar
 
 from muhlab.devices.base import Device
 from muhlab.files import PACKAGE
-from muhlab.policy import (
-    BlockLoadAlgorithm,
-    BlockScanAlgorithm,
-    BlockStoreAlgorithm,
-    CacheLoadModifier,
-    Choice,
-)
+from muhlab.policy import BlockLoadAlgorithm, BlockScanAlgorithm, BlockStoreAlgorithm, CacheLoadModifier, Choice
 
 KERNELS = PACKAGE / "kernels"
 INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)

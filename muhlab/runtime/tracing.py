@@ -11,16 +11,16 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def needs_pytorch(array: Any, has_derivative: bool) -> bool:
-    """Whether PyTorch is compiling or transforming a call on this array, or wants its derivative."""
-    return is_traced() or kind_of(array).is_watched(array, has_derivative)
+    """Whether PyTorch is compiling or exporting a call, transforming one on this array, or wants its derivative."""
+    if (compiler := getattr(sys.modules.get("torch"), "compiler", None)) is None:
+        return False
+    is_compiling = getattr(compiler, "is_compiling", None) or _in_pytorch_2_1
+    return is_compiling() or kind_of(array).is_watched(array, has_derivative)
 
 
-def is_traced() -> bool:
-    """Whether torch.compile is reading the caller. It reads the twin below in its place, so a plain call is quick."""
-    return False
-
-
-is_traced._torchdynamo_inline = lambda: True  # type: ignore[attr-defined]
+def _in_pytorch_2_1() -> bool:
+    """Before 2.3 there is no public way to ask whether torch.compile is reading the caller."""
+    return sys.modules["torch"]._utils.is_compiling()
 
 
 def eager(function: F) -> F:
@@ -28,14 +28,13 @@ def eager(function: F) -> F:
 
     @wraps(function)
     def call(*args: Any, **options: Any) -> Any:
-        if is_traced():
-            import torch
+        if (compiler := getattr(sys.modules.get("torch"), "compiler", None)) is not None:
+            if (getattr(compiler, "is_dynamo_compiling", None) or _in_pytorch_2_1)():
+                return compiler.disable(call)(*args, **options)
+            if torch_kind().is_transformed():
+                from muhlab.runtime.transforms import on_plain_tensors
 
-            return torch.compiler.disable(call)(*args, **options)
-        if sys.modules.get("torch") and torch_kind().is_transformed():
-            from muhlab.runtime.transforms import on_plain_tensors
-
-            return on_plain_tensors(function, *args, **options)
+                return on_plain_tensors(function, *args, **options)
         return function(*args, **options)
 
     return cast(F, call)

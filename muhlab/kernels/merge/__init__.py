@@ -14,17 +14,7 @@ from muhlab.policy import MergePolicy
 from muhlab.runtime.call import run
 from muhlab.runtime.choosing import chooser
 from muhlab.runtime.elements import item_sizes, number_type
-from muhlab.runtime.plan import (
-    Extent,
-    Figures,
-    Fill,
-    ForShapes,
-    Items,
-    Launch,
-    Plan,
-    Sized,
-    length_of,
-)
+from muhlab.runtime.plan import Extent, Figures, Fill, ForShapes, Items, Launch, Plan, Sized, length_of
 from muhlab.runtime.program import Program, members, per_device
 from muhlab.runtime.tracing import eager
 

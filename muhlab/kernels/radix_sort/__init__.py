@@ -16,17 +16,7 @@ from muhlab.runtime.call import run
 from muhlab.runtime.choosing import chooser
 from muhlab.runtime.elements import item_sizes, number_type
 from muhlab.runtime.fitting import looks_back
-from muhlab.runtime.plan import (
-    Extent,
-    Figures,
-    Fill,
-    ForShapes,
-    Items,
-    Launch,
-    Plan,
-    Sized,
-    length_of,
-)
+from muhlab.runtime.plan import Extent, Figures, Fill, ForShapes, Items, Launch, Plan, Sized, length_of
 from muhlab.runtime.program import Program, members, per_device
 from muhlab.runtime.tracing import eager
 

@@ -14,18 +14,11 @@ from muhlab.policy import ReduceByKeyPolicy, Strategy
 from muhlab.runtime.call import run
 from muhlab.runtime.choosing import chooser
 from muhlab.runtime.elements import equality_type, number_type, operator_name, result_type
-from muhlab.runtime.plan import (
-    Extent,
-    ForShapes,
-    Items,
-    Sized,
-    length_of,
-)
-from muhlab.runtime.program import Program, members, per_device
+from muhlab.runtime.plan import Extent, ForShapes, Items, Sized, length_of
+from muhlab.runtime.program import Program, per_device
 from muhlab.runtime.tracing import eager
 
 SOURCE = Path(__file__).with_name("kernel.cu")
-MEMBERS = members(*runs.MEMBERS, "values=more.data", "values_stride=more.stride")
 
 
 @eager
@@ -92,7 +85,7 @@ def _program(
 ) -> Program:
     return Program(
         SOURCE,
-        MEMBERS,
+        runs.MEMBERS,
         policy,
         RECORD.shared_bytes(policy, device.profile, keys.itemsize, results.itemsize),
         value_type=number_type("values", values),

@@ -12,18 +12,11 @@ from muhlab.policy import RleEncodePolicy
 from muhlab.runtime.call import run
 from muhlab.runtime.choosing import chooser
 from muhlab.runtime.elements import equality_type
-from muhlab.runtime.plan import (
-    Extent,
-    ForShapes,
-    Items,
-    Sized,
-    length_of,
-)
-from muhlab.runtime.program import Program, members, per_device
+from muhlab.runtime.plan import Extent, ForShapes, Items, Sized, length_of
+from muhlab.runtime.program import Program, per_device
 from muhlab.runtime.tracing import eager
 
 SOURCE = Path(__file__).with_name("kernel.cu")
-MEMBERS = members(*runs.MEMBERS, "values_stride=more")
 
 
 @eager
@@ -64,5 +57,5 @@ def sizes(keys: np.dtype) -> runs.Sizes:
 def _program(device: Device, policy: RleEncodePolicy, dtype: np.dtype, strided: bool) -> Program:
     needed = RECORD.shared_bytes(policy, device.profile, dtype.itemsize, 0)
     return Program(
-        SOURCE, MEMBERS, policy, needed, **runs.constants(policy, device.profile, dtype, sizes(dtype), strided)
+        SOURCE, runs.MEMBERS, policy, needed, **runs.constants(policy, device.profile, dtype, sizes(dtype), strided)
     )

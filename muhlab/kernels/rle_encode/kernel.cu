@@ -4,7 +4,7 @@
 
 struct Tally {
   struct T { u32 count, end; };  // `end` is the index just past the last run
-  using Inputs = i64;  // there are none
+  using Inputs = Input<u8>;  // never read
   using Note = u16;  // the tail's position, so both lists are one
   using Result = u32;
   static constexpr int TILE_BYTES = greater<int>(exchange_bytes(LOAD_PATTERN, sizeof(Bits)), TILE * sizeof(u16));

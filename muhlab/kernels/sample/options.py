@@ -12,12 +12,7 @@ from muhlab.devices.arrays import BFLOAT16, HELD, kind_of
 from muhlab.kernels.per_row import row_stride, with_one_stride
 from muhlab.runtime.call import as_array
 from muhlab.runtime.elements import FLOATS, NUMBERS
-from muhlab.runtime.plan import (
-    Extent,
-    Figures,
-    Items,
-    Shape,
-)
+from muhlab.runtime.plan import Extent, Figures, Items, Shape
 
 OPTIONS = ("temperature", "top_p", "min_p", "top_k", "seed", "step")  # in the order of the kernel's OptionName
 MEMBERS = [

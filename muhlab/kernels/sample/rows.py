@@ -16,17 +16,7 @@ from muhlab.policy import SamplePolicy
 from muhlab.runtime.call import run
 from muhlab.runtime.choosing import chooser
 from muhlab.runtime.elements import FLOATS
-from muhlab.runtime.plan import (
-    Extent,
-    Figures,
-    Fill,
-    ForShapes,
-    Items,
-    Launch,
-    Plan,
-    Sized,
-    rows_and_length,
-)
+from muhlab.runtime.plan import Extent, Figures, Fill, ForShapes, Items, Launch, Plan, Sized, rows_and_length
 from muhlab.runtime.program import Program, members, per_device
 
 SOURCE = Path(__file__).with_name("kernel.cu")

@@ -28,16 +28,7 @@ from muhlab.runtime.elements import (
     result_type,
 )
 from muhlab.runtime.fitting import looks_back
-from muhlab.runtime.plan import (
-    Extent,
-    Fill,
-    ForShapes,
-    Items,
-    Launch,
-    Plan,
-    Sized,
-    length_of,
-)
+from muhlab.runtime.plan import Extent, Fill, ForShapes, Items, Launch, Plan, Sized, length_of
 from muhlab.runtime.program import Program, members, per_device
 from muhlab.runtime.tracing import eager
 

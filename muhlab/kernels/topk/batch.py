@@ -8,12 +8,7 @@ import numpy as np
 from muhlab.kernels.per_row import axes_members
 from muhlab.policy import TopkPolicy
 from muhlab.runtime.elements import extreme_bits, number_type
-from muhlab.runtime.plan import (
-    Figures,
-    Fill,
-    Launch,
-    Plan,
-)
+from muhlab.runtime.plan import Figures, Fill, Launch, Plan
 
 BATCH_MEMBERS = (
     *("x=batch.items.data", "stride=batch.items.stride", *axes_members("batch.axes")),
@@ -23,7 +18,6 @@ BATCH_MEMBERS = (
 )
 MOST_SCRATCH = 8 << 20
 FEWEST_RANKS, MOST_RANKS = 512, 4096  # in a block's buffer
-
 INDEX = np.dtype(np.int64)
 
 ForBatch = Callable[[int, int, int, Figures], Plan]  # takes the rows, their length and k, and adds to the figures

@@ -6,20 +6,10 @@ from pathlib import Path
 from muhlab.devices.base import Device
 from muhlab.hardware import Profile
 from muhlab.kernels.blocks import storage
-from muhlab.kernels.topk.batch import (
-    BATCH_MEMBERS,
-    MOST_SCRATCH,
-    ForBatch,
-    Variant,
-)
+from muhlab.kernels.topk.batch import BATCH_MEMBERS, MOST_SCRATCH, ForBatch, Variant
 from muhlab.policy import TopkPolicy
 from muhlab.runtime.choosing import sure_shared_bytes
-from muhlab.runtime.plan import (
-    Figures,
-    Fill,
-    Launch,
-    Plan,
-)
+from muhlab.runtime.plan import Figures, Fill, Launch, Plan
 from muhlab.runtime.program import Program, members, per_device
 
 MEMBERS = members(

@@ -8,21 +8,9 @@ from muhlab.devices.base import Device
 from muhlab.hardware import Profile
 from muhlab.kernels.blocks import scan_bytes, storage
 from muhlab.kernels.topk import large
-from muhlab.kernels.topk.batch import (
-    BATCH_MEMBERS,
-    MOST_RANKS,
-    MOST_SCRATCH,
-    ForBatch,
-    Variant,
-    most_rows,
-    rank_bytes,
-)
+from muhlab.kernels.topk.batch import BATCH_MEMBERS, MOST_RANKS, MOST_SCRATCH, ForBatch, Variant, most_rows, rank_bytes
 from muhlab.policy import TopkPolicy
-from muhlab.runtime.plan import (
-    Figures,
-    Launch,
-    Plan,
-)
+from muhlab.runtime.plan import Figures, Launch, Plan
 from muhlab.runtime.program import Program, members, per_device
 
 MEMBERS = members(*BATCH_MEMBERS, "teams", "parts", "part", "winners")

@@ -14,13 +14,7 @@ from muhlab.policy import TopkPolicy
 from muhlab.runtime.call import as_array, run
 from muhlab.runtime.choosing import chooser
 from muhlab.runtime.elements import number_type
-from muhlab.runtime.plan import (
-    Extent,
-    ForShapes,
-    Items,
-    Sized,
-    rows_and_length,
-)
+from muhlab.runtime.plan import Extent, ForShapes, Items, Sized, rows_and_length
 
 
 def topk(x: Any, k: int, dim: int, largest: bool, lengths: Any, policy: Any, device: Device | None) -> Sequence[Any]:

@@ -8,21 +8,9 @@ from muhlab.devices.base import Device
 from muhlab.hardware import Profile
 from muhlab.kernels.blocks import scan_bytes, storage
 from muhlab.kernels.topk import large
-from muhlab.kernels.topk.batch import (
-    BATCH_MEMBERS,
-    MOST_RANKS,
-    MOST_SCRATCH,
-    ForBatch,
-    Variant,
-    most_rows,
-    rank_bytes,
-)
+from muhlab.kernels.topk.batch import BATCH_MEMBERS, MOST_RANKS, MOST_SCRATCH, ForBatch, Variant, most_rows, rank_bytes
 from muhlab.policy import TopkPolicy
-from muhlab.runtime.plan import (
-    Figures,
-    Launch,
-    Plan,
-)
+from muhlab.runtime.plan import Figures, Launch, Plan
 from muhlab.runtime.program import Program, members, per_device
 
 SOURCE = Path(__file__).with_suffix(".cu")
@@ -43,11 +31,8 @@ def sampled_bytes(policy: TopkPolicy, hw: Profile, key_size: int, capacity: int)
 
 
 def planner(card: Device, policy: TopkPolicy, variant: Variant) -> ForBatch:
-    hw, key_size, most = (
-        card.profile,
-        variant.keys.itemsize,
-        _most_capacity(card.profile, policy, variant.keys.itemsize),
-    )
+    hw, key_size = card.profile, variant.keys.itemsize
+    most = _most_capacity(hw, policy, key_size)
     (longest_short_row, teams), part_length = short_rows(policy, hw), divider(policy, hw)
 
     # The kernels for short rows double the time of a build. Small blocks are meant for them, and always get them.
@@ -131,8 +116,8 @@ def _most_capacity(hw: Profile, policy: TopkPolicy, key_size: int) -> int:
 
 
 @per_device
-def _program(device: Device, policy: TopkPolicy, variant: Variant, short_rows: bool) -> Program:
+def _program(device: Device, policy: TopkPolicy, variant: Variant, with_short: bool) -> Program:
     hw, key_size = device.profile, variant.keys.itemsize
     most = _most_capacity(hw, policy, key_size)
-    sizes = {"buffer_ranks": most, "resident_blocks": _affordable_blocks(policy, key_size), "short_rows": short_rows}
+    sizes = {"buffer_ranks": most, "resident_blocks": _affordable_blocks(policy, key_size), "short_rows": with_short}
     return Program(SOURCE, MEMBERS, policy, sampled_bytes(policy, hw, key_size, most), **variant.constants, **sizes)

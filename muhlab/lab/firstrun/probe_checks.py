@@ -14,12 +14,7 @@ from muhlab.devices.cuda import CudaDevice
 from muhlab.lab.measuring.stream import stream
 from muhlab.policy import Policy
 from muhlab.runtime.call import run
-from muhlab.runtime.plan import (
-    ForShapes,
-    Items,
-    Launch,
-    Plan,
-)
+from muhlab.runtime.plan import ForShapes, Items, Launch, Plan
 from muhlab.runtime.program import Program, members
 
 Facts = Iterator[dict]

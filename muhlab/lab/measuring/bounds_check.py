@@ -8,13 +8,7 @@ from muhlab.policy import Policy
 from muhlab.runtime.call import run
 from muhlab.runtime.elements import FLOATS
 from muhlab.runtime.executor import COUNT
-from muhlab.runtime.plan import (
-    Fill,
-    ForShapes,
-    Items,
-    Launch,
-    Plan,
-)
+from muhlab.runtime.plan import Fill, ForShapes, Items, Launch, Plan
 from muhlab.runtime.program import Program, members, per_device
 
 MEMBERS = members("got", "least", "most", "size", "right_blocks")

@@ -6,12 +6,7 @@ from muhlab.devices.arrays import Array
 from muhlab.devices.base import Device
 from muhlab.policy import Policy
 from muhlab.runtime.call import run
-from muhlab.runtime.plan import (
-    ForShapes,
-    Items,
-    Launch,
-    Plan,
-)
+from muhlab.runtime.plan import ForShapes, Items, Launch, Plan
 from muhlab.runtime.program import Program, members, per_device
 
 MEMBERS = members("source=from", "to", "words")
