@@ -137,7 +137,7 @@ def card(monkeypatch):
     monkeypatch.setattr(arrays, "_kinds", {arrays.Array: arrays.HELD})
     monkeypatch.setattr(torch.Tensor, "is_cuda", True, raising=False)
     monkeypatch.setattr(torch.Tensor, "get_device", lambda _: 0, raising=False)
-    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: 0, raising=False)
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: 0, raising=False)
     arrays.kind_of(torch.zeros(())).quick_empty = lambda shape, _, dtype: torch.empty(shape, dtype=dtype)
     return IdleCard()

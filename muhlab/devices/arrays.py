@@ -141,11 +141,7 @@ class Kind:
 
     def cut(self, array: Any, length: int) -> Any:
         """The first items of a new array. Few of many are copied, or they would keep the whole allocation alive."""
-        return self.copy(array[:length]) if _is_wasteful(array.size, length) else array[:length]
-
-
-def _is_wasteful(whole: int, length: int) -> bool:
-    return whole > KEPT_ITEMS and whole > WASTE * length
+        return self.copy(array[:length]) if array.size > max(KEPT_ITEMS, WASTE * length) else array[:length]
 
 
 class _Held(Kind):
@@ -241,7 +237,7 @@ class _Torch(Kind):
         # PyTorch has no public way to ask about either.
         self.forward_mode = self.torch.autograd.forward_ad
         self.has_transforms = self.torch._C._are_functorch_transforms_active
-        self.current_gpu = self.torch.cuda.current_device
+        self.current_gpu = getattr(self.torch._C, "_cuda_getDevice", int)  # a build for CPUs lacks it
         self.quick_empty = getattr(self.torch._C._dynamo.guards, "_empty_strided_cuda", None)  # PyTorch 2.1 lacks it
         integers = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
         names = ["bool", "float16", "bfloat16", "float32", "float64", *integers]
@@ -346,9 +342,9 @@ class _Torch(Kind):
         return array.clone(memory_format=self.torch.contiguous_format)
 
     def cut(self, array: Any, length: int) -> Any:
-        wasteful = _is_wasteful(array.numel(), length)
+        whole = array.numel()
         array.resize_(length)  # which is quicker than a slice, since it makes no second tensor
-        return array.clone() if wasteful else array
+        return array.clone() if whole > KEPT_ITEMS and whole > WASTE * length else array
 
 
 NUMPY, HELD = Kind(), _Held()

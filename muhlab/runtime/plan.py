@@ -79,7 +79,7 @@ def rows_and_length(card: Device, name: str, shape: Shape) -> tuple[int, int]:
     """The rows of an array and the length of its last axis, once its shape is known to be acceptable."""
     if not shape:
         raise ValueError(f"{name} has shape {shape}; it must have at least one axis")
-    rows, length = math.prod(shape[:-1]), shape[-1]
+    rows, length = shape if len(shape) == 2 else (math.prod(shape[:-1]), shape[-1])
     if length > INT32_MAX or rows > INT32_MAX:
         raise ValueError(f"{name} has shape {shape}; the limit is {INT32_MAX} items a row, and as many rows")
     if card.most_items and rows * length > card.most_items:

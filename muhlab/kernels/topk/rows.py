@@ -45,7 +45,7 @@ def planner(card: Device, wanted: Any, largest: bool, x: Items, lengths: Items |
         rows, length = rows_and_length(card, "x", shape)
         if not 0 <= k <= length:
             whole_number("k", k, 0, card.most_items or INT32_MAX if lengths else length)
-        best = (*shape[:-1], k)
+        best = (rows, k) if len(shape) == 2 else (*shape[:-1], k)
         figures = {"values": best, "indices": best, "stride": strides[-1], "rows": rows, "length": length, "k": k}
         add_leading_axes(figures, "x", shape, strides)
         if lengths:
