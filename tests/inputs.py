@@ -73,7 +73,8 @@ def runs_around_the_notes(device, sizes, tile, dtype, results):
     inputs have just enough runs to reach the notes of an early tile, and one run more.
     """
     rng, tiles = np.random.default_rng(0), 25 * device.profile.sm_count
-    room, safe_runs, span, *_ = kernels.runs.place_notes(sizes, tiles * tile, results.itemsize, tiles, tile)
+    notes = kernels.runs.place_notes(sizes, tiles * tile, results.itemsize, tiles, tile)
+    room, safe_runs, span = notes["most_notes"], notes["safe_runs"], notes["note_span"]
     assert 2 < room < tile
 
     def keys(counts):

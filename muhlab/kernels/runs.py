@@ -77,16 +77,6 @@ class Sizes(NamedTuple):
     prefix: int
 
 
-class Notes(NamedTuple):
-    """Where the first of several passes keeps each tile's runs for the last. include/runs.cuh explains the figures."""
-
-    most_notes: int
-    safe_runs: int
-    note_span: int  # 0 if they lie in scratch
-    noted_keys: int  # this and the next are bytes of scratch, or else offsets in the outputs
-    notes: int
-
-
 def constants(policy: RunPolicy, hw: Profile, keys: np.dtype, sizes: Sizes, strided: bool) -> dict[str, object]:
     loads_words = policy.load_algorithm == "vectorize" and policy.items_per_thread % 4 == 0 and not strided
     compares_words = loads_words and sizes.key == 1
@@ -104,22 +94,31 @@ def constants(policy: RunPolicy, hw: Profile, keys: np.dtype, sizes: Sizes, stri
     return found
 
 
-def place_notes(sizes: Sizes, size: int, result_bytes: int, tiles: int, tile_items: int) -> Notes:
-    """In scratch, or in the outputs' ends if those have more room. Only very short runs ever reach that far."""
-    width, end = -(-sizes.note // result_bytes), size & -32  # a note takes the place of `width` results
-    lent = end * LENT_SIXTEENTHS[sizes.value > 0] // (16 * width * tiles) & -32
-    room = min(NOTED_BYTES // tiles // (sizes.key + sizes.note), tile_items)
-    if lent <= room:
-        slots = max(1, tiles * room)
-        return Notes(room, size, 0, slots * sizes.key, slots * sizes.note)
-    offsets = (end - tiles * lent) * sizes.key, end * result_bytes - tiles * lent * sizes.note
-    return Notes(lent, end - tiles * lent * width, lent * width, *offsets)
+def place_notes(sizes: Sizes, size: int, result_bytes: int, tiles: int, tile_items: int) -> Figures:
+    """Where the first of several passes keeps each tile's runs for the last. include/runs.cuh explains the figures.
+
+    They lie in scratch, or in the outputs' ends if those have more room. Only very short runs ever reach that far.
+    """
+    key, value, note, _ = sizes
+    width, end = -(-note // result_bytes), size & -32  # a note takes the place of `width` results
+    lent = end * LENT_SIXTEENTHS[value > 0] // (16 * width * tiles) & -32
+    room = NOTED_BYTES // tiles // (key + note)
+    if lent <= (room := room if room < tile_items else tile_items):
+        slots = tiles * room or 1
+        return {"most_notes": room, "safe_runs": size, "note_span": 0, "noted_keys": slots * key, "notes": slots * note}
+    return {
+        "most_notes": lent,
+        "safe_runs": end - tiles * lent * width,
+        "note_span": lent * width,
+        "noted_keys": (end - tiles * lent) * key,
+        "notes": end * result_bytes - tiles * lent * note,
+    }
 
 
 def planner(hw: Profile, program: Program, sizes: Sizes, keys: np.dtype, results: np.dtype, waits: bool) -> ForShapes:
     """For one policy. Unless the call `waits` for the count of runs, that is a third output, and nothing is cut."""
     policy, one_pass = program.policy, looks_back(program.policy)
-    tile, threads = policy.tile_items, policy.threads_per_block
+    tile, threads, result_bytes = policy.tile_items, policy.threads_per_block, results.itemsize
     head_bytes, tile_bytes = chain_bytes(policy, hw, sizes.prefix)
     at_once, most_together = hw.sm_count * max(1, LAST_THREADS // threads), max(1, threads // LEAST_TEAM)
     whole, counted = {"run_keys": keys, "results": results} | ({} if waits else {"count": COUNT}), 2 if waits else 0
@@ -160,9 +159,11 @@ def planner(hw: Profile, program: Program, sizes: Sizes, keys: np.dtype, results
             figures["short_keys"] = figures["short_results"] = (few,)
         if one_pass:
             return in_one_pass(has_short), figures
-        figures["tiles_per_block"] = together = min(-(-tiles // at_once), most_together)
-        figures["last_blocks"], notes = -(-tiles // together), place_notes(sizes, size, results.itemsize, tiles, tile)
-        figures |= notes._asdict()
-        return in_passes(has_short, tiles > LONGEST_STRIP * threads, notes.note_span > 0), figures
+        figures |= place_notes(sizes, size, result_bytes, tiles, tile)
+        figures["tiles_per_block"] = together = (
+            -(-tiles // at_once) if tiles < at_once * most_together else most_together
+        )
+        figures["last_blocks"] = -(-tiles // together)
+        return in_passes(has_short, tiles > LONGEST_STRIP * threads, figures["note_span"] > 0), figures
 
     return sized

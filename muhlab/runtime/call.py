@@ -36,7 +36,7 @@ def run(
 ) -> Sequence[Any]:
     """The outputs of `planner(card, policy, *options, *each array's Items)(*sizes, *each array's Extent)`.
 
-    `options` are part of a key, so equal ones must mean the same. `numbers` are 64-bit words for the kernels.
+    `options` are part of a key, so equal ones must mean the same. `numbers` go straight to the kernels.
     The outputs are of the first array's kind, and in its place. So must the other arrays be, unless they are options.
     Options that are elsewhere go through `as_option`, and are then brought there.
 

@@ -17,7 +17,7 @@ COUNT = np.dtype(np.int32)
 ALIGNMENT = 256  # of the parts of scratch, as cudaMalloc's
 GAP = ALIGNMENT + 15  # so at least 16 bytes follow each part, and the emulator sees an overrun
 
-Values = dict[str, int]  # the addresses and numbers of one call, by name
+Values = dict[str, Any]  # the addresses and numbers of one call, by name
 
 
 class Loaded(NamedTuple):
@@ -120,7 +120,8 @@ class Executor:
             fixed |= {str(one): 0 if isinstance(one, str) else one for one in (*given, *program.members)}
             sizes, names = list(map(str, given[:3])), list(map(str, given[3:]))
             arguments, packed = None if names == packed else itemgetter(*names), names
-            pack = partial(Struct(f"{len(names)}q").pack_into, self.words.struct, 0)
+            layout = Struct("".join("f4x" if name in plan.floats else "q" for name in names))
+            pack = partial(layout.pack_into, self.words.struct, 0)
             steps.append((program.kernel(self.device, step.kernel), itemgetter(*sizes), arguments, pack))
         if fixed and (unused := {*figures, *plan.fixed} - {*fixed, *plan.outputs, *plan.scratch}):
             raise DeviceError(f"the plan has the figure {min(unused)!r}, which none of its kernels takes")

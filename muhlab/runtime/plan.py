@@ -12,7 +12,7 @@ A plan holds names in place of all that varies. A kernel's argument gets what ha
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -62,6 +62,7 @@ class Plan:
     scratch: Sequence[str] = ()
     within: Mapping[str, str] = field(default_factory=dict)  # places in other memory; the figure is the offset in bytes
     fixed: Mapping[str, int] = field(default_factory=dict)  # figures that no shape changes
+    floats: Collection[str] = ()  # numbers that a kernel takes as float32; all other arguments are int64
     may_fault: bool = False  # a kernel may set the device's flag
     # Unless it is 0, a kernel writes an int32 to "count". The call waits for that, and returns so many outputs, cut to
     # it. Any further outputs are shorter copies of those, and take their place if they are long enough. Such a plan

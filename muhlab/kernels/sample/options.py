@@ -2,7 +2,6 @@
 
 import numbers
 from collections.abc import Callable, Mapping, Sequence
-from struct import Struct
 from typing import Any
 
 import numpy as np
@@ -31,27 +30,26 @@ REAL = {
     "top_p": (1.0, "from 0 to 1, which is off"),
     "min_p": (1.0, "from 0, which is off, to 1"),
 }
+# For each option, the type and range of the numbers that a kernel takes as they are. So it does 0.
+_READY = [(name, *((float, TINY, REAL[name][0]) if name in REAL else (int, 0, 2**63 - 1))) for name in OPTIONS]
 
-_MOST = [(name, REAL[name][0] if name in REAL else None) for name in OPTIONS]
-_to_bytes, _from_bytes = Struct("f").pack, Struct("I").unpack
 
-
-def sorted_out(logits: Any, *values: Any) -> tuple[dict[str, Any], dict[str, int]]:
-    """A call's arrays, and the checked bits of its numbers, from the values of OPTIONS."""
-    arrays, words, usual_array = {"logits": logits}, {}, hasattr(logits, "ndim") and type(logits)
-    for (name, most), value in zip(_MOST, values):  # noqa: B905  # strict is slow
-        # The first three branches only spare the usual values the checks of the others.
-        if (form := type(value)) is usual_array and value.ndim <= 1:
+def sorted_out(logits: Any, *values: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A call's arrays and its checked numbers, from the values of OPTIONS."""
+    arrays, found, usual_array = {"logits": logits}, {}, hasattr(logits, "ndim") and type(logits)
+    for (name, ready, least, most), value in zip(_READY, values):  # noqa: B905  # strict is slow
+        # The first two branches only spare the usual values the checks of the others.
+        if type(value) is ready and (least <= value <= most or value == 0):
+            found[name] = value
+        elif type(value) is usual_array and value.ndim <= 1:
             arrays[name] = value
-        elif form is int and not most and 0 <= value < 2**63:
-            words[name] = value
-        elif form is float and most and (TINY <= value <= most or value == 0):
-            words[name] = _from_bytes(_to_bytes(value))[0]
-        elif _is_number(value):
-            words[name] = _float_bits(name, value) if most else _signed_bits(name, value)
-        else:
+        elif not _is_number(value):
             arrays[name] = with_one_stride(name, value)
-    return arrays, words
+        elif name in REAL:  # a temperature above 0 must not round to 0, which would break ties differently
+            found[name] = (number := real_number(name, value)) and max(number, TINY)
+        else:
+            found[name] = _signed_bits(name, value)
+    return arrays, found
 
 
 def encodings(arrays: Mapping[str, Items]) -> dict[str, int]:
@@ -99,12 +97,6 @@ def _is_number(value: Any) -> bool:
 def _signed_bits(name: str, value: Any) -> int:
     number = whole_number(name, value, LEAST_WHOLE, MOST_WHOLE)
     return number - 2**64 if number >= 2**63 else number
-
-
-def _float_bits(name: str, value: Any) -> int:
-    number = real_number(name, value)
-    # A temperature above 0 must not round to 0, which would break ties differently.
-    return _from_bytes(_to_bytes(number and max(number, TINY)))[0]
 
 
 def real_number(name: str, value: Any) -> float:

@@ -1,6 +1,7 @@
 """Sampling from an array's rows: the calls and their plan."""
 
 import secrets
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -68,11 +69,12 @@ def planner(
     def prepare(policy: SamplePolicy) -> tuple[Plan, Plan, int, int, int]:
         program, tile_threads = _program(card, policy, dtype), min(policy.threads_per_block, TILE_THREADS)
         fixed = options.encodings(arrays) | {"tile_threads": tile_threads}
+        plan = partial(Plan, outputs, fixed=fixed, floats=options.REAL.keys() - arrays.keys())
         settling = Launch(program, "settle_rows", "rows", "row_threads")
         steps = [Launch(program, "summarise_groups", "tile_blocks", tile_threads, shared_bytes=0), settling]
         if not draws:
             steps.append(Launch(program, "write_rows", "tile_blocks", tile_threads, shared_bytes=0))
-        plans = Plan(outputs, [settling], fixed=fixed), Plan(outputs, steps, ["summaries"], fixed=fixed)
+        plans = plan([settling]), plan(steps, ["summaries"])
         return *plans, team_lanes(policy), policy.threads_per_block, tile_threads * policy.items_per_thread
 
     chosen = chooser(RECORD, wanted, card, [dtype], prepare)
