@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -39,11 +39,11 @@ class DryDevice(Device):
         self.built.append(self.compiler(source))
         return source
 
-    def kernel(self, module, name):
-        return name
+    def launcher(self, module, name, blocks, threads, shared_bytes, words):
+        return partial(self.launch, name), blocks, threads, shared_bytes, "regions"
 
-    def launch(self, kernel, blocks, threads, shared, stream, words, regions):
-        self.launches.append(SimpleNamespace(name=kernel, blocks=blocks, threads=threads, shared_bytes=shared))
+    def launch(self, name, blocks, threads, shared_bytes, regions):
+        self.launches.append(SimpleNamespace(name=name, blocks=blocks, threads=threads, shared_bytes=shared_bytes))
 
     def empty(self, shape, dtype):
         self.allocated.append(dense(0, shape, dtype, None))

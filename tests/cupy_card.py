@@ -43,9 +43,9 @@ class Card(Emulator):
         self.fills.append(nbytes)
         super().set_bytes(address, byte, nbytes, stream)
 
-    def launch(self, kernel, blocks, threads, *rest):
+    def launch(self, kernel, words, blocks, threads, *rest):
         self.threads = threads
-        super().launch(kernel, blocks, threads, *rest)
+        super().launch(kernel, words, blocks, threads, *rest)
 
 
 @pytest.fixture

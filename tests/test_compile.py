@@ -36,7 +36,7 @@ def test_the_lab_s_kernels_compile(target):
     stream(device, "copy_words", *[device.upload(ROWS)] * 2)
     within(device, *[device.upload(ROWS)] * 3)
     for check in ("nothing", "warp", "ballot", "shared", "sum", "publication", *["sleep"] * device.profile.has_sleep):
-        checks._program(check, real="float").kernel(device, "check")
+        checks._answer(device, checks._program(check, real="float"), 1, np.zeros(1, np.uint32))
     assert device.kernels >= kernels_in(PACKAGE / "lab")
 
 

@@ -66,9 +66,9 @@ def test_a_plan_is_what_the_emulator_launches(algorithm, profile, policy, monkey
     device, launched = muhlab.emulator(profile), []
     launch = device.launch
 
-    def noting(kernel, blocks, threads, shared, *others):
+    def noting(kernel, words, blocks, threads, shared, regions):
         launched.append([kernel.__name__, blocks, threads, shared])
-        launch(kernel, blocks, threads, shared, *others)
+        launch(kernel, words, blocks, threads, shared, regions)
 
     monkeypatch.setattr(device, "launch", noting)
     problem = one_problem(algorithm, options)

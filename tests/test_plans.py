@@ -216,7 +216,7 @@ class Ledger(DryDevice):
     def copy_fault(self, stream):
         self.copies += 1
 
-    def launch(self, kernel, blocks, threads, shared, stream, words, regions):
+    def launch(self, kernel, blocks, threads, shared, regions):
         assert 0 < blocks < 2**31 and threads % self.profile.warp_size == 0
         assert 0 < threads <= self.profile.max_threads_per_block and 0 <= shared <= self.profile.smem_per_block
         new = sorted(region for region in regions if region.start >= 1 << 40)

@@ -126,7 +126,7 @@ def test_a_wrapper_that_requires_grad_warns(x):
 
 
 class IdleCard(Card):
-    def launch(self, kernel, blocks, threads, shared, stream, words, regions):
+    def launch(self, kernel, words, *sizes):
         self.first_word = words.struct[0]
 
 

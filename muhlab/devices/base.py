@@ -2,7 +2,6 @@
 
 import ctypes
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import count
 from typing import Any, NamedTuple
@@ -21,6 +20,7 @@ _serials = count(1)
 # A device's fault flag has two 32-bit words. A spin sets the first at its bound, and a merge sets the second.
 Fault = ctypes.c_uint64
 FAULT_BYTES, UNSORTED_AT = 8, 4
+Size = int | str
 MOST_WORDS, KEPT_SCRATCH = 64, 1 << 18
 SORT_FIRST = "Sort both sides upwards with NaN last, or pass descending=True if they start with their highest keys"
 
@@ -118,13 +118,11 @@ class Device(ABC):
         raise NotImplementedError
 
     @abstractmethod
-    def kernel(self, module: Any, name: str) -> Any:
-        """What `launch` takes for this entry point."""
+    def launcher(self, module: Any, name: str, blocks: Size, threads: Size, shared_bytes: Size, words: Words) -> tuple:
+        """A function that launches this kernel, and then its operands.
 
-    @abstractmethod
-    def launch(
-        self, kernel: Any, blocks: int, threads: int, shared: int, stream: int, words: Words, regions: Sequence[Region]
-    ) -> None: ...
+        An operand that is text names a value of the call: a size, "stream", or if it checks memory, "regions".
+        """
 
     @abstractmethod
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array: ...

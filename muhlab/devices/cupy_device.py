@@ -1,7 +1,6 @@
 """The main device: CuPy compiles with NVRTC, allocates and launches. It uses only what CuPy 11.4 has."""
 
 import ctypes
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import cupy
 from cupy.cuda import compiler, driver, nvrtc, runtime
 
 from muhlab.devices.arrays import BYTE, dense
-from muhlab.devices.base import DeviceError, Region, Words
+from muhlab.devices.base import DeviceError, Size, Words
 from muhlab.devices.build import cached
 from muhlab.devices.cuda import DEFAULT_SHARED_LIMIT, CudaDevice
 from muhlab.devices.raw import SIGNATURE_BYTES, STANDARD, RawLaunch, RawModule, RawSource, first_errors, parameters_in
@@ -29,7 +28,6 @@ class CupyDevice(CudaDevice):
         super().__init__(runtime, index, portable, sms)
         with self.current():
             self._context = driver.ctxGetCurrent()
-        self._opted_in: set[int] = set()
         self._modules: list[
             Any
         ] = []  # never unloaded: a graph may hold their kernels, and a new one could get an old address
@@ -89,18 +87,13 @@ class CupyDevice(CudaDevice):
 
         return RawModule(parameters_in(signature.tobytes()), launch)
 
-    def kernel(self, module: Any, name: str) -> int:
-        return module.get_function(name).kernel.ptr  # which lasts as long as the module
-
-    def launch(
-        self, kernel: Any, blocks: int, threads: int, shared: int, stream: int, words: Words, regions: Sequence[Region]
-    ) -> None:
-        if shared > DEFAULT_SHARED_LIMIT and kernel not in self._opted_in and self.profile.vendor == "nvidia":
+    def launcher(self, module: Any, name: str, blocks: Size, threads: Size, shared_bytes: Size, words: Words) -> tuple:
+        function = module.get_function(name).kernel.ptr  # which lasts as long as the module
+        if self.profile.vendor == "nvidia" and (isinstance(shared_bytes, str) or shared_bytes > DEFAULT_SHARED_LIMIT):
             # All that the card has, or this would lower the limit under a kernel's launches of another size.
-            driver.funcSetAttribute(kernel, MAX_DYNAMIC_SHARED, self.profile.smem_per_block)
-            self._opted_in.add(kernel)
+            driver.funcSetAttribute(function, MAX_DYNAMIC_SHARED, self.profile.smem_per_block)
         # The driver's call takes any stream, PyTorch's too, and the packed struct as it is.
-        driver.launchKernel(kernel, blocks, 1, 1, threads, 1, 1, shared, stream, words.pointer, 0)
+        return driver.launchKernel, function, blocks, 1, 1, threads, 1, 1, shared_bytes, "stream", words.pointer, 0
 
     def allocate(self, nbytes: int) -> tuple[int, Any]:
         memory = cupy.cuda.alloc(nbytes)

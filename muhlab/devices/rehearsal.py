@@ -1,12 +1,11 @@
 """A call without its work: for compiling ahead of time, and for seeing what it would launch."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from muhlab.devices.arrays import Array, dense
-from muhlab.devices.base import Device, Fault, Region, Words
+from muhlab.devices.base import Device, Fault, Size, Words
 
 
 class Rehearsal(Device):
@@ -18,19 +17,14 @@ class Rehearsal(Device):
         super().__init__()
         self.real, self.name, self.profile, self.trace = real, real.name, real.profile, real.trace
         self.portable, self._fault, self._builds = real.portable, Fault(), builds
-        self.launches: list[tuple[str, int, int, int]] = []  # the kernel, its blocks, threads and shared bytes
+        self.launches: list[tuple[Any, ...]] = []  # the kernel, its blocks, threads and shared bytes
 
     def compile(self, source: str) -> Any:
         with self.real.current():
             return self.real.compile(source) if self._builds else source
 
-    def kernel(self, module: Any, name: str) -> str:
-        return name
-
-    def launch(
-        self, kernel: Any, blocks: int, threads: int, shared: int, stream: int, words: Words, regions: Sequence[Region]
-    ) -> None:
-        self.launches.append((kernel, blocks, threads, shared))
+    def launcher(self, module: Any, name: str, blocks: Size, threads: Size, shared_bytes: Size, words: Words) -> tuple:
+        return lambda *sizes: self.launches.append((name, *sizes)), blocks, threads, shared_bytes
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         return dense(0, shape, dtype, None)

@@ -5,11 +5,10 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from muhlab.devices.base import DeviceError, Region, Words
+from muhlab.devices.base import DeviceError, Size, Words
 from muhlab.devices.cuda import DEFAULT_SHARED_LIMIT, CudaDevice
 from muhlab.devices.cudart import OUT_OF_MEMORY, CudaError, Cudart
 from muhlab.devices.raw import STANDARD, RawLaunch, RawModule, RawSource, first_errors, header, parameters_in
@@ -88,14 +87,14 @@ class ToolchainDevice(CudaDevice):
 
         return RawModule(parameters_in(path.read_bytes()), launch)
 
-    def kernel(self, module: Any, name: str) -> Any:
-        return getattr(module, f"launch_{name}")
+    def launcher(self, module: Any, name: str, blocks: Size, threads: Size, shared_bytes: Size, words: Words) -> tuple:
+        start = getattr(module, f"launch_{name}")
 
-    def launch(
-        self, kernel: Any, blocks: int, threads: int, shared: int, stream: int, words: Words, regions: Sequence[Region]
-    ) -> None:
-        if status := kernel(blocks, threads, shared, ctypes.c_void_p(stream), words.struct):
-            self.runtime.check(status, kernel.__name__.replace("launch_", "launching "))
+        def launch(blocks: int, threads: int, shared_bytes: int, stream: int) -> None:
+            if status := start(blocks, threads, shared_bytes, ctypes.c_void_p(stream), words.struct):
+                self.runtime.check(status, f"launching {name}")
+
+        return launch, blocks, threads, shared_bytes, "stream"
 
     def allocate(self, nbytes: int) -> tuple[int, Any]:
         # cudaMalloc and cudaFree wait for the card. Reuse is safe because this memory serves one stream alone.

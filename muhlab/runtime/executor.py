@@ -1,7 +1,8 @@
 """Runs a plan on any device: allocates, fills in the addresses and numbers, and launches."""
 
 import math
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import itemgetter
 from struct import Struct
@@ -11,7 +12,7 @@ import numpy as np
 
 from muhlab.devices.arrays import BYTE, Kind, dense, dense_strides, kind_of
 from muhlab.devices.base import FAULT_BYTES, KEPT_SCRATCH, Device, DeviceError, Region, ThreadMemory, Words
-from muhlab.runtime.plan import Figures, Fill, Plan
+from muhlab.runtime.plan import Figures, Fill, Launch, Plan, Shape
 
 COUNT = np.dtype(np.int32)
 ALIGNMENT = 256  # of the parts of scratch, as cudaMalloc's
@@ -20,15 +21,17 @@ GAP = ALIGNMENT + 15  # so at least 16 bytes follow each part, and the emulator 
 Values = dict[str, Any]  # the addresses and numbers of one call, by name
 
 
+Step = tuple[Callable[..., Any], Callable[[Values], Any]]  # a function, and what picks its operands by their names
+
+
 class Loaded(NamedTuple):
     """All of a plan that no call changes."""
 
-    fixed: dict[str, int]  # a number in a launch stands here under its digits
-    outputs: list[tuple[str, Any]]  # with their types as the arrays' library names them
-    # A kernel, the getters of its sizes and of its arguments, and what packs those. A Fill has no kernel, and a launch
-    # has no arguments where it takes those of the one before.
-    steps: list[tuple[Any, ...]]
-    launches: list[tuple[Any, ...]]  # the steps without their fills, for scratch that is zeroed already
+    fixed: Values
+    outputs: list[tuple[str, str, Any]]  # the names of each one's shape and address, and its library's own type
+    scratch: list[tuple[str, str]]  # the names of each part's size and address
+    steps: list[Step]
+    launches: list[Step]  # the steps without the fills, for scratch that is zeroed already
     memory: ThreadMemory | None  # for a plan that is counted
 
 
@@ -47,47 +50,40 @@ class Executor:
         """
         device, allocate, address = self.device, self.allocate, self.kind.address
         device.raise_fault()
-        fixed, outputs, steps, launches, memory = self._loaded.get(plan) or self._load(plan, figures)
-        named, made, stream = {**fixed, **figures, **values}, [], self.stream()
-        for name, dtype in outputs:
+        fixed, outputs, scratch, steps, launches, memory = self._loaded.get(plan) or self._load(plan, figures)
+        named, made = {**fixed, **figures, **values}, []
+        named["stream"] = caller = self.stream()
+        for name, at, dtype in outputs:
             shape = figures[name]
             strides = (1,) if len(shape) == 1 else (shape[1], 1) if len(shape) == 2 else dense_strides(shape)
             made.append(array := allocate(shape, strides, dtype))
-            named[name] = address(array)
-        if plan.scratch:
+            named[at] = address(array)
+        if scratch:
             end = 0
-            for name in plan.scratch:
-                named[name] = end
+            for name, at in scratch:
+                named[at] = end
                 end += (figures[name] + GAP) & -ALIGNMENT
             if memory and end <= KEPT_SCRATCH:
-                start, steps = memory.zeroed(end, stream), launches
+                start, steps = memory.zeroed(end, caller), launches
             else:  # its pool keeps the stream's order, so it may go back as soon as the work is queued
                 start = address(array := allocate((end,), (1,), self.byte))
-            for name in plan.scratch:
-                named[name] += start
+            for _, at in scratch:
+                named[at] += start
         if plan.within:
             for name, base in plan.within.items():
-                named[name] += named[base]
+                named[name] += named[f"{base}@" if base in plan.outputs else base]
         if plan.counted and not memory:
             named["count"] = address(count := allocate((1,), (1,), self.kind.own_type(COUNT)))
         if device.trace:
             named["trace"] = device.trace.address
+        if device.checks_memory:
+            named["regions"] = self._regions(plan, named, inputs)
 
-        regions, caller = self._regions(plan, figures, named, inputs) if device.checks_memory else (), stream
         if device.sms:
-            stream = device.fork(caller)
+            named["stream"] = device.fork(caller)
         try:
-            for kernel, sizes, arguments, pack in steps:
-                if kernel is None:
-                    name, byte = sizes
-                    device.set_bytes(named[name], byte, _bytes_of(name, plan, figures), stream)
-                    continue
-                if arguments:
-                    pack(*arguments(named))
-                blocks, threads, shared_bytes = sizes(named)
-                device.launch(kernel, blocks, threads, shared_bytes, stream, self.words, regions)
-            if plan.may_fault and not (device.fault_is_mapped or plan.counted):  # a wait brings the flag along
-                device.copy_fault(stream)
+            for function, operands in steps:
+                function(*operands(named))
         finally:
             if device.sms:
                 device.join(caller)
@@ -105,39 +101,53 @@ class Executor:
         return [cut(one, length) for one in (short if short and length <= figures[outputs[-1][0]][0] else whole)]
 
     def _load(self, plan: Plan, figures: Figures) -> Loaded:
-        """Builds the kernels."""
-        fixed: dict[str, int] = {}
-        steps: list[tuple[Any, ...]] = []
-        packed = None
-        for step in plan.steps:
-            if isinstance(step, Fill):
-                steps.append((None, step, None, None))
-                continue
-            program = step.program
-            shared_bytes = program.shared_bytes if step.shared_bytes is None else step.shared_bytes
-            given = [step.blocks, step.threads or program.policy.threads_per_block, shared_bytes]
-            given += [step.instead.get(name, name) for name in program.members]
-            fixed |= {str(one): 0 if isinstance(one, str) else one for one in (*given, *program.members)}
-            sizes, names = list(map(str, given[:3])), list(map(str, given[3:]))
-            arguments, packed = None if names == packed else itemgetter(*names), names
-            layout = Struct("".join("f4x" if name in plan.floats else "q" for name in names))
-            pack = partial(layout.pack_into, self.words.struct, 0)
-            steps.append((program.kernel(self.device, step.kernel), itemgetter(*sizes), arguments, pack))
-        if fixed and (unused := {*figures, *plan.fixed} - {*fixed, *plan.outputs, *plan.scratch}):
-            raise DeviceError(f"the plan has the figure {min(unused)!r}, which none of its kernels takes")
-        memory = self.device.thread_memory() if plan.counted else None
-        fixed |= {**plan.fixed, "fault": self.device.fault_address, "count": memory.count_address if memory else 0}
-        outputs = [(name, self.kind.own_type(dtype)) for name, dtype in plan.outputs.items()]
-        return self._loaded.setdefault(plan, Loaded(fixed, outputs, steps, [one for one in steps if one[0]], memory))
+        """Builds the kernels. The address of memory that the plan allocates goes by its name with an @."""
+        device, at = self.device, {name: sys.intern(f"{name}@") for name in (*plan.outputs, *plan.scratch)}
+        fixed: Values = dict.fromkeys(("stream", "regions", *at.values()), 0)
 
-    def _regions(self, plan: Plan, figures: Figures, named: Figures, inputs: Mapping[str, Any]) -> list[Region]:
+        def step(function: Callable[..., Any], *operands: Any) -> Step:
+            """An operand that is no text is a constant."""
+            names = [sys.intern(str(one)) for one in operands]  # a dict finds an interned name sooner
+            fixed.update(zip(names, (0 if isinstance(one, str) else one for one in operands), strict=True))
+            return function, itemgetter(*names)
+
+        steps, launches, packed = [], [], None
+        for one in plan.steps:
+            if isinstance(one, Fill):
+                fill = partial(self._fill, plan.outputs[one.name]) if one.name in plan.outputs else device.set_bytes
+                steps.append(step(fill, at[one.name], one.byte, one.name, "stream"))
+                continue
+            program, first = one.program, len(steps)
+            given = (one.instead.get(name, name) for name in program.members)
+            names = [at.get(str(name), name) for name in given]
+            if names != packed:  # or the struct still holds them
+                layout = Struct("".join("f4x" if name in plan.floats else "q" for name in names))
+                steps.append(step(partial(layout.pack_into, self.words.struct, 0), *names))
+                packed = names
+            shared_bytes = program.shared_bytes if one.shared_bytes is None else one.shared_bytes
+            sizes = one.blocks, one.threads or program.policy.threads_per_block, shared_bytes
+            steps.append(step(*device.launcher(program.module(device), one.kernel, *sizes, self.words)))
+            launches += steps[first:]
+        taken = {*fixed, *at, *(name for one in plan.steps if isinstance(one, Launch) for name in one.program.members)}
+        if launches and (unused := {*figures, *plan.fixed} - taken):
+            raise DeviceError(f"the plan has the figure {min(unused)!r}, which none of its kernels takes")
+        if plan.may_fault and not (device.fault_is_mapped or plan.counted):  # a wait brings the flag along
+            steps.append((device.copy_fault, lambda named: [named["stream"]]))
+
+        memory = device.thread_memory() if plan.counted else None
+        fixed |= {**plan.fixed, "fault": device.fault_address, "count": memory.count_address if memory else 0}
+        outputs = [(name, at[name], self.kind.own_type(dtype)) for name, dtype in plan.outputs.items()]
+        scratch = [(name, at[name]) for name in plan.scratch]
+        return self._loaded.setdefault(plan, Loaded(fixed, outputs, scratch, steps, launches, memory))
+
+    def _fill(self, dtype: np.dtype, address: int, byte: int, shape: Shape, stream: int) -> None:
+        self.device.fill(dense(address, shape, dtype, None), byte, stream)
+
+    def _regions(self, plan: Plan, named: Values, inputs: Mapping[str, Any]) -> list[Region]:
         """All the memory that the plan's kernels may touch."""
-        written = {name: _bytes_of(name, plan, figures) for name in (*plan.outputs, *plan.scratch)}
-        written |= {"fault": FAULT_BYTES} | ({"count": COUNT.itemsize} if plan.counted else {})
+        written = {f"{name}@": math.prod(named[name]) * dtype.itemsize for name, dtype in plan.outputs.items()}
+        written |= {f"{name}@": named[name] for name in plan.scratch} | {"fault": FAULT_BYTES}
+        written |= {"count": COUNT.itemsize} if plan.counted else {}
         written |= {"trace": self.device.trace.nbytes} if self.device.trace else {}
         read = [Region(*kind_of(one).describe(one).span, name in plan.writes) for name, one in inputs.items()]
         return read + [Region(named[name], nbytes, True) for name, nbytes in written.items()]
-
-
-def _bytes_of(name: str, plan: Plan, figures: Figures) -> int:
-    return math.prod(figures[name]) * plan.outputs[name].itemsize if name in plan.outputs else figures[name]

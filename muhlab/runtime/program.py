@@ -32,17 +32,17 @@ Members = Mapping[str, str]  # of a kernel's struct: the name by which a plan kn
 
 
 class Program:
-    """What one build is made of. It is built when a kernel is first asked for, and serves that device alone."""
+    """What one build is made of. It is built when its module is first asked for, and serves that device alone."""
 
     def __init__(self, file: Path, members: Members, policy: Any, shared_bytes: int, **constants: object) -> None:
         self.file, self.members, self.policy = file, members, policy
         self.shared_bytes, self.constants = shared_bytes, constants
         self._module: Any = None
 
-    def kernel(self, device: Device, name: str) -> Any:
+    def module(self, device: Device) -> Any:
         if self._module is None:
             self._module = device.compile(source(self, device))
-        return device.kernel(self._module, name)
+        return self._module
 
 
 def members(*names: str) -> dict[str, str]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from muhlab.checks import whole_number
 from muhlab.devices.arrays import BYTE, Array, dense, from_byte_strides
-from muhlab.devices.base import Device, DeviceError, Fault, Region, Words
+from muhlab.devices.base import Device, DeviceError, Fault, Region, Size, Words
 from muhlab.devices.emulation.compiling import RUNTIME_FLAGS, built, with_headers
 from muhlab.devices.emulation.raw import EmulatedKernel
 from muhlab.devices.raw import RawModule, RawSource, parameters_in
@@ -74,11 +74,11 @@ class Emulator(Device):
         kernel = EmulatedKernel(source, self.profile, self.blocks_in_flight, partial(self._seeds.getrandbits, 64))
         return RawModule(parameters_in(Path(kernel.library.path).read_bytes()), kernel)
 
-    def kernel(self, module: Any, name: str) -> Any:
-        return module[name]
+    def launcher(self, module: Any, name: str, blocks: Size, threads: Size, shared_bytes: Size, words: Words) -> tuple:
+        return partial(self.launch, module[name], words), blocks, threads, shared_bytes, "regions"
 
     def launch(
-        self, kernel: Any, blocks: int, threads: int, shared: int, stream: int, words: Words, regions: Sequence[Region]
+        self, kernel: Any, words: Words, blocks: int, threads: int, shared: int, regions: Sequence[Region]
     ) -> None:
         hw = self.profile
         if shared > hw.smem_per_block or threads > hw.max_threads_per_block:
