@@ -34,6 +34,8 @@ def run(tmp_path):
         ("words[t] = t; ballot(true); args.out[t] = words[t ^ 1];", "race on shared byte"),
         ("words[0] = t;", "race on shared byte 0"),
         ("if (t == 5) words[0] = 0; atomicAdd(words, 1u);", "race on shared byte 0"),
+        ("if (t == 5) words[1] = 0; if (t == 6) args.out[0] = ((u8*)words)[7];", "race on shared byte 7"),
+        ("((u8*)words)[t] = t; __syncthreads(); ((u8*)words)[t] = 0; args.out[t] = words[t / 4];", "race on shared"),
         ("if (t == 7) args.out[1024] = 1;", "thread 7: out-of-bounds write of 4 bytes"),
         ("args.out[int(t) - 1] = 1;", "thread 0: out-of-bounds write"),
         ("args.out[u64(t) << 32] = 1;", "out-of-bounds write"),
@@ -50,6 +52,15 @@ def test_a_planted_fault_is_an_error(run, body, message):
     with pytest.raises(muhlab.DeviceError, match=message):
         run(body)
     assert run(REVERSE.replace("BARRIER", "__syncthreads();"))[:128].tolist() == list(range(127, -1, -1))
+
+
+def test_neighbouring_bytes_and_a_slot_s_earlier_block_make_no_race(run):
+    body = "((u8*)words)[t] = t; __syncthreads(); args.out[t] = ((u8*)words)[127 - t];"
+    assert run(body, blocks=20)[:128].tolist() == list(range(127, -1, -1))
+
+
+def test_a_block_sees_no_vote_of_an_earlier_one(run):
+    assert run("args.out[b] = __syncthreads_or(b % 2);", "h100", blocks=40)[:40].tolist() == [0, 1] * 20
 
 
 def test_waiting_for_a_block_that_has_not_started_is_a_deadlock(run):

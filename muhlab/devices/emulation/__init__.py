@@ -36,7 +36,7 @@ os.register_at_fork(
 )
 
 
-class _Request(ctypes.Structure):
+class _Launch(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_void_p) for name in ("kernel", "arguments", "regions")),
         *((name, ctypes.c_uint64) for name in ("argument_bytes", "region_count", "blocks", "threads")),
@@ -87,7 +87,7 @@ class Emulator(Device):
                 f"{hw.label} allows {hw.max_threads_per_block} and {hw.smem_per_block} B"
             )
         table = np.array(regions, np.uint64)
-        request = _Request(
+        request = _Launch(
             kernel=ctypes.cast(kernel, ctypes.c_void_p),
             arguments=ctypes.addressof(words.struct),
             regions=table.ctypes.data,

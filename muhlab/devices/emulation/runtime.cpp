@@ -30,9 +30,10 @@ struct Meeting {
   unsigned words[2][64];
 };
 
-// Who last touched a byte of shared memory, for each kind of access, and between which barriers.
+// Who last touched four bytes of shared memory, for each kind of access, and between which barriers.
+// Once a part of them is touched alone, each byte has a history of its own, from the index `parts` on.
 struct Touch { unsigned phase; int thread; };
-struct History { Touch last[3]; };
+struct History { Touch last[3]; unsigned parts; };
 
 struct alignas(16) SharedWord { char bytes[16]; };
 
@@ -48,10 +49,10 @@ uint64_t since_progress;
 
 Slot& my_block() { return *static_cast<Slot*>(current->block); }
 
-template <class... Values> [[noreturn]] void fail(const char* format, Values... values) {
+template <class... Values> [[noreturn]] __attribute__((noinline)) void fail(const char* format, Values... values) {
   const int used = snprintf(launch->error, sizeof launch->error, "block %u, thread %d: ", current->block->index, current->thread);
   snprintf(launch->error + used, sizeof launch->error - used, format, values...);
-  _longjmp(scheduler, 1);
+  for (;;) jump(current->resume, scheduler);
 }
 
 // Returns once `expected` fibers have arrived, with the set that holds their words and votes.
@@ -71,8 +72,14 @@ int meet(Meeting& meeting, size_t expected, uint64_t vote) {
 
 void check_for_race(uint64_t offset, uint64_t bytes, Access access) {
   const Touch now = {my_block().barrier.round + 1, current->thread};
-  for (uint64_t at = offset; at < offset + bytes; ++at) {
-    Touch* last = my_block().history[at].last;
+  auto& history = my_block().history;
+  for (uint64_t at = offset, end = offset + bytes, parts; at < end; at += parts ? 1 : 4) {
+    parts = history[at / 4].parts;
+    if (!parts && (at % 4 || at + 4 > end)) {
+      history[at / 4].parts = parts = history.size();
+      history.resize(parts + 4, History(history[at / 4]));
+    }
+    Touch* last = history[parts ? parts + at % 4 : at / 4].last;
     for (int other : {READ, WRITE, ATOMIC}) {
       if (last[other].phase != now.phase || last[other].thread == now.thread) continue;
       if (other != access || access == WRITE) fail("race on shared byte %lu: another thread used it with no barrier between", at);
@@ -106,17 +113,14 @@ void run_thread() {
 
 void prepare(Block& block) {
   Slot& slot = static_cast<Slot&>(block);
-  std::fill(slot.history.begin(), slot.history.end(), History{});
+  slot.barrier.round += 2;  // no touch of the slot's last block counts, and the cleared set of votes is still next
   memset(slot.shared.data(), chance(), slot.shared.size() * sizeof(SharedWord));
 }
 
-bool take_turn(Fiber* fiber) {
-  run(fiber);
-  ++since_progress;
-  return !launch->error[0];
-}
+void begin_turn() { ++since_progress; }
 
-bool is_hung(Block& block) {
+bool must_end(Block& block) {
+  if (launch->error[0]) return true;
   const bool stuck = block.alive && block.ready.empty();
   if (!stuck && since_progress <= PATIENCE) return false;
   snprintf(launch->error, sizeof launch->error, "deadlock in block %u: %s", block.index,
@@ -125,8 +129,8 @@ bool is_hung(Block& block) {
   return true;
 }
 
-Meeting& my_warp() { return my_block().warps[current->thread / launch->warp_size]; }
-int my_lane() { return current->thread % launch->warp_size; }
+Meeting& my_warp() { return my_block().warps[current->thread >> __builtin_ctz(launch->warp_size)]; }
+int my_lane() { return current->thread & (launch->warp_size - 1); }
 
 }  // namespace
 
@@ -139,7 +143,7 @@ void emulator_launch(Launch* request) {
   for (Slot& slot : slots) {
     slot.warps.resize(launch->threads / launch->warp_size);
     slot.shared.resize(launch->shared_bytes / sizeof(SharedWord) + 1);
-    slot.history.resize(launch->shared_bytes);
+    slot.history.resize(launch->shared_bytes / 4 + 1);
   }
   if (const char* error = schedule(slots, launch->blocks, launch->threads, launch->seed, false)) strcpy(launch->error, error);
 }
@@ -157,7 +161,7 @@ int emulator_barrier(int vote) {
 unsigned emulator_shuffle(unsigned word, int lane) {
   Meeting& warp = my_warp();
   warp.words[warp.round % 2][my_lane()] = word;
-  return warp.words[meet(warp, launch->warp_size, 0)][lane % launch->warp_size];
+  return warp.words[meet(warp, launch->warp_size, 0)][lane & (launch->warp_size - 1)];
 }
 
 unsigned long long emulator_ballot(int vote) {

@@ -9,7 +9,6 @@
 #include <cmath>
 #include <cstdarg>
 #include <string>
-#include <utility>
 
 #include "../scheduler.h"
 

@@ -29,19 +29,17 @@ void prepare(Block& block) {
   if (resident == &slot) resident = nullptr;
 }
 
-bool take_turn(Fiber* fiber) {
-  Slot& slot = *static_cast<Slot*>(fiber->block);
+void begin_turn() {
+  Slot& slot = my_block();
   if (resident != &slot) {
     if (resident) move_shared(*resident, [](char* live, char* kept, u64 bytes) { memcpy(kept, live, bytes); });
     move_shared(slot, [](char* live, char* kept, u64 bytes) { memcpy(live, kept, bytes); });
     resident = &slot, blockIdx = slot.position;
   }
-  threadIdx = slot.threads[fiber->thread].index;
-  run(fiber);
-  return true;
+  threadIdx = me().index;
 }
 
-bool is_hung(Block& block) {
+bool must_end(Block& block) {
   if (block.alive && block.ready.empty()) fail_with_deadlock(static_cast<Slot&>(block));
   return false;
 }
