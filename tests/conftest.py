@@ -1,20 +1,13 @@
+import gc
 import os
-from dataclasses import replace
 
 import pytest
+from profiles import CARDS, DEVICES, on
 
 import muhlab
 from muhlab.devices import wants_gpu
 
 pytest_plugins = ["counting_clock", "mock_card"]
-
-DEVICES = {
-    "warp32": lambda: muhlab.emulator("bi-v100", seed=1),
-    "warp64": lambda: muhlab.emulator("bi-v100-reported", seed=2),
-    "32KiB": lambda: muhlab.emulator(replace(muhlab.profile("bi-v100"), smem_per_block=32768), seed=3),
-    "gpu": muhlab.gpu,
-    "gpu-portable": lambda: muhlab.gpu(portable=True),
-}
 
 
 def pytest_addoption(parser):
@@ -37,13 +30,14 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("gpu") and not wants_gpu():
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+    gc.freeze()  # or every full collection would walk all modules and tests
 
 
-@pytest.fixture(params=[pytest.param(n, marks=pytest.mark.gpu) if "gpu" in n else n for n in DEVICES])
+@pytest.fixture(params=[on(name) for name in DEVICES])
 def device(request):
     return DEVICES[request.param]()
 
 
-@pytest.fixture(params=[pytest.param(name, marks=pytest.mark.gpu) for name in DEVICES if "gpu" in name])
+@pytest.fixture(params=[on(name) for name in CARDS])
 def gpu(request):
     return DEVICES[request.param]()

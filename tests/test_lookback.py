@@ -6,6 +6,7 @@ import numpy as np
 import planted
 import pytest
 from inputs import MUH, several_policies
+from profiles import both_widths
 
 import muhlab
 from muhlab.lab.cases.checking import assert_same
@@ -60,6 +61,7 @@ def test_only_the_two_plain_kinds_mind_the_grid_s_size(tmp_path, kind, at_499, a
 
 
 @pytest.mark.parametrize("kind", LookbackDelayAlgorithm)
+@both_widths
 def test_every_kind_is_right_over_many_tiles(device, kind):
     if device.gpu_index is None:
         device.blocks_in_flight = 150

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from inputs import MUH, NAN, TYPES, any_bits, any_policy, as_view, fetch, pick, several_policies, some_size
+from profiles import both_widths, rotated
 
 import muhlab
 from muhlab import lab, selectors
@@ -10,7 +11,7 @@ from muhlab.lab.cases.checking import assert_same, stable_order
 from muhlab.lab.cases.merge import reference
 
 
-@pytest.mark.parametrize("seed", range(2 * len(TYPES)))
+@rotated("seed", range(2 * len(TYPES)), period=len(TYPES))
 def test_matches_numpy(device, seed):
     rng, dtype = np.random.default_rng(seed), TYPES[seed % len(TYPES)]
     value_type, descending = pick(rng, TYPES) if seed % 2 else None, rng.random() < 0.5
@@ -79,6 +80,7 @@ def test_top_k_s_order_is_refused_without_descending(device):
 
 @pytest.mark.parametrize(("strategy", "bulk"), [("partitioned", False), ("fused", True)])
 @pytest.mark.parametrize("spread", ["interleaved", "apart", "alone"])
+@both_widths
 def test_one_inversion_is_found_wherever_it_is(device, strategy, bulk, spread):
     """Two warps and three tiles, the last of them short, have every kind of border."""
     policy = replace(selectors.merge(MUH), threads_per_block=2 * device.profile.warp_size, items_per_thread=2)

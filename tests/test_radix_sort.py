@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from compiling import DryDevice
 from inputs import INF, MUH, NAN, TYPES, any_bits, any_policy, as_view, fetch, pick, several_policies, some_size
+from profiles import both_widths, rotated
 
 import muhlab
 from muhlab import selectors
@@ -15,7 +16,7 @@ from muhlab.lab.cases.radix_sort import reference
 from muhlab.runtime import program
 
 
-@pytest.mark.parametrize("seed", range(2 * len(TYPES)))
+@rotated("seed", range(2 * len(TYPES)), period=len(TYPES))
 def test_matches_numpy(device, seed):
     rng, dtype = np.random.default_rng(seed), TYPES[seed % len(TYPES)]
     value_type, descending = pick(rng, TYPES) if seed % 2 else None, rng.random() < 0.5
@@ -63,6 +64,7 @@ def test_values_follow_the_keys_through_a_large_block_s_shared_memory(device, ke
 
 
 @pytest.mark.parametrize(("dtype", "strategy"), [("uint8", "lookback"), ("float32", "multi_pass")])
+@both_widths
 def test_two_tiles_take_one_launch_and_one_more_item_does_not(device, dtype, strategy):
     rng, dtype = np.random.default_rng(0), np.dtype(dtype)
     policy = replace(selectors.radix_sort(MUH), threads_per_block=128, items_per_thread=3, strategy=strategy)
@@ -95,6 +97,7 @@ def test_hard_cases(device):
 
 
 @pytest.mark.parametrize("strategy", ["lookback", "multi_pass"])
+@both_widths
 def test_many_tiles_and_spans_stay_stable(device, strategy):
     policy = replace(several_policies("radix_sort", device, 2, 4)[1], strategy=strategy, bits_per_pass=6)
     size = (13 if device.gpu_index is None else 50) * device.profile.sm_count * policy.tile_items + 7

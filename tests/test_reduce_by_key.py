@@ -19,6 +19,7 @@ from inputs import (
     some_size,
     with_few_notes,
 )
+from profiles import both_widths, rotated
 
 import muhlab
 from muhlab import selectors
@@ -28,7 +29,7 @@ from muhlab.lab.cases.reduce_by_key import reduce_bounds, reference
 from muhlab.runtime.elements import FLOATS
 
 
-@pytest.mark.parametrize("seed", range(2 * len(TYPES)))
+@rotated("seed", range(2 * len(TYPES)), period=len(TYPES))
 def test_matches_numpy(device, seed):
     rng = np.random.default_rng(seed)
     key_type, value_type = KEY_TYPES[seed % len(KEY_TYPES)], TYPES[seed % len(TYPES)]
@@ -108,6 +109,7 @@ def test_extremes_pass_nan_on_and_keep_the_first_of_a_tie(device):
         (3, False, "i1", "i8"),
     ],
 )
+@both_widths
 def test_tiles_with_runs_just_within_and_beyond_their_notes(
     device, monkeypatch, launches, in_scratch, value_type, dtype
 ):

@@ -15,6 +15,7 @@ from inputs import (
     some_size,
     with_few_notes,
 )
+from profiles import both_widths, rotated
 
 import muhlab
 from muhlab import selectors
@@ -27,7 +28,7 @@ def counts(*lengths):
     return np.array(lengths, np.int32)
 
 
-@pytest.mark.parametrize("seed", range(2 * len(KEY_TYPES)))
+@rotated("seed", range(2 * len(KEY_TYPES)), period=len(KEY_TYPES))
 def test_matches_numpy(device, seed):
     rng, dtype = np.random.default_rng(seed), KEY_TYPES[seed % len(KEY_TYPES)]
     policy = any_policy(rng, selectors.rle_encode(MUH), device, dtype.itemsize) if seed >= len(KEY_TYPES) else None
@@ -63,6 +64,7 @@ def two_passes_of_words(device, key_size):
 
 @pytest.mark.parametrize("dtype", [np.dtype("uint8"), np.dtype("int32")], ids=str)
 @pytest.mark.parametrize(("launches", "in_scratch"), [(2, True), (3, True), (2, False), (3, False)])
+@both_widths
 def test_tiles_with_runs_just_within_and_beyond_their_notes(device, monkeypatch, dtype, launches, in_scratch):
     device = with_few_notes(monkeypatch, device, launches, in_scratch)
     policy = two_passes_of_words(device, dtype.itemsize)
@@ -70,6 +72,7 @@ def test_tiles_with_runs_just_within_and_beyond_their_notes(device, monkeypatch,
         assert_same(muhlab.rle_encode(keys, policy=policy, device=device), reference(keys))
 
 
+@both_widths
 def test_every_pair_of_bytes_is_told_apart_within_a_word(device):
     keys = np.indices((256, 256), np.uint8).reshape(2, -1).T.ravel()
     for shift in range(4):

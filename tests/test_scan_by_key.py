@@ -15,6 +15,7 @@ from inputs import (
     several_policies,
     some_size,
 )
+from profiles import rotated
 
 import muhlab
 from muhlab import selectors
@@ -23,7 +24,7 @@ from muhlab.lab.cases.scan_by_key import scan_bounds
 from muhlab.runtime.elements import FLOATS
 
 
-@pytest.mark.parametrize("seed", range(3 * len(TYPES)))
+@rotated("seed", range(3 * len(TYPES)), period=len(TYPES))
 def test_matches_numpy(device, seed):
     rng = np.random.default_rng(seed)
     key_type, value_type = KEY_TYPES[seed % len(KEY_TYPES)], TYPES[seed % len(TYPES)]

@@ -1,9 +1,11 @@
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
 from compiling import HOPPER, PORTABLE, REPORTED, DryDevice
 from inputs import INF, MUH, NAN, TYPES, any_bits, any_policy, as_view, fetch, pick, several_policies
+from profiles import rotated
 
 import muhlab
 from muhlab import selectors
@@ -25,8 +27,7 @@ def some_rows(rng, rows, length, dtype):
     return x.reshape(rows, length)
 
 
-@pytest.mark.parametrize("strategy", [None, "radix", "sampled"])
-@pytest.mark.parametrize("dtype", TYPES, ids=str)
+@rotated("strategy, dtype", product([None, "radix", "sampled"], TYPES), period=len(TYPES))
 def test_matches_numpy(device, dtype, strategy):
     rng = np.random.default_rng([TYPES.index(dtype), len(strategy or ""), device.profile.smem_per_block])
     policy = strategy and any_policy(rng, selectors.batched_topk(MUH), device, dtype.itemsize, strategy=strategy)
