@@ -65,7 +65,7 @@ def nvrtc_cubin(source, arch=90, form="CUBIN", optimised=True):
     from cuda.bindings import nvrtc
 
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
-    options = [b"--std=c++14", f"-arch=sm_{arch}".encode(), b"--ptxas-options=-v"]
+    options = [b"--std=c++14", f"-arch={'sm' if form == 'CUBIN' else 'compute'}_{arch}".encode(), b"--ptxas-options=-v"]
     options += [] if optimised else [b"--Ofast-compile=max"]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
     log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
@@ -122,8 +122,11 @@ def _clang_for_64_lanes(source):
 def _nvcc_with_launchers(source):
     if not shutil.which("nvcc"):
         pytest.skip("needs nvcc")
-    ctypes.CDLL(Toolchain.find().cudart)
-    library = ToolchainDevice.compile(SimpleNamespace(toolchain=Toolchain.find(), profile=HOPPER), source)
+    toolchain = Toolchain.find()
+    ctypes.CDLL(toolchain.cudart)
+    if re.search(r"release 1[3-9]", toolchain.version):  # the NVRTC targets put these kernels through the same optimiser
+        toolchain = replace(toolchain, flags=(*toolchain.flags, "--Ofast-compile=max"))
+    library = ToolchainDevice.compile(SimpleNamespace(toolchain=toolchain, profile=HOPPER), source)
     return [name for name in _kernels_of(source) if hasattr(library, f"launch_{name}")]
 
 

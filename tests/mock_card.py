@@ -6,11 +6,14 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from muhlab.files import PACKAGE, child_environment
+from muhlab.lab.cases import case_of
 from muhlab.lab.firstrun import selftest
 from muhlab.lab.measuring import child
 
@@ -19,7 +22,7 @@ EMULATOR = PACKAGE / "devices" / "emulation"
 # A self-test starts over 20 processes, which would spend most of their time importing. So they are forked from one
 # that has imported muhlab and opened no card. Commands that the tests run whole still start theirs as usual.
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload([__name__])
+FORKS.set_forkserver_preload([__name__, "nbval.plugin"])  # which test_notebooks.py runs, if it is installed
 
 
 class Forked(FORKS.Process):
@@ -51,6 +54,17 @@ class ForkedChild(child.Child):
         self._pipe, theirs = FORKS.Pipe()
         with theirs:
             self.process = Forked([self._output] * 2, child._serve, theirs)
+
+
+def hurried(seconds):
+    """A clock for `child` that leaps when the mock card hangs, so that nobody sits the time limit out."""
+    return SimpleNamespace(monotonic=lambda: time.monotonic() + seconds * len(list(Path().glob("hang-*"))))
+
+
+def usual_types_only(*arguments):
+    """Stands in for `selftest.run_kernel`."""
+    case_of(arguments[0]).other_types = ()
+    return selftest.run_kernel(*arguments)
 
 
 @pytest.fixture(scope="session")

@@ -62,8 +62,10 @@ def test_instrumentation_is_compiled_out_unless_asked_for():
 @pytest.mark.parametrize("seed", range(len(KEY_TYPES)))
 def test_any_type_and_policy_compiles_with_nvrtc(seed):
     """Whether a type compiles does not depend on the optimiser, which would take most of the time."""
-    rng, device = np.random.default_rng(seed), DryDevice(HOPPER, partial(nvrtc_cubin, optimised=False))
     keys, values = np.zeros(9, KEY_TYPES[seed]), np.zeros(9, TYPES[seed % len(TYPES)])
+    # The assembler sees our inline PTX, which depends on the width. So it gets one type of each.
+    form = "CUBIN" if keys.dtype.name in ("int8", "float16", "int32", "float64", "void128") else "PTX"
+    rng, device = np.random.default_rng(seed), DryDevice(HOPPER, partial(nvrtc_cubin, form=form, optimised=False))
 
     def how(name, *sizes):
         return {"policy": any_policy(rng, getattr(selectors, name)(MUH), device, *sizes), "device": device}

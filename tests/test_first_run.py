@@ -9,14 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from mock_card import python
+from mock_card import hurried, python, usual_types_only
 
 import muhlab
 from muhlab.cli import main
 from muhlab.lab.cases import case_of
 from muhlab.lab.firstrun import archive, probe, selftest
 from muhlab.lab.firstrun import probe_checks as checks
-from muhlab.lab.measuring import cub
+from muhlab.lab.measuring import child, cub
 
 SMALL = ["--most-items", "70000"]
 
@@ -43,6 +43,7 @@ print(muhlab.fit(muhlab.selectors.radix_sort(card.profile), card).strategy)"""
 
 
 def test_the_first_run_from_the_card_to_a_report_elsewhere(corex, capsys):
+    corex.setenv("MOCK_BALLOT", "~0ull")  # their twin takes the emulator six shuffles
     assert default_strategy() == "multi_pass"
     assert main(["selftest", *SMALL]) == 0
     assert "default strategy on this card is look-back" in capsys.readouterr().out
@@ -59,7 +60,7 @@ def test_the_first_run_from_the_card_to_a_report_elsewhere(corex, capsys):
         False,
         True,
     )
-    assert not hw.has_ballot and hw.launch_us == hw.probed["launch_us"]
+    assert hw.has_ballot and hw.launch_us == hw.probed["launch_us"]
     assert hw.probed["publication"] and {"launch_us", "read_gb_s_16_byte_loads"} <= set(hw.probed)
     assert sum(entry["result"].startswith("passed") for entry in card.log) == len(selftest.FORMS) >= 12
     assert {row["implementation"] for row in card.rows} == {"auto", "fitted", "multi_pass", "copy"}
@@ -76,10 +77,18 @@ def test_the_first_run_from_the_card_to_a_report_elsewhere(corex, capsys):
     assert "NVIDIA H100 80GB HBM3 (recorded)" in Path("report/03_merge.html").read_text(encoding="utf-8")
 
 
+def test_every_kernel_passes_on_a_card_without_ballots(corex):
+    assert main(["selftest", "--most-items", "1000"]) == 0
+    card = archive.read("selftest.zip")
+    assert not card.profile.has_ballot and not Path("HUNG").exists()
+    assert sum(bool(re.match("passed [1-9]", entry["result"])) for entry in card.log) == len(selftest.FORMS)
+
+
 def test_only_an_algorithm_whose_look_back_fails_keeps_multi_pass(corex, capsys):
     corex.setenv("MOCK_EDIT", "if (complete) return prefix;=>if (complete) return Op::identity();")
     corex.setenv("MOCK_BALLOT", "~0ull")
     corex.setattr(selftest, "NEVER_WAITING", ())
+    corex.setattr(selftest, "run_kernel", usual_types_only)
     assert main(["selftest", *SMALL]) == 1
     said = capsys.readouterr().out
     assert "FAILED at rle_encode" in said and "look-back for radix_sort, and multi-pass for the others" in said
@@ -110,6 +119,7 @@ def test_ballots_are_used_only_once_the_probe_has_seen_all_their_bits(corex, wor
 
 def test_after_a_hang_nothing_more_is_tried(corex, capsys):
     corex.setenv("MOCK_FAULT", "hang")
+    corex.setattr(child, "time", hurried(8))
     assert main(["selftest", "--time-limit", "8"]) == 1
     log = archive.read("selftest.zip").log
     assert [entry["check"] for entry in log if "no answer within 8 s" in entry["error"]] == ["shared memory"]

@@ -1,13 +1,12 @@
 """Strict nbval on the second run of each committed notebook in one kernel, always in recorded mode."""
 
 import html
-import os
 import re
-import subprocess
-import sys
+import tempfile
 
 import numpy as np
 import pytest
+from mock_card import Forked
 from safetensors.numpy import save_file
 
 from muhlab import lab
@@ -24,14 +23,24 @@ OTHER_PARAMETERS = {"profile": "h100", "key_type": "int64", "value_type": "int16
 OTHER_PARAMETERS |= {"algorithms": "merge", "mode": "recorded"}
 
 
-def nbval(path):
-    environment = {name: value for name, value in os.environ.items() if name != "MPLBACKEND"}
-    command = [sys.executable, "-m", "pytest", "-q", "--nbval", "--nbval-current-env", "-p", "no:cacheprovider", path]
-    return subprocess.run(command, env=environment | {"MUHLAB_DEVICE": "emulator"}, capture_output=True, text=True)
+@pytest.fixture
+def nbval(monkeypatch):
+    """Gives pytest's output. It is forked, since nbval takes seconds to import; the notebook's kernel starts afresh."""
+    monkeypatch.delenv("MPLBACKEND", raising=False)
+    monkeypatch.setenv("MUHLAB_DEVICE", "emulator")
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+
+    def run(path):
+        options = ["-q", "-p", "nbval.plugin", "--nbval", "--nbval-current-env", "-p", "no:cacheprovider", str(path)]
+        with tempfile.NamedTemporaryFile("r") as output:
+            Forked([output] * 2, pytest.main, options).join()
+            return output.read()
+
+    return run
 
 
 @pytest.mark.parametrize("path", ALL, ids=lambda path: path.stem)
-def test_strict_nbval_passes_after_a_run_with_other_parameters(path, tmp_path):
+def test_strict_nbval_passes_after_a_run_with_other_parameters(nbval, path, tmp_path):
     """The committed outputs are a fresh kernel's."""
     cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
     # nbval would also pass a notebook that was never run.
@@ -44,16 +53,16 @@ def test_strict_nbval_passes_after_a_run_with_other_parameters(path, tmp_path):
     sources = ["\n".join([strict, cells[0].source, *changes]), *(cell.source for cell in cells[1:])]
     first = [nbformat.v4.new_code_cell(source, metadata={"tags": ["nbval-ignore-output"]}) for source in sources]
     nbformat.write(nbformat.v4.new_notebook(cells=first + cells), twice := tmp_path / path.name)
-    done = nbval(twice)
-    assert f"{2 * len(cells)} passed" in done.stdout, done.stdout
+    said = nbval(twice)
+    assert f"{2 * len(cells)} passed" in said, said
 
 
-def test_a_changed_derived_value_fails_nbval(tmp_path):
+def test_a_changed_derived_value_fails_nbval(nbval, tmp_path):
     source = 'import muhlab\nprint(muhlab.selectors.scan_by_key("bi-v100").items_per_thread)'
     outputs = [nbformat.v4.new_output("stream", name="stdout", text=f"{items}\n") for items in (13, 14)]
     cells = [nbformat.v4.new_code_cell(source, execution_count=1, outputs=[output]) for output in outputs]
     nbformat.write(nbformat.v4.new_notebook(cells=cells), changed := tmp_path / "changed.ipynb")
-    assert "1 failed, 1 passed" in nbval(changed).stdout
+    assert "1 failed, 1 passed" in nbval(changed)
 
 
 def test_a_plot_shows_its_rows_and_names_their_card():

@@ -328,18 +328,20 @@ def test_what_cannot_be_timed_is_refused(corex):
         muhlab.tune("topk", target="cub")
 
 
-def tune_the_mock(*words):
+def tune_the_mock(*words, start=TUNE):
     fixed = ["load_algorithm=direct", "scan_algorithm=warp_scans"]
     problem = ["rle_encode", "--sizes", "3000", "--workload", "random_runs_4", "--store", "trials.sqlite"]
-    command = [*TUNE, *problem, *(f"--field={field}" for field in fixed), *words]
+    command = [*start, *problem, *(f"--field={field}" for field in fixed), *words]
     return subprocess.run(command, env=child_environment(), capture_output=True, text=True)
 
 
 def test_a_crash_a_hang_a_wrong_result_and_a_failed_build_are_recorded_and_the_search_goes_on(corex):
     line = "Shared& shared = shared_memory<Shared>();"
-    faults = 'if (ITEMS == 2) __builtin_trap(); while (ITEMS == 3) asm(""); if (ITEMS == 4) return;'
+    faults = 'if (ITEMS == 2) __builtin_trap(); if (ITEMS == 3) mock_hang(); if (ITEMS == 4) return;'
     corex.setenv("MOCK_EDIT", f'{line}=>{line} {faults} static_assert(ITEMS != 5, "planted");')
-    done = tune_the_mock("--field=threads_per_block=128", "--field=items_per_thread=2,3,4,5,6", "--time-limit=8")
+    hurrying = "import mock_card; mock_card.child.time = mock_card.hurried(8); import muhlab.__main__"
+    options = "--field=threads_per_block=128", "--field=items_per_thread=2,3,4,5,6", "--time-limit=8"
+    done = tune_the_mock(*options, start=[sys.executable, "-c", hurrying, "tune"])
     assert done.returncode == 0, done.stderr
     errors = {policy["items_per_thread"]: error for policy, _, _, error in stored("trials.sqlite")}
     assert "ended with status -" in errors[2] and "hung for 8 s" in errors[3]
