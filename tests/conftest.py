@@ -15,6 +15,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    gc.set_threshold(50_000)  # at the usual 700, collecting takes a tenth of Python's time
     os.environ["MUHLAB_TUNINGS"] = os.devnull  # the user's own tunings must not steer a test
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin at the start of every child process
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of those would compile muhlab anew
@@ -30,7 +31,6 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("gpu") and not wants_gpu():
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))
-    gc.freeze()  # or every full collection would walk all modules and tests
 
 
 @pytest.fixture(params=[on(name) for name in DEVICES])

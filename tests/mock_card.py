@@ -1,5 +1,6 @@
 """Fixtures for a made-up Iluvatar card behind a mock of CoreX."""
 
+import gc
 import multiprocessing
 import os
 import shlex
@@ -34,6 +35,7 @@ class Forked(FORKS.Process):
         self.start()
 
     def run(self):
+        gc.freeze()  # a collection would copy every page of the parent's
         os.environ.clear()
         os.environ.update(self.environment)
         for stream, file in enumerate(self.files, 1):

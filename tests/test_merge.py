@@ -103,7 +103,7 @@ def test_one_inversion_is_found_wherever_it_is(device, strategy, bulk, spread):
             side[:] = kept
 
 
-@pytest.mark.parametrize("seed", range(len(TYPES)))
+@rotated("seed", range(len(TYPES)))
 def test_input_is_refused_exactly_if_it_is_not_sorted(device, seed):
     rng, dtype = np.random.default_rng(seed), TYPES[seed]
     descending, policy = rng.random() < 0.5, any_policy(rng, selectors.merge(MUH), device, dtype.itemsize)

@@ -50,6 +50,7 @@ def test_strict_nbval_passes_after_a_run_with_other_parameters(nbval, path, tmp_
     changes = [f"{name} = {value!r}" for name, value in OTHER_PARAMETERS.items() if name in declared(cells[0].source)]
     # A warning that comes once would escape the second run.
     strict = "import warnings; warnings.simplefilter('error', UserWarning)"
+    strict += "; import gc; gc.set_threshold(50_000)"  # as in conftest.py
     sources = ["\n".join([strict, cells[0].source, *changes]), *(cell.source for cell in cells[1:])]
     first = [nbformat.v4.new_code_cell(source, metadata={"tags": ["nbval-ignore-output"]}) for source in sources]
     nbformat.write(nbformat.v4.new_notebook(cells=first + cells), twice := tmp_path / path.name)

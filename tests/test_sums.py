@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from inputs import KEY_TYPES, MUH, TYPES, any_bits, any_policy, as_view, fetch, runs, some_size
 from mock_card import python
+from profiles import rotated
 
 import muhlab
 from muhlab import lab, selectors
@@ -31,7 +32,7 @@ def test_300_ones_make_300(name):
     assert totals(name, KEYS, np.ones(300, np.uint8), op="max").dtype == np.uint8
 
 
-@pytest.mark.parametrize("seed", range(len(NARROW)))
+@rotated("seed", range(len(NARROW)))
 def test_wide_sums_match_numpy(device, seed):
     rng, key_type, value_type = np.random.default_rng(seed), KEY_TYPES[-1 - seed], NARROW[seed]
     scan, reduce = (

@@ -10,6 +10,7 @@ from profiles import rotated
 import muhlab
 from muhlab import selectors
 from muhlab.devices.arrays import dense
+from muhlab.kernels.topk import large
 from muhlab.kernels.topk.radix import divide
 from muhlab.lab import workloads
 from muhlab.lab.cases.checking import assert_same, stable_order
@@ -137,7 +138,8 @@ def test_with_lengths_k_may_exceed_the_width(device):
 
 
 @pytest.mark.parametrize("dtype", ["int8", "bfloat16", "float32", "float64"])
-def test_auto_needs_four_builds_for_all_shapes(dtype):
+def test_auto_needs_four_builds_for_all_shapes(dtype, monkeypatch):
+    monkeypatch.setattr(large, "AMPLE_SCRATCH", 2**40)  # or rows go in hundreds of groups, each with the same kernels
     rng = np.random.default_rng(0)
     for hw in (HOPPER, PORTABLE, REPORTED, MUH, replace(MUH, smem_per_block=32768)):
         device = DryDevice(hw)
