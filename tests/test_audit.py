@@ -108,6 +108,7 @@ def compiler_errors(source):
 
 
 @pytest.mark.parametrize("hw", [MUH, REPORTED], ids=lambda hw: hw.name)
+@pytest.mark.only_cpp
 def test_every_audited_figure_is_the_compiler_s(hw):
     """A kernel asserts that its shared struct has the size that it is launched with."""
     sources = list({source_of(e, e.fitted, e.fitted_bytes, hw) for e in audit(hw).entries if e.case.has_kernel})

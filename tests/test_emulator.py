@@ -48,21 +48,25 @@ def run(tmp_path):
         ("while (!*static_cast<volatile u32*>(args.out)) {}", "deadlock.*polling"),
     ],
 )
+@pytest.mark.only_cpp
 def test_a_planted_fault_is_an_error(run, body, message):
     with pytest.raises(muhlab.DeviceError, match=message):
         run(body)
     assert run(REVERSE.replace("BARRIER", "__syncthreads();"))[:128].tolist() == list(range(127, -1, -1))
 
 
+@pytest.mark.only_cpp
 def test_neighbouring_bytes_and_a_slot_s_earlier_block_make_no_race(run):
     body = "((u8*)words)[t] = t; __syncthreads(); args.out[t] = ((u8*)words)[127 - t];"
     assert run(body, blocks=20)[:128].tolist() == list(range(127, -1, -1))
 
 
+@pytest.mark.only_cpp
 def test_a_block_sees_no_vote_of_an_earlier_one(run):
     assert run("args.out[b] = __syncthreads_or(b % 2);", "h100", blocks=40)[:40].tolist() == [0, 1] * 20
 
 
+@pytest.mark.only_cpp
 def test_waiting_for_a_block_that_has_not_started_is_a_deadlock(run):
     chain = "volatile u32* done = args.out; if (t == 0) { while (b && !done[b - 1]) {} done[b] = 1; }"
     assert run(chain, blocks=8)[:9].tolist() == [1] * 8 + [0]
@@ -103,6 +107,7 @@ def test_a_launch_over_the_shared_memory_limit_is_refused(run):
         "args.out[t] = __match_any_sync(ALL_LANES, t);",
     ],
 )
+@pytest.mark.only_cpp
 def test_what_the_reported_card_lacks_fails_the_build(run, body):
     with pytest.raises(muhlab.DeviceError, match="error"):
         run(body, "bi-v100-reported")
@@ -117,6 +122,7 @@ def test_what_the_reported_card_lacks_fails_the_build(run, body):
     ],
     ids=["no barrier", "neighbours taken as finished", "one window alone"],
 )
+@pytest.mark.only_cpp
 def test_a_fault_planted_in_the_real_scan_shows(monkeypatch, right, planted_fault, error):
     def scan():
         device = muhlab.emulator("bi-v100", blocks_in_flight=200)

@@ -191,11 +191,13 @@ def nvcc(tree):
     return build
 
 
+@pytest.mark.only_cpp
 def test_both_forms_select_the_measured_policies_under_cub(nvcc):
     done = nvcc((FIXTURES / "ask_exported.cu").read_text(encoding="utf-8"))
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.only_cpp
 def test_unmeasured_types_stop_cub_s_build(nvcc):
     done = nvcc(
         '#include "out/cub_merge.cuh"\nauto p = muhlab::MergeSelector<float>{}(cuda::compute_capability{9, 0});'
@@ -204,6 +206,7 @@ def test_unmeasured_types_stop_cub_s_build(nvcc):
 
 
 @pytest.mark.parametrize("one", [MEASURED[0], *BY_RULES], ids=lambda one: one.algorithm)
+@pytest.mark.only_cpp
 def test_cub_s_kernel_builds_under_the_selector(nvcc, tree, one, monkeypatch):
     if one in BY_RULES:  # one pass over CUB checks the selector and makes the kernels; a whole library takes three
         monkeypatch.setenv("NVCC_APPEND_FLAGS", "-ptx")

@@ -35,6 +35,7 @@ RANGES = {
 
 
 @pytest.mark.parametrize("kind", LookbackDelayAlgorithm)
+@pytest.mark.only_cpp
 def test_each_kind_sleeps_as_cub_defines(tmp_path, kind):
     device = muhlab.emulator(MUH)
     out = planted.run(tmp_path, device, POLLS, 500, {"delay_kind": kind, "delay_ns": 800})
@@ -52,6 +53,7 @@ def test_each_kind_sleeps_as_cub_defines(tmp_path, kind):
         ("exponential_backon", 470, 470),
     ],
 )
+@pytest.mark.only_cpp
 def test_only_the_two_plain_kinds_mind_the_grid_s_size(tmp_path, kind, at_499, at_500):
     one_poll = "if (b == 0 && t == 0) { Delay delay(1); delay.open_window(); delay.before_poll(); }"
     for blocks, expected in ((499, at_499), (500, at_500)):
@@ -62,6 +64,7 @@ def test_only_the_two_plain_kinds_mind_the_grid_s_size(tmp_path, kind, at_499, a
 
 @pytest.mark.parametrize("kind", LookbackDelayAlgorithm)
 @both_widths
+@pytest.mark.only_cpp
 def test_every_kind_is_right_over_many_tiles(device, kind):
     if device.gpu_index is None:
         device.blocks_in_flight = 150

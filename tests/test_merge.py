@@ -81,6 +81,7 @@ def test_top_k_s_order_is_refused_without_descending(device):
 @pytest.mark.parametrize(("strategy", "bulk"), [("partitioned", False), ("fused", True)])
 @pytest.mark.parametrize("spread", ["interleaved", "apart", "alone"])
 @both_widths
+@pytest.mark.only_cpp
 def test_one_inversion_is_found_wherever_it_is(device, strategy, bulk, spread):
     """Two warps and three tiles, the last of them short, have every kind of border."""
     policy = replace(selectors.merge(MUH), threads_per_block=2 * device.profile.warp_size, items_per_thread=2)

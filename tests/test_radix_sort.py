@@ -53,6 +53,7 @@ def test_indices_are_those_of_a_stable_sort(device, dtype, bits, threads, strate
 
 
 @pytest.mark.parametrize(("key_type", "value_type", "bits"), [("int64", "uint8", 8), ("int16", "int64", 9)])
+@pytest.mark.only_cpp
 def test_values_follow_the_keys_through_a_large_block_s_shared_memory(device, key_type, value_type, bits):
     rng = np.random.default_rng(0)
     policy = replace(selectors.radix_sort(MUH), threads_per_block=512, items_per_thread=3, bits_per_pass=bits)
@@ -98,6 +99,7 @@ def test_hard_cases(device):
 
 @pytest.mark.parametrize("strategy", ["lookback", "multi_pass"])
 @both_widths
+@pytest.mark.only_cpp
 def test_many_tiles_and_spans_stay_stable(device, strategy):
     policy = replace(several_policies("radix_sort", device, 2, 4)[1], strategy=strategy, bits_per_pass=6)
     size = (13 if device.gpu_index is None else 50) * device.profile.sm_count * policy.tile_items + 7

@@ -66,6 +66,7 @@ def test_hard_cases(device):
         assert_same(both, np.arange(len(both)) // 7)
 
 
+@pytest.mark.only_cpp
 def test_a_fresh_flag_never_comes_with_a_stale_payload(device):
     calls, tiles = (3, 80) if device.gpu_index is None else (200, 1000)
     policy, rng = several_policies("reduce_by_key", device, 1, 8)[1], np.random.default_rng(0)
@@ -124,6 +125,7 @@ def test_tiles_with_runs_just_within_and_beyond_their_notes(
 
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
+@pytest.mark.only_cpp
 def test_every_run_is_written_whether_or_not_its_key_was_fetched_early(on_gpu, seed):
     rng = np.random.default_rng(seed)
     small_card = replace(muhlab.profile("h100"), sm_count=1)

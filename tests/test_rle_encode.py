@@ -73,6 +73,7 @@ def test_tiles_with_runs_just_within_and_beyond_their_notes(device, monkeypatch,
 
 
 @both_widths
+@pytest.mark.only_cpp
 def test_every_pair_of_bytes_is_told_apart_within_a_word(device):
     keys = np.indices((256, 256), np.uint8).reshape(2, -1).T.ravel()
     for shift in range(4):

@@ -216,6 +216,7 @@ def spread_out(length, live):
         pytest.param({"top_k": SHORTLIST + 1, "top_p": 0.95}, id="large k"),
     ],
 )
+@pytest.mark.only_cpp
 def test_draws_have_the_right_distribution_and_a_planted_bias_is_noticed(options):
     """The bias moves a quarter of the draws to the best token. Both warp widths draw alike, so one is enough."""
     row = spread_out(SHORTLIST + 2 if options.get("top_k", 0) > SHORTLIST else 3 * GROUP, 16)

@@ -67,6 +67,7 @@ def test_hard_cases(device):
         ]
 
 
+@pytest.mark.only_cpp
 def test_a_fresh_flag_never_comes_with_a_stale_payload(device):
     calls, tiles = (3, 80) if device.gpu_index is None else (200, 1000)
     policy, rng = several_policies("scan_by_key", device, 1, 8)[1], np.random.default_rng(0)

@@ -82,6 +82,7 @@ def test_more_rows_than_a_grid_s_y_holds(device):
         assert_same(muhlab.topk(np.eye(16, dtype=np.float32)[hot], 1, policy=policy, device=device)[1][:, 0], hot)
 
 
+@pytest.mark.only_cpp
 def test_packed_rows_that_overflow_their_buffers(device):
     rows = 8 * device.profile.sm_count + 3
     x = np.sort(np.random.default_rng(0).normal(size=(rows, 1000)).astype(np.float32))

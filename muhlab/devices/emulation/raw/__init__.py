@@ -125,7 +125,9 @@ class EmulatedKernel:
                     if buffer.writable:
                         outcome.arrays[buffer.array.address] = _held(memory, region)
                 for variable, number in variables.items():
-                    region = _Region.from_buffer_copy(memory, ctypes.sizeof(_RunnerRequest) + number * ctypes.sizeof(_Region))
+                    region = _Region.from_buffer_copy(
+                        memory, ctypes.sizeof(_RunnerRequest) + number * ctypes.sizeof(_Region)
+                    )
                     if region.changed:
                         outcome.variables[variable] = _held(memory, region)
         return outcome
