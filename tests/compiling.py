@@ -124,9 +124,8 @@ def _nvcc_with_launchers(source):
         pytest.skip("needs nvcc")
     toolchain = Toolchain.find()
     ctypes.CDLL(toolchain.cudart)
-    if re.search(r"release 1[3-9]", toolchain.version):  # NVRTC's targets have the same optimiser and assembler
-        flags = (flag.replace("-arch=sm_", "-arch=compute_") for flag in toolchain.flags)
-        toolchain = replace(toolchain, flags=(*flags, "--Ofast-compile=max"))
+    if re.search(r"release 1[3-9]", toolchain.version):  # NVRTC's targets have the same optimiser
+        toolchain = replace(toolchain, flags=(*toolchain.flags, "--Ofast-compile=max"))
     library = ToolchainDevice.compile(SimpleNamespace(toolchain=toolchain, profile=HOPPER), source)
     return [name for name in _kernels_of(source) if hasattr(library, f"launch_{name}")]
 

@@ -45,7 +45,6 @@ void start_on(Stack* stack, Place& place) { place.fresh = stack; }
 #endif
 
 struct Fiber { Stack* stack; struct Block* block; int thread; Place resume; };
-
 struct Block {
   unsigned index, alive;
   std::vector<Fiber> fibers;

@@ -32,7 +32,7 @@ class PortabilityWarning(UserWarning):
     """The kernel did something that may behave otherwise on a card."""
 
 
-class _RunnerRequest(ctypes.Structure):
+class _Opening(ctypes.Structure):  # of the runner's file: launch.h's Request
     _fields_ = (
         *((name, ctypes.c_uint64 * 3) for name in ("grid", "block")),
         *((name, ctypes.c_uint64) for name in ("warp_size", "blocks_in_flight", "seed", "most_steps")),
@@ -65,7 +65,7 @@ class _Layout:
     def __init__(self, most_regions: int) -> None:
         self.regions: list[_Region] = []
         self.contents: list[Any] = []
-        self.end = ctypes.sizeof(_RunnerRequest) + most_regions * ctypes.sizeof(_Region)
+        self.end = ctypes.sizeof(_Opening) + most_regions * ctypes.sizeof(_Region)
 
     def add(self, kind: int, name: str, size: int, content: Any = b"", item_bytes: int = 1, **fields: int) -> _Region:
         gap = GAP * (kind == ARRAY)
@@ -103,7 +103,7 @@ class EmulatedKernel:
         self._add_shared(layout, launch.shared_bytes)
         arrays = _add_arguments(layout, launch)
         variables = self._add_variables(layout)
-        request = _RunnerRequest(
+        request = _Opening(
             launch.grid,
             launch.block,
             warp_size=self.hw.warp_size,
@@ -125,9 +125,7 @@ class EmulatedKernel:
                     if buffer.writable:
                         outcome.arrays[buffer.array.address] = _held(memory, region)
                 for variable, number in variables.items():
-                    region = _Region.from_buffer_copy(
-                        memory, ctypes.sizeof(_RunnerRequest) + number * ctypes.sizeof(_Region)
-                    )
+                    region = _Region.from_buffer_copy(memory, ctypes.sizeof(_Opening) + number * ctypes.sizeof(_Region))
                     if region.changed:
                         outcome.variables[variable] = _held(memory, region)
         return outcome
