@@ -31,9 +31,8 @@ struct Meeting {
 };
 
 // Who last touched four bytes of shared memory, for each kind of access, and between which barriers.
-// Once a part of them is touched alone, each byte has a history of its own, from the index `parts` on.
 struct Touch { unsigned phase; int thread; };
-struct History { Touch last[3]; unsigned parts; };
+struct History { Touch last[3]; unsigned parts; };  // once one is touched alone, the index of the bytes' own four
 
 struct alignas(16) SharedWord { char bytes[16]; };
 
@@ -74,8 +73,7 @@ void check_for_race(uint64_t offset, uint64_t bytes, Access access) {
   const Touch now = {my_block().barrier.round + 1, current->thread};
   auto& history = my_block().history;
   for (uint64_t at = offset, end = offset + bytes, parts; at < end; at += parts ? 1 : 4) {
-    parts = history[at / 4].parts;
-    if (!parts && (at % 4 || at + 4 > end)) {
+    if (!(parts = history[at / 4].parts) && (at % 4 || at + 4 > end)) {
       history[at / 4].parts = parts = history.size();
       history.resize(parts + 4, History(history[at / 4]));
     }

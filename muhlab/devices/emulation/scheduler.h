@@ -17,7 +17,6 @@ namespace {
 constexpr size_t STACK_BYTES = (64 << 10) + 5 * 64;  // a power of two would put every stack's top in one cache set
 
 struct Stack { char bytes[STACK_BYTES]; alignas(64) jmp_buf entry; bool entered; };
-
 [[noreturn]] void fiber_main();
 
 // `jump` leaves one place and goes on at another. Most of a launch is this, and longjmp spoils the prediction of returns.
@@ -97,8 +96,7 @@ bool within(uint64_t address, uint64_t bytes, uint64_t start, uint64_t size) {
 void fiber_main() {
   run_thread();
   --current->block->alive;
-  suspend();
-  __builtin_unreachable();
+  for (;;) suspend();  // nothing wakes it
 }
 
 Stack* stacks_for(size_t fibers) {
