@@ -88,13 +88,13 @@ def test_a_plan_for_a_real_card_has_its_tuning(tmp_path, monkeypatch):
 
 def test_a_plan_needs_no_compiler_and_no_input_at_any_size(tmp_path):
     code = """
-import resource
 from muhlab import lab
 from muhlab.algorithm import ALGORITHMS
 for name in ALGORITHMS:
     size = {"rows": 4096, "length": 2**18} if name in ("topk", "sample") else {"sizes": 2**30}
     assert lab.plan(name, **size).blocks.max() > 1
-assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 2**20  # KiB
+# In KiB. getrusage would also count the peak of the process that started this one.
+assert int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) < 2**20
 """
     settings = {"CXX": str(tmp_path / "absent"), "MUHLAB_CACHE": str(tmp_path), "PATH": ""}
     subprocess.run([sys.executable, "-c", code], env=os.environ | settings, check=True)
