@@ -81,7 +81,7 @@ def test_a_page_uses_only_listed_names(page, listed):
     names = {name.replace("muhlab.lab.", "lab.") for name in mentioned if not name.endswith((".py", ".cuh"))}
     known = {name.replace("muhlab.lab.", "lab.") for name in listed}
     modules = {"muhlab.lab", *(name.rpartition(".")[0] for name in known)}
-    assert names - known - modules == set()
+    assert names - known - modules == ({"lab.targets"} if page.name == "changelog.md" else set())  # which is gone
 
 
 @pytest.fixture

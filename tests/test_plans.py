@@ -233,7 +233,7 @@ def test_any_shape_gets_a_legal_launch_and_memory_of_its_own(name, profile, load
     for _ in range(draws):
         device.allocated.clear()
         getattr(muhlab, name)(*CALLS[name](rng), policy=rng.choice((None, None, "fitted")), device=device)
-    assert len(loaded) < draws / (2 if name == "topk" else 6)
+    assert len(loaded) < draws / 6
     assert bool(device.copies) == (name in ("merge", "scan_by_key", "radix_sort"))  # the others wait, or cannot fault
 
 
@@ -242,6 +242,7 @@ def test_any_shape_gets_a_legal_launch_and_memory_of_its_own(name, profile, load
     [
         ("topk", lambda n: (hollow((n, 151936), "f4"), 50)),
         ("topk", lambda n: (hollow((4, 20_000 + 7 * n), "f4"), 1 + n % 100)),
+        ("topk", lambda n: (hollow((n, 151936), "f4"), 100_000)),
         ("sample", lambda n: (hollow((n, 151936), "f4"),)),
         ("rle_encode", lambda n: (hollow((n**3,), "i4"),)),
         ("radix_sort", lambda n: (hollow((n**3,), "i4"), hollow((n**3,), "i8"))),

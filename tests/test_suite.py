@@ -257,8 +257,9 @@ def test_a_host_that_slows_down_does_so_for_every_contender(clock, torch, monkey
     spent = [100]  # by each call so far, in microseconds: every call takes 1% longer than the last
     monkeypatch.setattr(wall_clock.timing, "SAMPLES", 15)
     monkeypatch.setattr(wall_clock, "time", SimpleNamespace(perf_counter=lambda: sum(spent) / 1e6))
-    rows = wall_clock.before_and_after(ONE, clock, *[lambda: spent.append(1.01 * spent[-1])] * 2)
-    assert rows[1]["median_us"] / rows[0]["median_us"] == pytest.approx(1.01**2, abs=0.001)
+    monkeypatch.setattr(wall_clock, "CudaDevice", type(clock))
+    rows = lab.wall_clock("merge", *[lambda: spent.append(1.01 * spent[-1])] * 2, sizes=3000, device=clock)
+    assert rows["median_us"][1] / rows["median_us"][0] == pytest.approx(1.01**2, abs=0.001)
 
 
 def test_our_sort_makes_its_indices_within_the_timed_call(torch):

@@ -19,8 +19,6 @@ ALIGNMENT = 256  # of the parts of scratch, as cudaMalloc's
 GAP = ALIGNMENT + 15  # so at least 16 bytes follow each part, and the emulator sees an overrun
 
 Values = dict[str, Any]  # the addresses and numbers of one call, by name
-
-
 Step = tuple[Callable[..., Any], Callable[[Values], Any]]  # a function, and what picks its operands by their names
 
 
@@ -128,9 +126,12 @@ class Executor:
             sizes = one.blocks, one.threads or program.policy.threads_per_block, shared_bytes
             steps.append(step(*device.launcher(program.module(device), one.kernel, *sizes, self.words)))
             launches += steps[first:]
-        taken = {*fixed, *at, *(name for one in plan.steps if isinstance(one, Launch) for name in one.program.members)}
+        taken = {*fixed, *at, plan.rounds}
+        taken |= {name for one in plan.steps if isinstance(one, Launch) for name in one.program.members}
         if launches and (unused := {*figures, *plan.fixed} - taken):
             raise DeviceError(f"the plan has the figure {min(unused)!r}, which none of its kernels takes")
+        if plan.rounds:
+            steps = [(partial(_in_rounds, steps, plan.rounds), lambda named: [named])]
         if plan.may_fault and not (device.fault_is_mapped or plan.counted):  # a wait brings the flag along
             steps.append((device.copy_fault, lambda named: [named["stream"]]))
 
@@ -151,3 +152,10 @@ class Executor:
         written |= {"trace": self.device.trace.nbytes} if self.device.trace else {}
         read = [Region(*kind_of(one).describe(one).span, name in plan.writes) for name, one in inputs.items()]
         return read + [Region(named[name], nbytes, True) for name, nbytes in written.items()]
+
+
+def _in_rounds(steps: list[Step], rounds: str, named: Values) -> None:
+    for figures in named[rounds]:
+        named |= figures
+        for function, operands in steps:
+            function(*operands(named))

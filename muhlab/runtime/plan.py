@@ -68,6 +68,7 @@ class Plan:
     # it. Any further outputs are shorter copies of those, and take their place if they are long enough. Such a plan
     # may fill only its scratch, with zeros, before its launches.
     counted: int = 0
+    rounds: str = ""  # names a list of further figures, if the steps run once with each of its items
     writes: Sequence[str] = ()  # the call's own arrays that a kernel changes
 
 

@@ -1,5 +1,6 @@
 """Top-k for a k that outgrows shared memory: the division of rows among blocks, scratch, and the launches."""
 
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -29,24 +30,21 @@ def planner(card: Device, variant: Variant) -> ForBatch:
     tile, digit_bytes = program.policy.tile_items, 4 * program.policy.threads_per_block
     passes, block_bytes = -(-8 * key_size // program.policy.bits_per_pass), 2 * digit_bytes + CUT_BYTES
 
-    def launch(kernel: str, group: int, phase: str, step: int) -> Launch:
-        instead: dict = {"first_row": f"first_{group}", "parts": f"{phase}_parts", "step": step}
+    def launch(kernel: str, phase: str, step: int) -> Launch:
         shared_bytes = None if kernel == "sort_spans" else books_bytes
-        return Launch(program, kernel, f"{phase}_blocks_{group}", shared_bytes=shared_bytes, instead=instead)
+        return Launch(program, kernel, f"{phase}_blocks", None, shared_bytes, {"parts": f"{phase}_parts", "step": step})
 
     @cache
-    def plan(groups: int, has_teams: bool, select_passes: int, sorts_alone: bool) -> Plan:
-        steps: list[Launch | Fill] = []
-        for group in range(groups):
-            steps += [Fill("team_counts")] if has_teams else []
-            steps += [launch("narrow_cut", group, "select", step) for step in range(select_passes)]
-            steps.append(launch("keep_items", group, "select", select_passes))
-            if sorts_alone:
-                steps.append(launch("sort_spans", group, "sort", passes))
-                continue
+    def plan(has_teams: bool, select_passes: int, sorts_alone: bool) -> Plan:
+        steps: list[Launch | Fill] = [Fill("team_counts")] if has_teams else []
+        steps += [launch("narrow_cut", "select", step) for step in range(select_passes)]
+        steps.append(launch("keep_items", "select", select_passes))
+        if sorts_alone:
+            steps.append(launch("sort_spans", "sort", passes))
+        else:
             for step in range(passes, 2 * passes):
-                steps += launch("count_spans", group, "sort", step), launch("sort_spans", group, "sort", step)
-        return variant.plan(steps, ["cuts", "team_counts"] if has_teams else ["cuts"])
+                steps += launch("count_spans", "sort", step), launch("sort_spans", "sort", step)
+        return replace(variant.plan(steps, ["cuts", "team_counts"] if has_teams else ["cuts"]), rounds="groups")
 
     def for_batch(rows: int, length: int, k: int, figures: Figures) -> Plan:
         room = min(length, k + k // SLACK)
@@ -60,11 +58,12 @@ def planner(card: Device, variant: Variant) -> ForBatch:
         figures |= {"group_rows": together, "room": room, "cuts": together * (row_bytes + select_parts * block_bytes)}
         if has_teams := select_parts > TEAM:
             figures["team_counts"] = 2 * passes * together * -(-select_parts // TEAM) * digit_bytes
-        for group in range(groups):
-            figures[f"first_{group}"], count = group * together, min(together, rows - group * together)
-            figures[f"select_blocks_{group}"] = count * select_parts
-            figures[f"sort_blocks_{group}"] = count * sort_parts
-        return plan(groups, has_teams, passes if room < length else 0, sort_parts == 1)
+        counts = {first: min(together, rows - first) for first in range(0, rows, together)}
+        figures["groups"] = [
+            {"first_row": first, "select_blocks": count * select_parts, "sort_blocks": count * sort_parts}
+            for first, count in counts.items()
+        ]
+        return plan(has_teams, passes if room < length else 0, sort_parts == 1)
 
     return for_batch
 
