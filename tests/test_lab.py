@@ -187,10 +187,12 @@ def test_where_nothing_is_recorded_one_whole_choice_is_named(algorithm, options,
     assert capsys.readouterr().out == ""
 
 
-def test_an_experiment_names_the_options_that_are_recorded(capsys):
+def test_an_experiment_names_the_options_that_are_recorded(capsys, monkeypatch):
     lab.experiment("bits", widths=[8], **EMULATOR)
     lab.experiment("bits", **eval(f"dict({re.search('with (.*). Other', capsys.readouterr().out)[1]})"), **EMULATOR)
     assert capsys.readouterr().out == ""
+    others = [row for row in results.shipped() if row["algorithm"] != "sample"]
+    monkeypatch.setattr(results, "shipped", lambda: others)
     with pytest.raises(ValueError, match=r"no rows for sample; it has them for algorithms=\['merge'"):
         lab.experiment("auto", algorithms="sample", **EMULATOR)
 
