@@ -20,9 +20,11 @@ _serials = count(1)
 # A device's fault flag has two 32-bit words. A spin sets the first at its bound, and a merge sets the second.
 Fault = ctypes.c_uint64
 FAULT_BYTES, UNSORTED_AT = 8, 4
-Size = int | str
-MOST_WORDS, KEPT_SCRATCH = 64, 1 << 18
 SORT_FIRST = "Sort both sides upwards with NaN last, or pass descending=True if they start with their highest keys"
+
+Size = int | str  # a number, or the name of a figure that each call gives
+MOST_WORDS = 64  # of a kernel's arguments
+KEPT_SCRATCH = 1 << 18  # bytes, for each thread
 
 
 class DeviceError(RuntimeError):

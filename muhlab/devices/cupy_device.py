@@ -28,9 +28,7 @@ class CupyDevice(CudaDevice):
         super().__init__(runtime, index, portable, sms)
         with self.current():
             self._context = driver.ctxGetCurrent()
-        self._modules: list[
-            Any
-        ] = []  # never unloaded: a graph may hold their kernels, and a new one could get an old address
+        self._modules: list[Any] = []  # never unloaded, since a graph may hold their kernels
 
     @property
     def compiler_release(self) -> int:

@@ -15,13 +15,14 @@ import torch
 
 from muhlab.devices.arrays import kind_of
 from muhlab.devices.base import BY_SERIAL
+from muhlab.runtime.tracing import is_compiling_before_2_3
 from muhlab.runtime.transforms import on_plain_tensors
 
 HALF = 2**32  # an operator's integers are signed, so one of 64 bits crosses in two halves
 
 _library = torch.library.Library("muhlab", "FRAGMENT")
 # PyTorch 2.1 has none of these three.
-is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
+is_compiling = getattr(torch.compiler, "is_compiling", None) or is_compiling_before_2_3
 _register_fake = getattr(torch.library, "register_fake", None) or import_module("torch._custom_ops").impl_abstract
 _UNCAPTURED = {"tags": [torch.Tag.cudagraph_unsafe]} if hasattr(torch.Tag, "cudagraph_unsafe") else {}
 

@@ -14,11 +14,11 @@ def needs_pytorch(array: Any, has_derivative: bool) -> bool:
     """Whether PyTorch is compiling or exporting a call, transforming one on this array, or wants its derivative."""
     if (compiler := getattr(sys.modules.get("torch"), "compiler", None)) is None:
         return False
-    is_compiling = getattr(compiler, "is_compiling", None) or _in_pytorch_2_1
+    is_compiling = getattr(compiler, "is_compiling", None) or is_compiling_before_2_3
     return is_compiling() or kind_of(array).is_watched(array, has_derivative)
 
 
-def _in_pytorch_2_1() -> bool:
+def is_compiling_before_2_3() -> bool:
     """Before 2.3 there is no public way to ask whether torch.compile is reading the caller."""
     return sys.modules["torch"]._utils.is_compiling()
 
@@ -29,7 +29,7 @@ def eager(function: F) -> F:
     @wraps(function)
     def call(*args: Any, **options: Any) -> Any:
         if (compiler := getattr(sys.modules.get("torch"), "compiler", None)) is not None:
-            if (getattr(compiler, "is_dynamo_compiling", None) or _in_pytorch_2_1)():
+            if (getattr(compiler, "is_dynamo_compiling", None) or is_compiling_before_2_3)():
                 return compiler.disable(call)(*args, **options)
             if torch_kind().is_transformed():
                 from muhlab.runtime.transforms import on_plain_tensors

@@ -85,8 +85,9 @@ def _for_policy(hw: Profile, program: Program, carried: list[np.dtype], sorted_v
     other_key_size, other_value_size = (key_size, value_size) if passes > 1 else (0, 0)
 
     steps: list[Launch | Fill] = [Fill("totals")] if onesweep else []
-    for done in range(passes):
-        launch = partial(Launch, program, instead=_arguments_of_pass(done, passes, parts, onesweep))
+    of_pass = [_arguments_of_pass(done, passes, parts, onesweep) for done in range(passes)]
+    for done, arguments in enumerate(of_pass):
+        launch = partial(Launch, program, instead=arguments)
         if not (onesweep and done):
             steps.append(launch("count_digits", "spans"))
         if not onesweep:
@@ -94,8 +95,7 @@ def _for_policy(hw: Profile, program: Program, carried: list[np.dtype], sorted_v
         steps.append(launch("sort_tiles", "tiles" if onesweep else "spans"))
     places = ["places", "next_places"] if onesweep and passes > 1 else ["places"]
     in_passes, empty = Plan(outputs, steps, scratch + places, may_fault=onesweep), Plan(outputs)
-    first_pass = _arguments_of_pass(0, passes, parts, onesweep)
-    alone = Plan(outputs, [Launch(program, "sort_alone", 1, instead=first_pass)], scratch)
+    alone = Plan(outputs, [Launch(program, "sort_alone", 1, instead=of_pass[0])], scratch)
 
     def sized(size: int, keys_stride: int, values_stride: int) -> Sized:
         tiles = -(-size // tile)
