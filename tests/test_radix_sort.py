@@ -76,6 +76,24 @@ def test_two_tiles_take_one_launch_and_one_more_item_does_not(device, dtype, str
         assert ([launch.name for launch in dry.launches] == ["sort_alone"]) == (size <= 768)
 
 
+@pytest.mark.parametrize("tiles", [1, 2, 5])
+@pytest.mark.only_cpp
+def test_passes_in_which_all_keys_have_one_digit_may_be_left_out(device, tiles):
+    """Any set of passes must end in the outputs, also where only the last key or the last tile has another digit."""
+    rng = np.random.default_rng(tiles)
+    policy = replace(selectors.radix_sort(MUH), threads_per_block=128, items_per_thread=3)
+    size = tiles * policy.tile_items - 5
+    for varying in range(16):
+        mask = sum(0xFF << 8 * digit for digit in range(4) if varying >> digit & 1)
+        changes = rng.integers(2**32, size=size, dtype=np.uint32) & np.uint32(mask)
+        if varying % 3:
+            changes[: -1 if varying % 3 == 1 else 5 - policy.tile_items] = 0
+            changes[changes != 0] = changes[-1]
+        keys = changes ^ np.uint32(0x80FF0012)
+        got = muhlab.radix_sort(keys, indices=True, policy=policy, device=device)
+        assert_same(got, reference(keys, indices=True))
+
+
 def test_hard_cases(device):
     top = np.iinfo(np.int32).max
     for policy in several_policies("radix_sort", device, 4, 4):

@@ -109,7 +109,7 @@ class Executor:
             fixed.update(zip(names, (0 if isinstance(one, str) else one for one in operands), strict=True))
             return function, itemgetter(*names)
 
-        steps, launches, packed = [], [], None
+        steps, launches, packed = [], [], list[int | str]()
         for one in plan.steps:
             if isinstance(one, Fill):
                 fill = partial(self._fill, plan.outputs[one.name]) if one.name in plan.outputs else device.set_bytes
@@ -118,10 +118,11 @@ class Executor:
             program, first = one.program, len(steps)
             given = (one.instead.get(name, name) for name in program.members)
             names = [at.get(str(name), name) for name in given]
-            if names != packed:  # or the struct still holds them
-                layout = Struct("".join("f4x" if name in plan.floats else "q" for name in names))
-                steps.append(step(partial(layout.pack_into, self.words.struct, 0), *names))
-                packed = names
+            # The struct still holds the other words, from the launch before.
+            if changed := [place for place, name in enumerate(names) if [name] != packed[place : place + 1]]:
+                words, packed = names[changed[0] : changed[-1] + 1], names
+                layout = Struct("".join("f4x" if name in plan.floats else "q" for name in words))
+                steps.append(step(partial(layout.pack_into, self.words.struct), 8 * changed[0], *words))
             shared_bytes = program.shared_bytes if one.shared_bytes is None else one.shared_bytes
             sizes = one.blocks, one.threads or program.policy.threads_per_block, shared_bytes
             steps.append(step(*device.launcher(program.module(device), one.kernel, *sizes, self.words)))

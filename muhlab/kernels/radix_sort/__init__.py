@@ -22,8 +22,8 @@ from muhlab.runtime.tracing import eager
 
 SOURCE = Path(__file__).with_name("kernel.cu")
 MEMBERS = members(
-    *(*input_members("keys"), *input_members("values"), "sorted_keys", "sorted_values", "size", "pass", "span"),
-    *("totals", "places", "next_places", "fault", "other_keys", "other_values"),
+    *(*input_members("keys"), *input_members("values"), "sorted_keys", "other_keys", "sorted_values", "other_values"),
+    *("size", "pass", "span", "totals", "places", "other_places", "fault"),
 )
 INDEX, NARROW_INDEX = np.dtype(np.int64), np.dtype(np.uint32)  # in the result, and between passes
 SPANS_PER_SM = 12  # a multiple of the blocks that an SM may hold, so that the last wave is full
@@ -85,17 +85,16 @@ def _for_policy(hw: Profile, program: Program, carried: list[np.dtype], sorted_v
     other_key_size, other_value_size = (key_size, value_size) if passes > 1 else (0, 0)
 
     steps: list[Launch | Fill] = [Fill("totals")] if onesweep else []
-    of_pass = [_arguments_of_pass(done, passes, parts, onesweep) for done in range(passes)]
-    for done, arguments in enumerate(of_pass):
-        launch = partial(Launch, program, instead=arguments)
+    for done in range(passes):
+        launch = partial(Launch, program, instead={"pass": done})
         if not (onesweep and done):
             steps.append(launch("count_digits", "spans"))
         if not onesweep:
             steps.append(launch("scan_spans", -(-radix * hw.warp_size // policy.threads_per_block)))
         steps.append(launch("sort_tiles", "tiles" if onesweep else "spans"))
-    places = ["places", "next_places"] if onesweep and passes > 1 else ["places"]
+    places = ["places", "other_places"] if onesweep and passes > 1 else ["places"]
     in_passes, empty = Plan(outputs, steps, scratch + places, may_fault=onesweep), Plan(outputs)
-    alone = Plan(outputs, [Launch(program, "sort_alone", 1, instead=of_pass[0])], scratch)
+    alone = Plan(outputs, [Launch(program, "sort_alone", 1)], scratch)
 
     def sized(size: int, keys_stride: int, values_stride: int) -> Sized:
         tiles = -(-size // tile)
@@ -104,7 +103,7 @@ def _for_policy(hw: Profile, program: Program, carried: list[np.dtype], sorted_v
             "sorted_values": (size,) if value_size else 0,
             "other_keys": size * other_key_size,
             "other_values": size * other_value_size,
-            "totals": 4 * passes * (radix + 1),
+            "totals": 4 * passes * (radix + 2),
             "keys_stride": keys_stride,
             "values_stride": values_stride,
             "size": size,
@@ -120,19 +119,6 @@ def _for_policy(hw: Profile, program: Program, carried: list[np.dtype], sorted_v
         return in_passes, figures
 
     return sized
-
-
-def _arguments_of_pass(done: int, passes: int, parts: tuple[str, ...], onesweep: bool) -> dict[str, int | str]:
-    """Passes write to two sets of arrays in turn, and the last to the outputs."""
-    to, other = ("sorted", "other") if (passes - done) % 2 else ("other", "sorted")
-    arguments: dict[str, int | str] = {"pass": done}
-    for part in parts:
-        arguments |= {f"sorted_{part}": f"{to}_{part}", f"other_{part}": f"{other}_{part}"}
-        if done:
-            arguments |= {part: f"{other}_{part}", f"{part}_stride": 1}
-    if onesweep and done % 2:  # each pass clears the look-back words of the next
-        arguments |= {"places": "next_places", "next_places": "places"}
-    return arguments
 
 
 @per_device
