@@ -93,9 +93,13 @@ def test_only_a_probe_vouches_for_another_vendor_s_shared_memory():
 
 
 def test_notes_replace_a_fenced_look_back():
-    for name, hw in product(("rle_encode", "reduce_by_key"), (HOPPER, PORTABLE, REPORTED)):
-        waits = [looks_back(case_of(name)(size, "int32").policy("auto", hw)) for size in (2**16, 2**20, 2**26)]
-        assert waits == [True, hw is HOPPER, hw is HOPPER or name == "rle_encode"]
+    def waits(name, hw):
+        return [looks_back(case_of(name)(size, "int32").policy("auto", hw)) for size in (2**16, 2**20, 2**26)]
+
+    assert waits("rle_encode", HOPPER) == waits("reduce_by_key", HOPPER) == [True] * 3
+    assert waits("rle_encode", PORTABLE) == waits("reduce_by_key", PORTABLE) == [True, False, True]
+    for hw in (replace(PORTABLE, sm_count=16), REPORTED, MUH):
+        assert waits("rle_encode", hw) == [True] * 3 and waits("reduce_by_key", hw) == [True, False, False]
     narrow = case_of("rle_encode")(2**26, "int16")
     assert [looks_back(narrow.policy("auto", hw)) for hw in (HOPPER, PORTABLE, REPORTED)] == [True, False, False]
 

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from muhlab.hardware import Profile
-from muhlab.kernels.rules import has_long_lookback
+from muhlab.kernels.rules import has_long_lookback, is_fenced
 from muhlab.policy import Policy
 from muhlab.runtime.fitting import looks_back
 
@@ -46,7 +46,7 @@ def state_alignment(policy: Policy, hw: Profile) -> int:
     """How far apart the tiles' look-back states lie. Small tiles cannot afford the scratch."""
     if policy.tile_items < 1024:
         return 16
-    is_crowded = policy.tile_items >= 4096 and has_long_lookback(hw) and not hw.has_indivisible_64bit
+    is_crowded = policy.tile_items >= 4096 and has_long_lookback(hw) and is_fenced(hw)
     return LINE_BYTES if is_crowded else SECTOR_BYTES
 
 
@@ -54,8 +54,7 @@ def chain_bytes(policy: Policy, hw: Profile, total_bytes: int) -> tuple[int, int
     """Of the scratch "chain": its head, and each tile's share. `total_bytes` is what a tile passes on."""
     if not looks_back(policy):  # a total and a prefix for each tile, or in a scan one total with its flag
         return 0, 2 * total_bytes
-    alignment, state = state_alignment(policy, hw), 16 if hw.has_indivisible_64bit else 4 + 2 * total_bytes
-    return alignment, -(-state // alignment) * alignment
+    return state_alignment(policy, hw), state_alignment(policy, hw)
 
 
 def input_members(name: str) -> tuple[str, str]:

@@ -15,6 +15,11 @@ def has_long_lookback(hw: Profile) -> bool:
     return hw.sm_count > hw.warp_size
 
 
+def is_fenced(hw: Profile) -> bool:
+    """Whether a look-back has memory fences. Only NVIDIA's cards go without, and not in the portable build."""
+    return hw.vendor != "nvidia" or not hw.has_indivisible_64bit
+
+
 def wide_loads_pay(hw: Profile) -> bool:
     """Without a probe, only NVIDIA's cards are known to read 16 bytes a thread at full speed."""
     speeds = {name: speed for name, speed in hw.probed.items() if name.startswith("read_gb_s_")}

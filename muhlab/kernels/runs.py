@@ -37,10 +37,7 @@ LONGEST_STRIP = 4  # the most totals that a thread of the last pass adds up; wit
 FEW_ITEMS = 180_000  # with fewer, the time goes on launches and on the first loads, and a look-back takes one step
 MEDIUM_ITEMS, MEDIUM_BYTES = 1 << 22, 35 << 20  # with fewer, most tiles run at once on a large card
 MOST_SHORT_ITEMS = 1 << 16
-NOTES_BEAT_FENCES = (
-    "Here each step of a look-back needs a memory fence, so it is quicker to note the runs in one launch and to move "
-    "them in another."
-)
+NOTES_BEAT_FENCES = "A look-back has fences here, so it is quicker to note runs in one launch and move them in another."
 
 R = TypeVar("R", bound=RunPolicy)
 

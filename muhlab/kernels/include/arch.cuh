@@ -112,7 +112,7 @@ DEVICE u128 load_word(const u128* from) {
 template <class T> DEVICE T load_word(const T* from) { return *from; }
 #endif
 
-#if HAS_PTX  // two 64-bit words in one access that other blocks see; each word is indivisible
+#if HAS_PTX  // two 64-bit words in one access that other blocks see
 DEVICE void store_pair(volatile u64* to, u64 low, u64 high) {
   asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(low), "l"(high) : "memory");
 }

@@ -11,48 +11,37 @@ template <class T> struct Published { u32 status; T value; };
 // Zeroed before each launch. Many blocks poll neighbouring states, so these lie apart, where L2 serves them side by side.
 template <class T> struct alignas(STATE_ALIGNMENT) TileState {
   static constexpr int WORDS = sizeof(T) / 4;
+  static_assert(WORDS <= 3, "a state has four words");
   using Words = Array<u32, WORDS>;
 
-#if HAS_INDIVISIBLE_64BIT
-  static_assert(WORDS <= 3, "a state is read in one access");
-  // Each half holds 48 bits of payload and its own copy of the status, so no fence is needed.
-  volatile u64 halves[2];
+  // Each 32-bit word has the status in its top byte, so none depends on another's arrival, and a stale one only looks
+  // unpublished. A last word holds the bytes of the value that the statuses displace.
+  volatile u64 pairs[2];
 
   DEVICE void publish(Status status, T value) {
-    const Words words = bit_cast<Words>(value);
-    const u32 third = WORDS > 2 ? words.at[WORDS - 1] : 0;
-    store_pair(halves, u64(status | third << 16) << 32 | words.at[0], u64(status | third >> 16 << 16) << 32 | words.at[WORDS > 1]);
+    const Words payload = bit_cast<Words>(value);
+    Array<u32, 4> words = {};
+    words.at[WORDS] = status << 24;
+#pragma unroll
+    for (int i = 0; i < WORDS; ++i) {
+      words.at[i] = (payload.at[i] & 0xffffff) | status << 24;
+      words.at[WORDS] |= payload.at[i] >> 24 << 8 * i;
+    }
+    if (WORDS == 1) pairs[0] = bit_cast<u128>(words).low;
+    else store_pair(pairs, bit_cast<u128>(words).low, bit_cast<u128>(words).high);
   }
 
   DEVICE Published<T> read() const {
-    const u128 pair = load_pair(halves);
-    const u32 payload[] = {u32(pair.low), u32(pair.high), u32(pair.low >> 48 | pair.high >> 48 << 16)};
-    Words words;
+    const auto words = bit_cast<Array<u32, 4>>(WORDS == 1 ? u128{pairs[0], 0} : load_pair(pairs));
+    u32 common = words.at[WORDS];  // the statuses of two publications cancel to UNPUBLISHED
+    Words payload;
 #pragma unroll
-    for (int i = 0; i < WORDS; ++i) words.at[i] = payload[i];
-    return {u16((pair.low & pair.high) >> 32), bit_cast<T>(words)};  // halves of two publications cancel to UNPUBLISHED
+    for (int i = 0; i < WORDS; ++i) {
+      payload.at[i] = (words.at[i] & 0xffffff) | words.at[WORDS] >> 8 * i << 24;
+      common &= words.at[i];
+    }
+    return {common >> 24, bit_cast<T>(payload)};
   }
-#else
-  // Each payload is written once, so a reader never sees one change under its flag.
-  volatile u32 flag, payloads[2][WORDS];
-
-  DEVICE void publish(Status status, T value) {
-    const Words words = bit_cast<Words>(value);
-#pragma unroll
-    for (int i = 0; i < WORDS; ++i) payloads[status == RUNNING_TOTAL][i] = words.at[i];
-    __threadfence();
-    flag = status;
-  }
-
-  DEVICE Published<T> read() const {
-    const u32 status = flag;
-    __threadfence();
-    Words words;
-#pragma unroll
-    for (int i = 0; i < WORDS; ++i) words.at[i] = payloads[status == RUNNING_TOTAL][i];
-    return {status, bit_cast<T>(words)};
-  }
-#endif
 };
 
 // Lanes run from the nearest tile to the farthest, so a later lane holds the earlier operand.
@@ -73,13 +62,14 @@ template <class Op, class T> DEVICE T look_back(const TileState<T>* states, int 
     delay.open_window();
     Published<T> seen;
     LaneMask complete, needed;
-    do {
+    for (;; fence_polled_words()) {
       if (!budget.allows(delay.before_poll())) return prefix;
       seen = watched < 0 ? Published<T>{RUNNING_TOTAL, Op::identity()} : states[watched].read();
       ++walk.polls;
       complete = ballot(seen.status == RUNNING_TOTAL);
       needed = complete ^ (complete - 1);  // the lanes up to the first complete one, or all
-    } while (ballot(seen.status == UNPUBLISHED) & needed);
+      if (!(ballot(seen.status == UNPUBLISHED) & needed)) break;
+    }
     const T window = from_lane(warp_inclusive_scan<Reversed<Op>>(seen.value), count_bits(needed) - 1);
     prefix = Op::combine(window, prefix);
     walk.tiles += count_bits(needed);

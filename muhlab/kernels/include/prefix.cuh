@@ -44,6 +44,7 @@ DEVICE T chain_prefix(const TileChain& chain, int tile, T total, bool restarts, 
     }
   }
   __syncthreads();
+  if (threadIdx.x == 0) fence_polled_words();  // for both stores: had it waited in between, it has had a fence
   return storage.prefix;
 }
 

@@ -17,8 +17,10 @@ class ReduceByKey(RunAlgorithm[ReduceByKeyPolicy]):
         return selectors.reduce_by_key(hw, key_size, value_size)
 
     def auto(self, hw: Profile, key_size: int, value_size: int, regime: str, may_wait: bool) -> ReduceByKeyPolicy:
-        crowded, fenced = rules.has_long_lookback(hw), not hw.has_indivisible_64bit
-        passes = rules.UNTRUSTED if not may_wait else NOTES_BEAT_FENCES if fenced and regime != "small" else ""
+        crowded, fenced = rules.has_long_lookback(hw), rules.is_fenced(hw)
+        # The notes of short runs move as many bytes again, which a large card feels once they outgrow L2.
+        notes_pay = fenced and regime != "small" and not (crowded and regime == "huge")
+        passes = rules.UNTRUSTED if not may_wait else NOTES_BEAT_FENCES if notes_pay else ""
         widest = max(key_size, value_size)
         wide, is_large = widest > 4, regime in ("large", "huge")
         if passes:

@@ -10,7 +10,7 @@ from muhlab.kernels.runs import RunAlgorithm
 from muhlab.policy import RleEncodePolicy, derived
 
 NARROW = "Such narrow keys are read faster than a look-back passes totals on, so there are several passes."
-FEW_TILES = "A look-back takes several steps here, each with a fence, so tiles are large and few."
+FEW_TILES = "A look-back takes several steps and has fences here, so tiles are large and few."
 OVERLAP = "Threads keep many items in flight, and several blocks on an SM hide each other's look-back."
 
 
@@ -37,7 +37,7 @@ RULES = (
     Rule("untrusted crowded", "medium",       512, {                     8: 6,  16: 3},  "multi_pass", rules.UNTRUSTED),
     Rule("untrusted",         "small medium", 256, {1: 16, 2: 16, 4: 12, 8: 6,  16: 3},  "multi_pass", rules.UNTRUSTED),
     Rule("fenced crowded",    "medium",       512, {                     8: 6,  16: 3},  "multi_pass", FENCES),
-    Rule("fenced",            "medium",       256, {1: 16, 2: 16, 4: 12, 8: 6,  16: 3},  "multi_pass", FENCES),
+    Rule("fenced crowded",    "medium",       256, {1: 16, 2: 16, 4: 12},                "multi_pass", FENCES),
     Rule("fenced",            "large huge",   512, {1: 48},                              "multi_pass", NARROW),
     Rule("fenced",            "large huge",   256, {       2: 32},                       "multi_pass", NARROW),
     Rule("crowded",           "huge",         512, {1: 48},                              "multi_pass", NARROW),
@@ -52,7 +52,7 @@ RULES = (
 def rule_for(hw: Profile, key_size: int, regime: str, may_wait: bool) -> Rule:
     facts = {
         "untrusted": not may_wait,  # no block may wait for another
-        "fenced": not hw.has_indivisible_64bit,  # each step of a look-back needs a memory fence
+        "fenced": rules.is_fenced(hw),
         "crowded": rules.has_long_lookback(hw),  # it has more SMs than a warp has lanes
     }
     for_card = (rule for rule in RULES if all(facts[word] for word in rule.card.split()))

@@ -28,9 +28,9 @@ class ScanByKey(Algorithm[ScanByKeyPolicy]):
         widest = max(key_size, value_size)
         threads, items = 128, rules.odd_items(21, 176, widest)
         why = "Threads keep many items in flight, and blocks are small, so several hide each other's look-back."
-        if regime == "large" and rules.has_long_lookback(hw) and not hw.has_indivisible_64bit:
+        if regime == "large" and rules.has_long_lookback(hw) and rules.is_fenced(hw):
             threads = 384 if widest <= 4 else 256
-            why = "A look-back takes several steps here, each with a fence, so tiles are large and few."
+            why = "A look-back takes several steps and has fences here, so tiles are large and few."
         load, why_load = "warp_transpose", "Items pass through shared memory, so that every access coalesces."
         if widest <= 4 and (key_size < 4 or not rules.has_long_lookback(hw)) and rules.wide_loads_pay(hw):
             items, load = 20, "vectorize"
