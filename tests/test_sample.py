@@ -14,7 +14,7 @@ from muhlab.kernels.sample import rows as launching
 from muhlab.kernels.sample.record import GROUP, NEAR_GROUPS
 from muhlab.kernels.sample.rows import LONGEST_ROW, SHORT_ROW
 from muhlab.lab import workloads
-from muhlab.lab.cases.sample_reference import SHORTLIST, philox
+from muhlab.lab.cases.sample_reference import SHORT_K, SHORTLIST, philox
 from muhlab.lab.cases.sample_reference import LogitBatch as Batch
 
 F32, F16, BF16 = TYPES = tuple(map(np.dtype, (np.float32, np.float16, ml_dtypes.bfloat16)))
@@ -153,7 +153,9 @@ def some_row(rng, length, dtype):
 def some_options(rng, length):
     return {
         "temperature": pick(rng, [0, 0.125, 0.75, 1, 1, 1, 2, 50]),
-        "top_k": pick(rng, [0, 0, 0, 0, 1, 2, 20, 50, SHORTLIST, SHORTLIST + 1, length // 2, length - 1]),
+        "top_k": pick(
+            rng, [0, 0, 0, 0, 1, 2, 20, 50, SHORT_K, SHORT_K + 1, SHORTLIST, SHORTLIST + 1, length // 2, length - 1]
+        ),
         "top_p": pick(rng, [1, 1, 1, 0, 0.05, 0.5, 0.9, 0.9, 0.999, 0.99999]),
         "min_p": pick(rng, [0, 0, 0, 0, 1e-4, 0.1, 0.9]),
     }
@@ -181,6 +183,33 @@ def test_any_row_under_any_options(device, dtype, launches):
     for rows, length in shapes:
         logits = np.stack([some_row(rng, length, dtype) for _ in range(rows)])
         assert_right(logits, [some_options(rng, length) for _ in range(rows)], device, as_view(rng, logits, device))
+
+
+@pytest.mark.parametrize("kind", ["equal", "neighbouring floats", "two crowds", "best first", "few alive"])
+@pytest.mark.only_cpp
+def test_a_large_k_is_exact_where_bins_are_crowded_or_the_guess_is_too_high(device, kind):
+    rng, length = np.random.default_rng(0), 2100
+    row = {
+        "equal": np.zeros(length, F32),
+        "neighbouring floats": (0x3F800000 + rng.integers(900, size=length, dtype=np.uint32)).view(F32),
+        "two crowds": rng.choice(np.float32([-1e-3, 1e-3]), length) * rng.random(length, F32) ** 9,
+        "best first": -np.arange(length, dtype=F32) / 500,  # a sample takes its best tokens from the row's start
+        "few alive": np.where(rng.random(length) < 0.1, rng.random(length), -INF).astype(F32),
+    }[kind]
+    row[7] += 5  # so that the others share a bin
+    options = [{"top_k": 300, "top_p": 0.9}, {"top_k": 1500}, {"top_p": 0.7}, {"top_k": 60, "top_p": 0.99}]
+    assert_right(copies(row, len(options)), options, device)
+
+
+@pytest.mark.only_cpp
+@pytest.mark.parametrize(
+    "options", [{"top_p": 0.6}, {"top_p": 1}, {"min_p": 0.02}, {"min_p": 0.02, "top_k": 398}], ids=str
+)
+def test_a_dart_that_lands_near_the_cut_is_judged_exactly(device, options):
+    """One bin holds most of the mass, the end of the nucleus, the floor and at first the k-th token."""
+    row = np.random.default_rng(0).permutation(np.linspace(-1e-3, 1e-3, 400, dtype=F32))
+    row[:5] = np.log(50), -1, -2, -3, -4
+    assert_right(copies(row, 24), [{"top_k": 250, **options}] * 24, device)
 
 
 def test_a_row_whose_summaries_do_not_fit_shared_memory(device):
@@ -225,6 +254,18 @@ def test_draws_have_the_right_distribution_and_a_planted_bias_is_noticed(options
     assert fits(drawn, expected)
     drawn[::4] = row.argmax()
     assert not fits(drawn, expected)
+
+
+@pytest.mark.only_cpp
+def test_draws_that_throw_darts_again_have_the_right_distribution():
+    """The tokens past the cut weigh as much as those before it, and share their bin."""
+    row, options = np.linspace(1e-3, 0, 300, dtype=F32), {"top_k": 200, "top_p": 0.7}
+    row[0] = 3
+    drawn, expected = (
+        muhlab.sample(copies(row, 250), **options, seed=2, device=muhlab.emulator()),
+        chances(row, **options)[0],
+    )
+    assert fits(drawn, expected) and not fits(drawn // 2, expected)
 
 
 def test_a_tail_of_tiny_masses_has_its_share(device):

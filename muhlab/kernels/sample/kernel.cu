@@ -1,9 +1,7 @@
 // Sampling. The first launch reads every logit once, and leaves the largest logit and the weight of each group of tokens.
 // The second has a block for each row, which reads those and only the groups that matter. To truncate, a third writes
 // the rows. Short rows and large batches are given no summaries, and then the second launch does it all.
-#include "draw.cuh"
-#include "select.cuh"
-#include "shortlist.cuh"
+#include "settle.cuh"
 
 constexpr int ITEMS = ITEMS_PER_THREAD;  // slices
 
@@ -40,11 +38,11 @@ KERNEL(summarise_groups, Arguments) {
 }
 
 // Both return the largest logit that this thread met.
-DEVICE float summarise_row(RowBlock& block) {
+DEVICE float summarise_row(RowBlock& block, const Settings& settings) {
   const u32 groups = block.row.groups();
   float top = -infinity();
   ROLLED for (u32 group = team_index(); group - lane_index() / TEAM < groups; group += block.threads / TEAM) {
-    const Summary summary = block.settings.summarise(block.row.read(group, group < groups));
+    const Summary summary = settings.summarise(block.row.read(group, group < groups));
     if (team_lane() == 0 && group < groups) block.summaries[group] = summary;
     top = fmaxf(top, summary.top);
   }
@@ -69,58 +67,6 @@ DEVICE float fetch_summaries(RowBlock& block, Summary* stored) {
   return top;
 }
 
-DEVICE Token first_of_the_best(RowBlock& block) {
-  const float top = block.scale.top;
-  u32 group = threadIdx.x;
-  ROLLED while (group < block.row.groups() && block.summaries[group].top != top) group += block.threads;
-  const u32 first = block.least(group) * GROUP;
-  u32 place = threadIdx.x;
-  ROLLED while (place < GROUP && block.row[first + place] != top) place += block.threads;
-  return {top, first + block.least(place)};
-}
-
-// Top-p's exact cut. Tokens too light to matter even all together are left out of the search, unless p is so near 1
-// that rounding could leave the others short.
-DEVICE Cut nucleus_cut(RowBlock& block, float floor, u64 total) {
-  const float spare = 1 - block.settings.top_p, mean_weight = float(u32(total >> 32)) / 256 / block.row.length;
-  if (spare > 1e-4f) floor = fmaxf(floor, block.scale.floor(spare / 2 * mean_weight));
-  return select_cut<true>(block, floor, block.settings.nucleus_of(total));
-}
-
-// The cut after the token that is drawn, or else after the last that is kept. `floor` is min-p's.
-DEVICE Cut settle(RowBlock& block, float floor, bool draws) {
-  const Settings& settings = block.settings;
-  Cut cut = Cut::at(LEAST_FINITE);
-  if (settings.top_k) {
-    cut = Cut::at(bound_of_top_k(block));
-    ROLLED for (bool exact = false;; exact = true) {
-      const u32 count = settings.top_k <= SHORTLIST ? gather(block, cut.logit) : ~0u;
-      if (count <= SHORTLIST) return Cut::after(pick_from_gathered(block, count, floor, draws));
-      const float kth = exact ? cut.logit : select_cut<false>(block, cut.logit, settings.top_k).logit;
-      if (kth <= cut.logit) break;
-      cut = Cut::at(kth);
-    }
-  }
-
-  // Draw from all that top-k left. A token that proves to lie past a cut rules out those behind it too: draw again.
-  Urn urn = {block, cut, false};
-  u64 nucleus = 0;
-  bool on_trial = false;
-  ROLLED for (u32 attempt = 0;; ++attempt) {
-    if ((attempt || settings.top_k) && urn.narrow_to(cut) < nucleus && on_trial) return {cut.logit, cut.end + 1};
-    const Share share = urn.share_out();
-    if (!draws) {
-      if (settings.top_p < 1) cut = nucleus_cut(block, cut.logit, share.total);
-      return cut.logit < floor ? Cut::at(floor) : cut;
-    }
-    if (!attempt) nucleus = settings.nucleus_of(share.total);
-    const Token token = urn.draw(share, attempt);
-    on_trial = token.logit >= floor;
-    if (on_trial && settings.top_p == 1) return Cut::after(token);
-    cut = on_trial ? Cut::before(token) : Cut::at(floor);
-  }
-}
-
 // A group whose top lies below the cut is not read.
 DEVICE void write_group(const Arguments& args, u32 number, u32 group, bool wanted, Cut cut) {
   Slice slice = args.row(number).read(group, wanted);
@@ -133,17 +79,18 @@ KERNEL(settle_rows, Arguments) {
   const u32 number = blockIdx.x;
   const PendingSettings pending(args.options, number);
   Shared& shared = shared_memory<Shared>();
-  RowBlock block = {shared, u32(args.row_threads), args.row(number), shared.summaries};
+  RowBlock block = {shared, u32(args.row_threads), args.row(number), shared.summaries, shared.settings};
   if (threadIdx.x == 0) shared.ever_listed = 0;
   float top = args.summaries ? fetch_summaries(block, args.summaries_of(number)) : 0;
-  block.settings = pending.get(block.row.length);
-  if (!args.summaries) top = summarise_row(block);
-  block.scale = {logit_of(block.largest(key_of(top))), block.settings.shrink, block.settings.rate};
+  const Settings settings = pending.get(block.row.length);
+  if (threadIdx.x == 0) shared.settings = settings;
+  if (!args.summaries) top = summarise_row(block, settings);
+  block.scale = {logit_of(block.largest(key_of(top))), settings.shrink, settings.rate};
 
   Cut cut = {infinity(), 0};  // of a row with nothing to draw
   if (block.scale.top >= LEAST_FINITE) {
     const bool has_floor = block.settings.min_p > 0 || block.scale.top == infinity();
-    if (block.settings.is_greedy()) cut = Cut::after(first_of_the_best(block));
+    if (block.settings.is_greedy()) cut = first_of_the_best(block);
     else cut = settle(block, has_floor ? block.scale.floor(block.settings.min_p) : LEAST_FINITE, args.tokens);
   }
 

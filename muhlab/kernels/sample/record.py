@@ -4,7 +4,7 @@ from muhlab.kernels import rules
 from muhlab.policy import SamplePolicy, derived
 
 GROUP = 128  # tokens, as in groups.cuh
-NEAR_GROUPS = 2048  # as in walk.cuh
+NEAR_GROUPS, BINS = 2048, 896  # as in walk.cuh
 
 
 def team_lanes(policy: SamplePolicy) -> int:
@@ -31,8 +31,8 @@ class Sample(Algorithm[SamplePolicy]):
         return derived(SamplePolicy(1024, 2, wide_loads=wide), steps)
 
     def shared_bytes(self, policy: SamplePolicy, hw: Profile, key_size: int, value_size: int) -> int:
-        summaries, histogram, listed, warp_totals = 8 * NEAR_GROUPS, 8 << 10, 2 * NEAR_GROUPS, 16 * hw.warp_size
-        return summaries + histogram + listed + warp_totals + 48
+        summaries, histogram, listed, warp_totals = 8 * NEAR_GROUPS, 12 * BINS, 2 * NEAR_GROUPS, 16 * hw.warp_size
+        return summaries + histogram + listed + warp_totals + 80
 
 
 RECORD = register(Sample())

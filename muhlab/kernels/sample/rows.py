@@ -32,7 +32,7 @@ SHORT_ROW = 2**15
 SUMMARY_BYTES = CUT_BYTES = 8
 TILE_THREADS = 256
 FEWEST_ROW_THREADS = 256
-MOST_SETTLING_THREADS = 512  # of a block that is given the summaries: more would only make its barriers slower
+MOST_DRAWING_THREADS = 512  # of a block that is given the summaries: a usual draw reads too little to pay for more
 RESIDENT_THREADS = 1024  # on an SM
 
 
@@ -101,7 +101,8 @@ def planner(
         if reads_alone(hw, rows, length, draws):
             figures["row_threads"] = row_threads(hw, rows, groups * team, most_threads)
             return alone, figures
-        figures["row_threads"] = row_threads(hw, rows, groups * team, min(most_threads, MOST_SETTLING_THREADS))
+        most_threads = min(most_threads, MOST_DRAWING_THREADS) if draws else most_threads
+        figures["row_threads"] = row_threads(hw, rows, groups * team, most_threads)
         figures["tiles"] = tiles = -(-groups * team // tile_lanes)
         figures["tile_blocks"], figures["summaries"] = rows * tiles, rows * (groups * SUMMARY_BYTES + CUT_BYTES)
         return summarised, figures

@@ -1,55 +1,103 @@
-// The exact cut for any k or p, by radix select. Each pass walks the groups that reach its range of ranks.
+// The token at any count or mass from the top, in two walks. The first sorts the tokens into bins by their logit, and
+// the second gathers the one bin that holds the answer. A bin that is too full for that is first split by its ranks.
 #pragma once
-#include "walk.cuh"
+#include "shortlist.cuh"
 
-constexpr u32 DIGITS = 1 << DIGIT_BITS;
+constexpr int SPLIT_BITS = 9;
+static_assert(1 << SPLIT_BITS <= BINS, "a split has a bin for each digit");
 
-template <bool ByMass> DEVICE void fill_histogram(RowBlock& block, u64 low, u64 high, int shift) {
-  auto& histogram = block.shared.histogram;
-  ROLLED for (u32 i = threadIdx.x; i < DIGITS; i += block.threads) histogram[0][i] = histogram[1][i] = 0;
-  block.walk_tokens(Cut::at(logit_of(low >> 32)).logit, logit_of(high >> 32), [&](Token token) {
-    const u64 above = block.rank_of(token) - low, amount = ByMass ? block.mass_of(token.logit) : 1;
-    if (above > high - low) return;
-    const u32 digit = above >> shift, before = atomicAdd(&histogram[0][digit], u32(amount));
-    const u32 carried = ByMass ? (amount + before) >> 32 : 0;
-    if (carried) atomicAdd(&histogram[1][digit], carried);
-  });
-}
+struct Tally { u32 count; u64 mass; };
+struct Found { Token token; u64 mass; };  // by mass, that ahead of the token; by count, that up to its last tie
 
-// The digit at which the histogram, added up from the top, reaches `wanted`. It holds nothing if there is none.
-DEVICE Digit find_digit(RowBlock& block, u64 wanted) {
-  Shared& shared = block.shared;
-  const auto held = [&](u32 from_top) {
-    return u64(shared.histogram[1][DIGITS - 1 - from_top]) << 32 | shared.histogram[0][DIGITS - 1 - from_top];
-  };
-  const u32 each = (DIGITS - 1) / block.threads + 1;
-  u32 at = threadIdx.x * each;
-  u64 own = 0;
-  ROLLED for (u32 i = at; i < lesser(at + each, DIGITS); ++i) own += held(i);
-  const Share share = block.scan(own);
-  if (share.total < wanted) return {};
-  if (wanted - 1 - share.before < own) {
-    ROLLED for (wanted -= share.before; held(at) < wanted; ++at) wanted -= held(at);
-    shared.digit = {DIGITS - 1 - at, wanted, held(at)};
+// Of the tokens that reach `floor`.
+struct Ranking {
+  RowBlock& block;
+  float floor;
+  const float width, bins_per_logit;
+
+  // The bins reach down to about `least`, or to where tokens weigh nothing. The last bin takes all the rest.
+  DEVICE Ranking(RowBlock& block, float least)
+      : block(block), floor(least),
+        width(fminf(fmaxf(fminf(block.scale.top - least, 64 + 40 / block.scale.rate), 1e-20f), 1e20f) / BINS),
+        bins_per_logit(1 / width) {}
+
+  DEVICE u32 bin_of(float logit) const { return u32(fminf((block.scale.top - logit) * bins_per_logit, BINS - 1)); }
+
+  // Of the bins before `end`.
+  DEVICE Tally before(u32 end) const {
+    const Histogram& sums = block.shared.histogram;
+    return end ? Tally{sums.counts[end - 1], u64(sums.high_masses[end - 1]) << 32 | sums.low_masses[end - 1]} : Tally{};
   }
-  __syncthreads();
-  return shared.digit;
-}
 
-// Among the tokens that reach `floor`, the shortest prefix of that much mass, or of that many tokens and their ties.
-template <bool ByMass> DEVICE Cut select_cut(RowBlock& block, float floor, u64 wanted) {
-  const u32 last_tie = block.row.length - 1;
-  u64 low = u64(key_of(floor)) << 32, high = u64(key_of(block.scale.top)) << 32 | last_tie;
-  ROLLED while (ByMass ? low < high : low >> 32 < high >> 32) {
-    const int width = bit_width(high - low), shift = greater(width - DIGIT_BITS, width > 32 ? 32 : 0);
-    fill_histogram<ByMass>(block, low, high, shift);
-    const Digit digit = find_digit(block, wanted);
-    if (!digit.held) return Cut::at(floor);
-    low += digit.value << shift, wanted = digit.wanted;
-    high = lesser(high, low + (u64(1) << shift) - 1);
-    if (shift != 32) continue;
-    high = low | last_tie;
-    if (ByMass && digit.held - wanted < block.mass_of(logit_of(low >> 32))) break;  // no tie is left out
+  // The first bin with which the sum reaches `wanted`, or else the last.
+  DEVICE u32 bin_reaching(bool by_mass, u64 wanted) const {
+    constexpr u32 STRIP = BINS / WARP_SIZE;
+    const auto falls_short = [&](u32 end) { return end < BINS && (by_mass ? before(end).mass : before(end).count) < wanted; };
+    const u32 first = STRIP * count_bits(ballot(falls_short(STRIP * (lane_index() + 1))));
+    return first + count_bits(ballot(falls_short(first + lane_index() + 1)));
   }
-  return Cut::after(block.token_of(low));
-}
+
+  // Leaves running sums in the histogram. `bin_for` gives BINS for a token that does not count.
+  template <class Bin> DEVICE void fill(float lowest, float highest, Bin bin_for) {
+    Histogram& bins = block.shared.histogram;
+    __syncthreads();
+    ROLLED for (u32 i = threadIdx.x; i < BINS; i += block.threads) bins.counts[i] = bins.low_masses[i] = bins.high_masses[i] = 0;
+    block.walk_tokens(lowest, highest, [&](Token token) {
+      const u32 bin = bin_for(token);
+      if (bin == BINS) return;
+      const u64 mass = block.mass_of(token.logit);
+      atomicAdd(bins.counts + bin, 1u);
+      if (const u32 carried = (mass + atomicAdd(bins.low_masses + bin, u32(mass))) >> 32) atomicAdd(bins.high_masses + bin, carried);
+    });
+    const u32 each = (BINS - 1) / block.threads + 1, first = threadIdx.x * each, end = lesser(first + each, BINS);
+    Tally own = {};
+    ROLLED for (u32 i = first; i < end; ++i) own.count += before(i + 1).count, own.mass += before(i + 1).mass;
+    Tally sum = {u32(block.scan(own.count).before), block.scan(own.mass).before};
+    ROLLED for (u32 i = first; i < end; ++i) {
+      bins.counts[i] = sum.count += before(i + 1).count, sum.mass += before(i + 1).mass;
+      bins.low_masses[i] = sum.mass, bins.high_masses[i] = sum.mass >> 32;
+    }
+    __syncthreads();
+  }
+
+  DEVICE void survey() {
+    fill(floor, infinity(), [&](Token token) { return bin_of(token.logit); });
+  }
+
+  // The token with which the sum reaches `wanted`, as it must. This needs a survey, and spoils it.
+  DEVICE Found find(bool by_mass, u64 wanted) {
+    const u32 last_tie = block.row.length - 1, bin = bin_reaching(by_mass, wanted);
+    // The margins are for rounding. Within these ranks, the bin itself decides.
+    const float top = block.scale.top, bottom = bin + 1 < BINS ? fmaxf(top - (bin + 1.01f) * width, floor) : floor;
+    u64 low = u64(key_of(bottom)) << 32, high = u64(key_of(top - greater(bin - 0.01f, 0.0f) * width)) << 32 | last_tie;
+    const auto lowest = [&] { return fmaxf(logit_of(low >> 32), bottom); };
+    const auto is_inside = [&](Token token) { return bin_of(token.logit) == bin && high - block.rank_of(token) <= high - low; };
+
+    Tally ahead = {};
+    ROLLED for (u32 digit = bin;;) {
+      const Tally from = before(digit), to = before(digit + 1);
+      if (!by_mass && high - low <= last_tie) return {block.token_of(low), ahead.mass + to.mass};
+      ahead = {ahead.count + from.count, ahead.mass + from.mass};
+      if (to.count - from.count <= SHORTLIST) break;
+      const int bits = bit_width(high - low), shift = greater(bits - SPLIT_BITS, bits > 32 ? 32 : 0);
+      fill(lowest(), logit_of(high >> 32), [&](Token token) { return is_inside(token) ? u32((high - block.rank_of(token)) >> shift) : BINS; });
+      digit = bin_reaching(by_mass, wanted - (by_mass ? ahead.mass : ahead.count));
+      high -= u64(digit) << shift;
+      low = high - lesser(high - low, (u64(1) << shift) - 1 - (shift < 32 ? 0 : ~last_tie));
+    }
+
+    const u32 count = gather(block, lowest(), logit_of(high >> 32), is_inside);
+    wanted -= by_mass ? ahead.mass : ahead.count;
+    order_gathered(block, count, [&](Entry entry, u64 through) {
+      const u64 mass = through % ONE_PLACE, earlier = mass - entry.mass % ONE_PLACE;
+      if (by_mass ? earlier < wanted && wanted <= mass : through / ONE_PLACE == wanted) block.shared.found = {entry.rank, earlier};
+    });
+    const Entry found = block.shared.found;
+    if (by_mass) return {block.token_of(found.rank), ahead.mass + found.mass};
+    u64 own = 0;
+    ROLLED for (u32 i = threadIdx.x; i < count; i += block.threads) {
+      if (block.shared.gathered[i].rank >> 32 >= found.rank >> 32) own += block.shared.gathered[i].mass % ONE_PLACE;
+    }
+    return {block.token_of(found.rank), ahead.mass + block.scan(own).total};
+  }
+};

@@ -5,11 +5,11 @@
 
 constexpr u32 NEAR_GROUPS = 2048;  // whose summaries fit shared memory; a longer row's stay in global memory
 constexpr u32 SHORTLIST = 512;
-constexpr int DIGIT_BITS = 10;
+constexpr u32 BINS = 896;  // as many as leave the whole of Shared within 32 KiB
 
 // A rank orders tokens by logit, and then by lower id.
 struct alignas(16) Entry { u64 rank, mass; };
-struct Digit { u64 value, wanted, held; };
+struct Histogram { u32 counts[BINS], low_masses[BINS], high_masses[BINS]; };
 
 struct Shared {
   union {
@@ -19,11 +19,12 @@ struct Shared {
   union {
     Array<u32, 4> bin_keys[SHORTLIST / 4];
     Entry gathered[SHORTLIST];
-    u32 histogram[2][1 << DIGIT_BITS];  // low and high words
+    Histogram histogram;
   };
   u16 listed[NEAR_GROUPS];
   u64 warp_totals[2][WARP_SIZE];
-  Digit digit;
+  Settings settings;  // in registers, they would spill
+  Entry found;
   Token token;
   u32 ever_listed, filled;
 };
@@ -35,7 +36,7 @@ struct RowBlock {
   const u32 threads;
   const Row row;
   Summary* summaries;
-  Settings settings;
+  const Settings& settings;
   Scale scale;
   u32 ever_listed, turn;
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-GROUP, SHORTLIST = 128, 512
+GROUP, SHORTLIST, SHORT_K = 128, 512, 128
 SLACK = 1e-5  # of a row's mass: what rounding may move a cut or a draw by
 PEERS_SLACK = 1e-3  # they add a whole row in float32
 
@@ -68,20 +68,27 @@ class LogitRow(NamedTuple):
                 yield from self._replace(top_p=top_p, min_p=min(1, self.min_p * (1 - slack)))._drawn(values)
 
     def _drawn(self, values: np.ndarray) -> Iterator[int]:
-        if 0 < self.top_k < len(values):
-            kth = np.partition(values, -self.top_k)[-self.top_k]
-            kept = values >= max(kth, np.finfo(np.float32).min)
-            if self.top_k <= SHORTLIST and np.count_nonzero(kept) <= SHORTLIST:
-                return self._from_shortlist(values, np.flatnonzero(kept))
-            values = np.where(kept, values, -np.inf)
-        weights = self.weights(values)
-        return self._by_trial(values, weights, self.top_p * weights.sum(), 0)
-
-    def _from_shortlist(self, values: np.ndarray, ids: np.ndarray) -> Iterator[int]:
+        if not 0 < self.top_k < len(values):
+            weights = self.weights(values)
+            return self._by_trial(values, weights, self.top_p * weights.sum(), 0)
+        kth = np.partition(values, -self.top_k)[-self.top_k]
+        ids = np.flatnonzero(values >= max(kth, np.finfo(np.float32).min))
         ids = ids[np.argsort(-values[ids], kind="stable")]
         weights = self.weights(values[ids])
-        kept = (weights.cumsum() - weights < self.top_p * weights.sum()) & (weights >= self.min_p)
-        return (int(ids[at]) for at in _hits(weights[: max(1, kept.sum())], self.fractions(0)[0]))
+        is_kept = (weights.cumsum() - weights < self.top_p * weights.sum()) & (weights >= self.min_p)
+        kept = weights[: max(1, is_kept.sum())]
+        is_short = self.top_k <= SHORT_K and len(ids) <= SHORTLIST
+        fractions = self.fractions(0)[:1] if is_short else self._darts(len(values) / kept.sum())
+        return (int(ids[at]) for fraction in fractions for at in _hits(kept, fraction))
+
+    def _darts(self, dart: float, attempt: int = 0) -> Iterator[float]:
+        """Each is a random part of the one before. The first under 1 counts, or by rounding one that is near it."""
+        if (dart := dart * self.fractions(attempt)[0]) < 1:
+            yield dart
+        if dart >= 1 - SLACK:
+            yield from self._darts(dart, attempt + 1)
+        if 1 <= dart < 1 + SLACK:
+            yield dart
 
     def _by_trial(self, values: np.ndarray, weights: np.ndarray, nucleus: float, attempt: int) -> Iterator[int]:
         among, within = self.fractions(attempt)
