@@ -174,10 +174,11 @@ def test_a_policy_with_two_names_is_timed_once(clock, one_place, tmp_path, monke
 
 def test_the_sampler_s_problems_are_seeded_and_have_every_use():
     found = drawn("sample", 1, "torch", "flashinfer")
-    assert found == drawn("sample", 1, "torch", "flashinfer") and len(set(found)) == 24
+    assert found == drawn("sample", 1, "torch", "flashinfer") and len(set(found)) == 30
     assert not {p.size for p in found} & {p.size for p in drawn("sample", 2, "torch", "flashinfer")}
     uses = Counter((p.is_greedy, p.top_k > 0, p.top_p < 1) for p in found if p.key_type == "float32")
-    assert list(uses.values()) == [4] * 4 and len({(p.key_type, p.workload) for p in found}) == 4
+    assert list(uses.values()) == [8, 4, 4, 4] and len({(p.key_type, p.workload) for p in found}) == 4
+    assert sum(p.top_k > 50 for p in found) == 6 and max(p.top_k for p in found) > 4096
     assert all(32000 <= p.size <= 2**18 and p.rows <= 1024 and p.items <= 2**26 and p.seed == 1 for p in found)
     assert all(results.problem_of(results.columns_of(problem)) == problem for problem in found)
     assert {one.peers for one in suite.contests(["sample"]) if one.sliced} == {("torch",)}

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -100,7 +100,8 @@ class Sample(RowsProblem):
             length = log_uniform(rng, 32000, 2**18)
             rows = log_uniform(rng, 1, min(1024, MOST_DRAWN_ITEMS // length))
             problems.append(cls(length, key_type, rows, workload=workload, **options))
-        return problems
+        # The first use again, with a k of any size.
+        return problems + [replace(one, top_k=log_uniform(rng, 100, one.size)) for one in problems[: len(INPUTS)]]
 
     @classmethod
     def by_the_wall_clock(cls, items: int) -> list["Sample"]:

@@ -14,11 +14,12 @@ from muhlab.devices.build import cached, run_compiler
 from muhlab.lab.cases.counterparts import PeerLibrary, Way
 
 SOURCE = Path(__file__).with_suffix(".cu")
-VERSION = "0.7.2.post1"
+VERSION = "0.7.8.post1"
 INSTALL = f"pip install --no-deps flashinfer-python=={VERSION} nvidia-curand"
 HEADERS = ("include", "cccl/cub", "cccl/libcudacxx/include", "cccl/thrust", "spdlog/include")
 FLAGS = ("-std=c++17", "-O3", "-DNDEBUG", "-use_fast_math", "--expt-relaxed-constexpr")  # as in its own builds
 WORKSPACE_BYTES = 1 << 20
+MOST_SORTED_K = 2048  # beyond it, its top-k leaves the sort to PyTorch
 INDEX = np.dtype(np.int32)
 
 _load = cache(ctypes.CDLL)
@@ -75,5 +76,5 @@ class FlashInfer(PeerLibrary):
             states = device.upload(np.zeros(WORKSPACE_BYTES, BYTE))
             return Way(partial(run, chain, states), partial(results, chain))
 
-        with_k = ("masked", "joint", "shortlisted") if 0 < k < problem.size else ()
+        with_k = ("masked", "joint", *["shortlisted"] * (k <= MOST_SORTED_K)) if 0 < k < problem.size else ()
         return {chain: way(chain) for chain in with_k or ["nucleus" if problem.top_p < 1 else "plain"]}
