@@ -27,7 +27,7 @@ def speedups(rows: pd.DataFrame, rivals: pd.DataFrame) -> pd.DataFrame:
     for side in (rows, rivals):
         labels.require_columns(side, [*CASE, "implementation", "policy", "run", *results.DURATIONS])
     key = CASE + ["implementation"] * any(side["implementation"].nunique() > 1 for side in (rows, rivals))
-    ours, theirs = ({case: _best(group) for case, group in side.groupby(key, sort=False)} for side in (rows, rivals))
+    ours, theirs = (_best(side, key) for side in (rows, rivals))
     lines = []
     for case in filter(theirs.__contains__, ours):
         if not (runs := [(row, theirs[case][run]) for run, row in ours[case].items() if run in theirs[case]]):
@@ -39,9 +39,14 @@ def speedups(rows: pd.DataFrame, rivals: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(lines, columns=[*rows, *rivals.add_prefix("rival_"), "ratio", "verdict"])
 
 
-def _best(group: pd.DataFrame) -> dict[int, results.Row]:
-    """By run, the rows of the policy that won the first."""
-    names = list(group)
-    found = [dict(zip(names, values, strict=True)) for values in group.to_numpy(object)]
-    found.sort(key=lambda row: (row["run"], row["median_us"]))
-    return {row["run"]: row for row in found if row["policy"] == found[0]["policy"]}
+def _best(side: pd.DataFrame, key: list[str]) -> dict[tuple, dict[int, results.Row]]:
+    """For each case and by run, the rows of the policy that won the first run."""
+    names, cases = list(side), dict[tuple, list[results.Row]]()
+    for values in side.dropna(subset=key).to_numpy(object):
+        row = dict(zip(names, values, strict=True))
+        cases.setdefault(tuple(row[name] for name in key), []).append(row)
+    for found in cases.values():
+        found.sort(key=lambda row: (row["run"], row["median_us"]))
+    return {
+        case: {row["run"]: row for row in found if row["policy"] == found[0]["policy"]} for case, found in cases.items()
+    }
