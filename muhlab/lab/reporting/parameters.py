@@ -153,13 +153,15 @@ def _loaded(path: Path) -> Any:
     yaml = YAML(typ="base", pure=True)
     try:
         # Measured before it is loaded: a few aliases of aliases can stand for billions of values.
-        if len(text) > MOST_CHARACTERS or size(yaml.compose(text) or ()) > MOST_CHARACTERS:
-            raise ValueError(f"{path}: it {_TOO_LARGE}")
-        return yaml.load(text)
+        if len(text) <= MOST_CHARACTERS and size(yaml.compose(text) or ()) <= MOST_CHARACTERS:
+            return yaml.load(text)
     except ReaderError as error:
         raise ValueError(f"{path} is not plain text ({error.reason}); save it as UTF-8") from None
     except AssertionError:  # how ruamel.yaml refuses a version
         raise ValueError(f"{path} is not YAML 1.1 or 1.2; remove its %YAML line") from None
+    except (OverflowError, ValueError) as error:  # from the scanner's chr() of an escape, or its int() of a version
+        escape = r"an escape above \U0010FFFF is no character; correct it, or use single quotes to keep the backslash"
+        raise ValueError(f"{path}: {'its %YAML line is too long' if 'digits' in str(error) else escape}") from None
     except TypeError:  # a list in a list cannot be a key
         raise ValueError(f"{path}: {_NOT_A_NAME}") from None
     except MarkedYAMLError as error:
@@ -167,6 +169,7 @@ def _loaded(path: Path) -> Any:
         fix = f"Check brackets and quotes, and use plain spaces, not tabs or no-break spaces. {_EXAMPLE}"
         fix = "Remove or rename one" if isinstance(error, DuplicateKeyError) else fix
         raise ValueError(f"{path}, line {error.problem_mark.line + 1}: {cause}. {fix}") from None
+    raise ValueError(f"{path}: it {_TOO_LARGE}")
 
 
 def _merged(value: Any) -> Any:
