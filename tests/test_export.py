@@ -417,6 +417,12 @@ def test_the_tree_s_own_illegal_rows_are_noted_and_keep_their_lines(run, tmp_pat
     assert lines == {line_of(header, "return {true,")}
 
 
+def test_a_note_on_an_excerpt_names_no_temporary_folder(run, tmp_path):
+    excerpt = shutil.copytree(FIXTURES / "muh", tmp_path / "muh") / "tuning"
+    status, errors, _ = run([MEASURED[2]], "--into", str(excerpt))
+    assert status == 0 and re.search(r"only with muhlab's stand-ins: tuning_rle_encode\.cuh:\d+", errors), errors
+
+
 def test_a_result_that_fails_its_audit_is_not_written(run, tmp_path):
     header = later_tree(tmp_path, "radix_sort") / "tuning_radix_sort.cuh"
     edit(header, "{64, 8}", "{48, 8}")

@@ -135,9 +135,10 @@ class HeaderCopy:
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder, self.file)).write_bytes(text)
             try:
-                return self._tree.build(path, self._hw)
+                header = self._tree.build(path, self._hw)
             except ValueError as error:
                 raise ValueError(str(error).replace(f"{folder}/", "")) from None
+        return header._replace(notes=[note.replace(f"{folder}/", "") for note in header.notes])
 
     def _audited(self, text: bytes, rows: Sequence[AddedRow]) -> list[str]:
         header = self._built(text)
