@@ -87,10 +87,8 @@ void check_for_race(uint64_t offset, uint64_t bytes, Access access) {
   }
 }
 
-void check(const void* pointer, uint64_t bytes, Access access, uint64_t alignment) {
-  const uint64_t address = uint64_t(pointer), shared = uint64_t(my_block().shared.data());
-  if (within(address, bytes, uint64_t(current->stack), sizeof(Stack::bytes))) return;
-  if (access == READ && within(address, bytes, uint64_t(launch->arguments), launch->argument_bytes)) return;
+__attribute__((noinline)) void check_memory(uint64_t address, uint64_t bytes, Access access, uint64_t alignment) {
+  const uint64_t shared = uint64_t(my_block().shared.data());
   const char* verb = access == READ ? "read" : "write";
   if (within(address, bytes, shared, launch->shared_bytes)) {
     check_for_race(address - shared, bytes, access);
@@ -99,9 +97,17 @@ void check(const void* pointer, uint64_t bytes, Access access, uint64_t alignmen
              })) {
     fail("out-of-bounds %s of %lu bytes, outside shared memory and every array that it may %s", verb, bytes, verb);
   }
-  if (address % alignment) fail("misaligned %s of %lu bytes", verb, bytes);
+  if (address & (alignment - 1)) fail("misaligned %s of %lu bytes", verb, bytes);
   since_progress = access == READ ? since_progress + 1 : 0;
   yield_now_and_then();
+}
+
+// Most accesses are to a thread's own variables or the arguments, and end here.
+inline void check(const void* pointer, uint64_t bytes, Access access, uint64_t alignment) {
+  const uint64_t address = uint64_t(pointer);
+  if (within(address, bytes, uint64_t(current->stack), sizeof(Stack::bytes))) return;
+  if (access == READ && within(address, bytes, uint64_t(launch->arguments), launch->argument_bytes)) return;
+  check_memory(address, bytes, access, alignment);
 }
 
 void run_thread() {
