@@ -119,6 +119,22 @@ def _clang_for_64_lanes(source):
     return re.findall(r"\.symbol: +(\w+)\.kd", text)
 
 
+class NvccTarget(Target):
+    """Builds all its sources as one when asked for `kernels`, since CUDA's own headers take half of each build."""
+
+    @property
+    def kernels(self):
+        together = "".join(_apart(source, number) for number, source in enumerate(dict.fromkeys(self.built)))
+        return {name.rpartition("_")[0] for name in _nvcc_with_launchers(f"\n\n{together}")}
+
+
+def _apart(source, number):
+    """With names and macros that do not reach the next source."""
+    macros = set(re.findall(r"^#define (\w+)", source, re.MULTILINE)) - {"LAUNCHER"}
+    source = re.sub(r"^KERNEL\(\w+", rf"\g<0>_{number}", source, flags=re.MULTILINE)
+    return "\n".join([f"namespace build_{number} {{", source, "}", *(f"#undef {name}" for name in sorted(macros)), ""])
+
+
 def _nvcc_with_launchers(source):
     if not shutil.which("nvcc"):
         pytest.skip("needs nvcc")
@@ -136,3 +152,5 @@ TARGETS = [
     pytest.param(lambda: Target(REPORTED, _clang_for_64_lanes), id="64 lanes", marks=pytest.mark.gpu_compiler),
     pytest.param(lambda: Target(HOPPER, _nvcc_with_launchers), id="nvcc", marks=pytest.mark.gpu_compiler),
 ]
+# For tests that ask for `kernels` once they have made all their calls.
+LATE_TARGETS = [*TARGETS[:-1], pytest.param(lambda: NvccTarget(HOPPER), id="nvcc", marks=pytest.mark.gpu_compiler)]

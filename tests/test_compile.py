@@ -7,7 +7,7 @@ from operator import methodcaller
 
 import numpy as np
 import pytest
-from compiling import HOPPER, PORTABLE, TARGETS, DryDevice, kernels_in, nvrtc_cubin
+from compiling import HOPPER, LATE_TARGETS, PORTABLE, DryDevice, kernels_in, nvrtc_cubin
 from inputs import KEY_TYPES, MUH, TYPES, any_policy
 
 import muhlab
@@ -30,7 +30,7 @@ CALLS = {
 }
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", LATE_TARGETS)
 def test_the_lab_s_kernels_compile(target):
     device = target()
     stream(device, "copy_words", *[device.upload(ROWS)] * 2)
@@ -40,7 +40,7 @@ def test_the_lab_s_kernels_compile(target):
     assert device.kernels >= kernels_in(PACKAGE / "lab")
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", LATE_TARGETS)
 def test_the_kernels_of_other_options_compile(target):
     device = target()
     muhlab.scan_by_key(ROWS[0], ROWS[:64, 0], exclusive=True, deterministic=True, device=device)

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from compiling import HOPPER, TARGETS, DryDevice, kernels_in, nvrtc_cubin
+from compiling import HOPPER, LATE_TARGETS, DryDevice, kernels_in, nvrtc_cubin
 from inputs import MUH, as_view, each_strategy, small_problems
 
 import muhlab
@@ -130,7 +130,7 @@ def build(problem, device, policy):
 
 
 @each_algorithm
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", LATE_TARGETS)
 def test_every_kernel_compiles(name, target):
     device, forms = target(), small_problems(name)
     policies = len(ALGORITHMS[name].strategies)
