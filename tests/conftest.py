@@ -7,7 +7,7 @@ from profiles import CARDS, DEVICES, on
 import muhlab
 from muhlab.devices import wants_gpu
 
-pytest_plugins = ["counting_clock", "mock_card"]
+pytest_plugins = ["counting_clock", "mock_card", "forked_kernels"]
 
 
 def pytest_addoption(parser):
@@ -31,6 +31,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("gpu") and not wants_gpu():
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the modules and tests stay to the end, and every full collection would walk them
 
 
 @pytest.fixture(params=[on(name) for name in DEVICES])

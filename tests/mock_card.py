@@ -13,6 +13,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from muhlab.devices.emulation.compiling import shortcuts
 from muhlab.files import PACKAGE, child_environment
 from muhlab.lab.cases import case_of
 from muhlab.lab.firstrun import selftest
@@ -23,19 +24,22 @@ EMULATOR = PACKAGE / "devices" / "emulation"
 # A self-test starts over 20 processes, which would spend most of their time importing. So they are forked from one
 # that has imported muhlab and opened no card. Commands that the tests run whole still start theirs as usual.
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload([__name__, "nbval.plugin"])  # which test_notebooks.py runs, if it is installed
+FOR_NOTEBOOKS = ("ipykernel.kernelapp", "ipykernel.debugger", "matplotlib.pyplot", "matplotlib.backends.backend_agg")
+# An older Python's server finds this module only if the test that starts it has set PYTHONPATH.
+FORKS.set_forkserver_preload(["pytest", selftest.__name__, __name__, *FOR_NOTEBOOKS])
 
 
 class Forked(FORKS.Process):
     """Calls `task` in this process's environment, with its two output streams in files."""
 
-    def __init__(self, files, task, *arguments):
+    def __init__(self, files, task, *arguments, environment=None):
         super().__init__(target=task, args=arguments, daemon=True)
-        self.environment, self.files = child_environment(), [file.name for file in files]
+        self.environment, self.files = environment or child_environment(), files
         self.start()
 
     def run(self):
         gc.freeze()  # a collection would copy every page of the parent's
+        gc.set_threshold(50_000)  # as in conftest.py
         os.environ.clear()
         os.environ.update(self.environment)
         for stream, file in enumerate(self.files, 1):
@@ -43,7 +47,7 @@ class Forked(FORKS.Process):
         selftest.REPEATS = 1  # the mock has one seed, so a repeat would be the very same run
         super().run()
 
-    def wait(self, seconds):
+    def wait(self, seconds=None):
         self.join(seconds)
         if self.exitcode is None:
             raise subprocess.TimeoutExpired(self.name, seconds)
@@ -55,7 +59,7 @@ class ForkedChild(child.Child):
         self._output = tempfile.NamedTemporaryFile()  # noqa: SIM115
         self._pipe, theirs = FORKS.Pipe()
         with theirs:
-            self.process = Forked([self._output] * 2, child._serve, theirs)
+            self.process = Forked([self._output.name] * 2, child._serve, theirs)
 
 
 def hurried(seconds):
@@ -69,13 +73,23 @@ def usual_types_only(*arguments):
     return selftest.run_kernel(*arguments)
 
 
+def bench_without_the_sort(*arguments):
+    """Stands in for `selftest.run_bench`."""
+    selftest.ALGORITHMS = [name for name in selftest.ALGORITHMS if name != "radix_sort"]
+    return selftest.run_bench(*arguments)
+
+
 @pytest.fixture(scope="session")
 def sdk(tmp_path_factory):
     home = tmp_path_factory.mktemp("core x")
     for folder in ("bin", "lib64"):
         (home / folder).mkdir()
-    command = shlex.join(map(str, [sys.executable, "-S", MOCK / "compiler.py", EMULATOR / "prelude.h"]))
-    (home / "bin/clang++").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    kept = (home.parents[1] if "PYTEST_XDIST_WORKER" in os.environ else home) / "assembly"  # workers share it
+    kept.mkdir(exist_ok=True)
+    words = [sys.executable, "-S", MOCK / "compiler.py", EMULATOR / "prelude.h", kept, " ".join(shortcuts("c++"))]
+    command = shlex.join(map(str, words))
+    version = '[ "$*" = --version ] && printf "mock clang %s %s\\n" "$MOCK_EDIT" "$MOCK_BALLOT" && exit'
+    (home / "bin/clang++").write_text(f'#!/bin/sh\n{version}\nexec {command} "$@"\n')
     (home / "bin/clang++").chmod(0o755)
     options = ["-O2", "-U_FORTIFY_SOURCE", "-fcf-protection=none", "-shared", "-fPIC", "-Wl,-soname,libcudart.so"]
     subprocess.run(
@@ -103,5 +117,6 @@ def corex(sdk, tmp_path, monkeypatch):
 def python(code):
     """What the code prints, and then its errors."""
     with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as errors:
-        Forked([out, errors], exec, f"import sys, muhlab, numpy as np; card = muhlab.gpu()\n{code}", {}).join()
+        opening = "import sys, muhlab, numpy as np; card = muhlab.gpu()"
+        Forked([out.name, errors.name], exec, f"{opening}\n{code}", {}).join()
         return (out.read() + errors.read()).strip()

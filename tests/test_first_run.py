@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from mock_card import hurried, python, usual_types_only
+from mock_card import bench_without_the_sort, hurried, python, usual_types_only
 
 import muhlab
 from muhlab.cli import main
@@ -89,12 +89,13 @@ def test_only_an_algorithm_whose_look_back_fails_keeps_multi_pass(corex, capsys)
     corex.setenv("MOCK_BALLOT", "~0ull")
     corex.setattr(selftest, "NEVER_WAITING", ())
     corex.setattr(selftest, "run_kernel", usual_types_only)
+    corex.setattr(selftest, "run_bench", bench_without_the_sort)
     assert main(["selftest", *SMALL]) == 1
     said = capsys.readouterr().out
     assert "FAILED at rle_encode" in said and "look-back for radix_sort, and multi-pass for the others" in said
     assert (default_strategy(), default_strategy("radix_sort")) == ("multi_pass", "lookback")
     rows = archive.read("selftest.zip").rows
-    assert {row["implementation"] for row in rows if row["algorithm"] != "radix_sort"} == {"auto", "fitted", "copy"}
+    assert {row["implementation"] for row in rows} == {"auto", "fitted", "copy"}
 
 
 def test_a_kernel_that_fails_without_waits_withholds_only_its_own_look_back(corex, capsys):

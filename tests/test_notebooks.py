@@ -2,11 +2,9 @@
 
 import html
 import re
-import tempfile
 
 import numpy as np
 import pytest
-from mock_card import Forked
 from safetensors.numpy import save_file
 
 from muhlab import lab
@@ -18,23 +16,24 @@ from muhlab.lab.measuring import results
 from muhlab.lab.reporting.parameters import declared
 
 nbformat = pytest.importorskip("nbformat")
+pytestmark = pytest.mark.usefixtures("forked_kernels")
 ALL = sorted(NOTEBOOKS.glob("*.ipynb"))
 OTHER_PARAMETERS = {"profile": "h100", "key_type": "int64", "value_type": "int16", "length": 9000, "seed": 3}
 OTHER_PARAMETERS |= {"algorithms": "merge", "mode": "recorded"}
 
 
 @pytest.fixture
-def nbval(monkeypatch):
-    """Gives pytest's output. It is forked, since nbval takes seconds to import; the notebook's kernel starts afresh."""
+def nbval(monkeypatch, capsys):
+    """Gives pytest's output."""
     monkeypatch.delenv("MPLBACKEND", raising=False)
     monkeypatch.setenv("MUHLAB_DEVICE", "emulator")
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    # The last of these would collect this large process's garbage five times.
+    plugins = ["nbval.plugin", "no:cacheprovider", "no:faulthandler", "no:unraisableexception"]
 
     def run(path):
-        options = ["-q", "-p", "nbval.plugin", "--nbval", "--nbval-current-env", "-p", "no:cacheprovider", str(path)]
-        with tempfile.NamedTemporaryFile("r") as output:
-            Forked([output] * 2, pytest.main, options).join()
-            return output.read()
+        pytest.main(["-qs", *(f"-p{name}" for name in plugins), "--nbval", "--nbval-current-env", str(path)])
+        return capsys.readouterr().out
 
     return run
 
@@ -50,7 +49,6 @@ def test_strict_nbval_passes_after_a_run_with_other_parameters(nbval, path, tmp_
     changes = [f"{name} = {value!r}" for name, value in OTHER_PARAMETERS.items() if name in declared(cells[0].source)]
     # A warning that comes once would escape the second run.
     strict = "import warnings; warnings.simplefilter('error', UserWarning)"
-    strict += "; import gc; gc.set_threshold(50_000)"  # as in conftest.py
     sources = ["\n".join([strict, cells[0].source, *changes]), *(cell.source for cell in cells[1:])]
     first = [nbformat.v4.new_code_cell(source, metadata={"tags": ["nbval-ignore-output"]}) for source in sources]
     nbformat.write(nbformat.v4.new_notebook(cells=first + cells), twice := tmp_path / path.name)

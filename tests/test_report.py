@@ -143,7 +143,7 @@ def test_the_report_stands_alone(report):
         assert str(out.parent) not in text
 
 
-def test_sets_get_their_own_folders_and_a_rerun_marks_old_pages(shipped):
+def test_sets_get_their_own_folders_and_a_rerun_marks_old_pages(shipped, forked_kernels):
     Path("sets.yaml").write_text("small: {k: 1, seed: 5}\n../<i>big: {k: 2^10}")
     assert main(["report", "top_k", "--parameters", "sets.yaml", "--set", "seed=9"]) == 0
     out = Path("report")
@@ -231,7 +231,7 @@ def test_a_joint_table_sets_only_like_times_side_by_side(tmp_path):
     ]
 
 
-def test_collapsed_code_is_folded_unless_it_fails(shipped):
+def test_collapsed_code_is_folded_unless_it_fails(shipped, forked_kernels):
     hidden = {"jupyter": {"source_hidden": True}}
     cells = [new_code_cell("print('<b>')\nsecond = 2", metadata=hidden), new_code_cell("third = 3")]
     nbformat.write(new_notebook(cells=[*cells, new_code_cell("1 / 0", metadata=hidden)]), "folded.ipynb")

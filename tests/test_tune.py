@@ -339,7 +339,7 @@ def test_a_crash_a_hang_a_wrong_result_and_a_failed_build_are_recorded_and_the_s
     line = "Shared& shared = shared_memory<Shared>();"
     faults = "if (ITEMS == 2) __builtin_trap(); if (ITEMS == 3) mock_hang(); if (ITEMS == 4) return;"
     corex.setenv("MOCK_EDIT", f'{line}=>{line} {faults} static_assert(ITEMS != 5, "planted");')
-    hurrying = "import mock_card; mock_card.child.time = mock_card.hurried(8); import muhlab.__main__"
+    hurrying = "from mock_card import *; child.time, child.Child = hurried(8), ForkedChild; import muhlab.__main__"
     options = "--field=threads_per_block=128", "--field=items_per_thread=2,3,4,5,6", "--time-limit=8"
     done = tune_the_mock(*options, start=[sys.executable, "-c", hurrying, "tune"])
     assert done.returncode == 0, done.stderr
