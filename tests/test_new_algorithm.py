@@ -15,18 +15,26 @@ TESTS = Path(__file__).parent
 LINE = "from muhlab.kernels.clip_above import clip_above as clip_above\n"
 
 
-@pytest.fixture
-def python(tmp_path):
-    """Runs Python on the copy, and returns what it printed."""
-    home = tmp_path / "checkout"
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    home = tmp_path_factory.mktemp("checkout")
     shutil.copytree(PACKAGE, home / "muhlab", ignore=shutil.ignore_patterns("__pycache__"))
     (home / "data").symlink_to(DATA)
     shutil.copytree(TESTS / "fixtures" / "clip_above", home / "muhlab", dirs_exist_ok=True)
     listing = home / "muhlab" / "__init__.py"
     listing.write_text(listing.read_text().replace("# isort: on\n", f"{LINE}# isort: on\n"))
+    return home
+
+
+@pytest.fixture
+def python(home, tmp_path):
+    """Runs Python on the copy, and returns what it printed."""
 
     def run(*words):
-        environment = os.environ | {"PYTHONPATH": str(home)}
+        environment = os.environ | {
+            "PYTHONPATH": str(home),
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        }  # nbval loads slowly
         done = subprocess.run([sys.executable, *words], cwd=tmp_path, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
