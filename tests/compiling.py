@@ -99,8 +99,8 @@ def _kernels_of(source):
     return re.findall(r"^KERNEL\((\w+)", source, re.MULTILINE)
 
 
-def _nvrtc(profile, arch):
-    return Target(profile, lambda source: re.findall(r"entry function '(\w+)'", nvrtc_cubin(source, arch)[1]))
+def _nvrtc(profile, **how):
+    return Target(profile, lambda source: re.findall(r"entry function '(\w+)'", nvrtc_cubin(source, **how)[1]))
 
 
 @cache
@@ -140,15 +140,18 @@ def _nvcc_with_launchers(source):
         pytest.skip("needs nvcc")
     toolchain = Toolchain.find()
     ctypes.CDLL(toolchain.cudart)
-    if re.search(r"release 1[3-9]", toolchain.version):  # NVRTC's targets have the same optimiser
+    if re.search(r"release 1[3-9]", toolchain.version):  # NVRTC's sm_90 has the same optimiser
         toolchain = replace(toolchain, flags=(*toolchain.flags, "--Ofast-compile=max"))
     library = ToolchainDevice.compile(SimpleNamespace(toolchain=toolchain, profile=HOPPER), source)
     return [name for name in _kernels_of(source) if hasattr(library, f"launch_{name}")]
 
 
 TARGETS = [
-    pytest.param(lambda: _nvrtc(HOPPER, 90), id="sm_90", marks=pytest.mark.gpu_compiler),
-    pytest.param(lambda: _nvrtc(PORTABLE, 75), id="portable sm_75", marks=pytest.mark.gpu_compiler),
+    pytest.param(lambda: _nvrtc(HOPPER), id="sm_90", marks=pytest.mark.gpu_compiler),
+    # sm_90 has the same optimiser, and clang optimises the portable code.
+    pytest.param(
+        lambda: _nvrtc(PORTABLE, arch=75, optimised=False), id="portable sm_75", marks=pytest.mark.gpu_compiler
+    ),
     pytest.param(lambda: Target(REPORTED, _clang_for_64_lanes), id="64 lanes", marks=pytest.mark.gpu_compiler),
     pytest.param(lambda: Target(HOPPER, _nvcc_with_launchers), id="nvcc", marks=pytest.mark.gpu_compiler),
 ]

@@ -147,6 +147,7 @@ def test_every_policy_field_changes_the_machine_code(name):
     # The self-test's second problem has many short rows, where there are rows.
     problem = case_of(name).self_test()[1]
     base = problem.policy("fitted", MUH)
+    base = replace(base, items_per_thread=min(base.items_per_thread, 8))  # more only repeat the same code
     if hasattr(base, "delay_kind"):
         base = replace(base, delay_kind="fixed_delay", delay_ns=300)
     policies = [base]
