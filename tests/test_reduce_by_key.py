@@ -19,7 +19,7 @@ from inputs import (
     some_size,
     with_few_notes,
 )
-from profiles import both_widths, rotated
+from profiles import rotated
 
 import muhlab
 from muhlab import selectors
@@ -100,8 +100,8 @@ def test_extremes_pass_nan_on_and_keep_the_first_of_a_tie(device):
         assert_same(got[1], np.float32([-0.0, -NAN]))
 
 
-@pytest.mark.parametrize(
-    ("launches", "in_scratch", "value_type", "dtype"),
+@rotated(
+    "launches, in_scratch, value_type, dtype",
     [
         (2, True, "i4", "i4"),
         (3, True, "i4", "i4"),
@@ -110,7 +110,6 @@ def test_extremes_pass_nan_on_and_keep_the_first_of_a_tie(device):
         (3, False, "i1", "i8"),
     ],
 )
-@both_widths
 def test_tiles_with_runs_just_within_and_beyond_their_notes(
     device, monkeypatch, launches, in_scratch, value_type, dtype
 ):

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -62,9 +63,7 @@ def two_passes_of_words(device, key_size):
     return muhlab.fit(replace(selectors.rle_encode(MUH), **changes), device.profile, key_size)
 
 
-@pytest.mark.parametrize("dtype", [np.dtype("uint8"), np.dtype("int32")], ids=str)
-@pytest.mark.parametrize(("launches", "in_scratch"), [(2, True), (3, True), (2, False), (3, False)])
-@both_widths
+@rotated("dtype, in_scratch, launches", product(map(np.dtype, ("uint8", "int32")), (True, False), (2, 3)), period=4)
 def test_tiles_with_runs_just_within_and_beyond_their_notes(device, monkeypatch, dtype, launches, in_scratch):
     device = with_few_notes(monkeypatch, device, launches, in_scratch)
     policy = two_passes_of_words(device, dtype.itemsize)
