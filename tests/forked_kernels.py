@@ -1,11 +1,10 @@
-"""Jupyter kernels forked from a process that has imported the libraries, which would take each over a second."""
+"""Jupyter kernels that are forked, with what preloaded.py has done. Only muhlab's shorter tracebacks are lacking."""
 
 import os
-import sys
 import time
 
 import pytest
-from mock_card import Forked
+from mock_card import PYTHONPATH, Forked
 
 
 def _serve(words, folder):
@@ -14,8 +13,6 @@ def _serve(words, folder):
 
     os.setsid()
     os.chdir(folder or os.curdir)
-    for name in [name for name in sys.modules if name.partition(".")[0] == "muhlab"]:
-        del sys.modules[name]  # so that the notebook is the first to import it
     matplotlib.rcParams["backend"] = os.environ.get("MPLBACKEND", "module://matplotlib_inline.backend_inline")
     kernelapp.launch_new_instance(words[words.index("-f") :])
 
@@ -36,4 +33,5 @@ class Kernel(Forked):
 
 @pytest.fixture
 def forked_kernels(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", PYTHONPATH)
     monkeypatch.setattr("jupyter_client.provisioning.local_provisioner.launch_kernel", Kernel)

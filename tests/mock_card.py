@@ -24,9 +24,8 @@ EMULATOR = PACKAGE / "devices" / "emulation"
 # A self-test starts over 20 processes, which would spend most of their time importing. So they are forked from one
 # that has imported muhlab and opened no card. Commands that the tests run whole still start theirs as usual.
 FORKS = multiprocessing.get_context("forkserver")
-FOR_NOTEBOOKS = ("ipykernel.kernelapp", "ipykernel.debugger", "matplotlib.pyplot", "matplotlib.backends.backend_agg")
-# An older Python's server finds this module only if the test that starts it has set PYTHONPATH.
-FORKS.set_forkserver_preload(["pytest", selftest.__name__, __name__, *FOR_NOTEBOOKS])
+FORKS.set_forkserver_preload([__name__, "preloaded"])
+PYTHONPATH = os.pathsep.join(map(str, (PACKAGE.parent, Path(__file__).parent)))  # by which the server finds those
 
 
 class Forked(FORKS.Process):
@@ -105,7 +104,7 @@ def corex(sdk, tmp_path, monkeypatch):
         card.unlink()
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(child, "Child", ForkedChild)
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, (PACKAGE.parent, Path(__file__).parent))))
+    monkeypatch.setenv("PYTHONPATH", PYTHONPATH)
     monkeypatch.setattr(selftest, "CONVINCING_SIZE", 70000)
     monkeypatch.setenv("MUHLAB_TUNINGS", str(tmp_path / "tunings"))
     monkeypatch.delenv("MUHLAB_PORTABLE", raising=False)

@@ -19,7 +19,7 @@ nbformat = pytest.importorskip("nbformat")
 pytestmark = pytest.mark.usefixtures("forked_kernels")
 ALL = sorted(NOTEBOOKS.glob("*.ipynb"))
 OTHER_PARAMETERS = {"profile": "h100", "key_type": "int64", "value_type": "int16", "length": 9000, "seed": 3}
-OTHER_PARAMETERS |= {"algorithms": "merge", "mode": "recorded"}
+OTHER_PARAMETERS |= {"algorithms": "merge", "most_trials": 40, "mode": "recorded"}
 
 
 @pytest.fixture
