@@ -124,8 +124,11 @@ class NvccTarget(Target):
 
     @property
     def kernels(self):
-        together = "".join(_apart(source, number) for number, source in enumerate(dict.fromkeys(self.built)))
-        return {name.rpartition("_")[0] for name in _nvcc_with_launchers(f"\n\n{together}")}
+        return {name.rpartition("_")[0] for name in _nvcc_with_launchers("\n\n" + as_one(self.built))}
+
+
+def as_one(sources):
+    return "".join(_apart(source, number) for number, source in enumerate(dict.fromkeys(sources)))
 
 
 def _apart(source, number):

@@ -4,13 +4,12 @@ import os
 import re
 import shlex
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from compiling import DryDevice
+from compiling import DryDevice, as_one
 
 import muhlab
 from muhlab.cli import main
@@ -100,11 +99,11 @@ def source_of(entry, policy, nbytes, hw):
     return device.built[0]
 
 
-def compiler_errors(source):
-    settings, _, body = source.partition("\n\n")
+def compiler_errors(*sources):
     prelude = (PACKAGE / "devices/emulation/prelude.h").read_text(encoding="utf-8")
     command = [*shlex.split(os.environ.get("CXX") or "c++"), "-std=c++14", "-w", "-fsyntax-only", "-x", "c++", "-"]
-    return subprocess.run(command, input=f"{settings}\n{prelude}\n{body}", capture_output=True, text=True).stderr
+    text = as_one(source.replace("\n\n", f"\n{prelude}\n", 1) for source in sources)
+    return subprocess.run(command, input=text, capture_output=True, text=True).stderr
 
 
 @pytest.mark.parametrize("hw", [MUH, REPORTED], ids=lambda hw: hw.name)
@@ -113,9 +112,9 @@ def test_every_audited_figure_is_the_compiler_s(hw):
     """A kernel asserts that its shared struct has the size that it is launched with."""
     sources = list({source_of(e, e.fitted, e.fitted_bytes, hw) for e in audit(hw).entries if e.case.has_kernel})
     assert len(sources) > 80 and all(e.kernel_bytes in (None, e.fitted_bytes) for e in audit(hw).entries)
-    with ThreadPoolExecutor(2) as pool:
-        assert not any(pool.map(compiler_errors, sources))
-    assert "footprint" in compiler_errors(sources[0].replace("#define SHARED_BYTES ", "#define SHARED_BYTES 16 + "))
+    assert not compiler_errors(*sources)
+    wrong = sources[0].replace("#define SHARED_BYTES ", "#define SHARED_BYTES 16 + ")
+    assert "footprint" in compiler_errors(sources[0], wrong)
 
 
 @pytest.mark.parametrize(
