@@ -157,8 +157,11 @@ struct Row {
       slice.loads[i / LOAD_TOKENS].at[i % LOAD_TOKENS / WORD_TOKENS] = Slice::MASKED_WORD;
     }
     if (!wanted) return slice;
+    i64 at = slice.first * stride;  // stepped along, since all the products at once would spill registers
 #pragma unroll
-    for (int i = 0; i < SLICE; ++i) slice.set(i, slice.id(i) < length ? data[slice.id(i) * stride] : Logit::LOWEST);
+    for (int i = 0; i < SLICE; at += (Slice::offset(i + 1) - Slice::offset(i)) * stride, ++i) {
+      slice.set(i, int(Slice::offset(i)) < int(length - slice.first) ? data[at] : Logit::LOWEST);
+    }
     return slice;
   }
 

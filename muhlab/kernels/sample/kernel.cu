@@ -89,9 +89,9 @@ KERNEL(settle_rows, Arguments) {
 
   Cut cut = {infinity(), 0};  // of a row with nothing to draw
   if (block.scale.top >= LEAST_FINITE) {
-    const bool has_floor = block.settings.min_p > 0 || block.scale.top == infinity();
-    if (block.settings.is_greedy()) cut = first_of_the_best(block);
-    else cut = settle(block, has_floor ? block.scale.floor(block.settings.min_p) : LEAST_FINITE, args.tokens);
+    if (settings.is_greedy()) cut = first_of_the_best(block);
+    else if (args.tokens && !settings.top_k) cut = draw_by_trial(block);
+    else cut = settle(block, args.tokens);
   }
 
   if (args.tokens) {

@@ -4,6 +4,11 @@
 #include "draw.cuh"
 #include "select.cuh"
 
+DEVICE float floor_of(const RowBlock& block) {
+  const bool has_floor = block.settings.min_p > 0 || block.scale.top == infinity();
+  return has_floor ? block.scale.floor(block.settings.min_p) : LEAST_FINITE;
+}
+
 DEVICE Cut first_of_the_best(RowBlock& block) {
   const float top = block.scale.top;
   u32 group = threadIdx.x;
@@ -15,7 +20,8 @@ DEVICE Cut first_of_the_best(RowBlock& block) {
 }
 
 // Draws from the whole row. A token that proves to lie past a cut rules out those behind it too: draw again.
-DEVICE Cut draw_by_trial(RowBlock& block, float floor) {
+DEVICE Cut draw_by_trial(RowBlock& block) {
+  const float floor = floor_of(block);
   Urn urn = {block, Cut::at(LEAST_FINITE), false};
   u64 nucleus = 0;
   ROLLED for (u32 attempt = 0;; ++attempt) {
@@ -91,14 +97,14 @@ DEVICE Cut settle_by_rank(RowBlock& block, float least, u64 total, float floor, 
   }
 }
 
-DEVICE Cut settle(RowBlock& block, float floor, bool draws) {
+// For a row with top-k, or one that is truncated.
+DEVICE Cut settle(RowBlock& block, bool draws) {
   const Settings& settings = block.settings;
+  const float floor = floor_of(block);
   float least = LEAST_FINITE;
   u64 total = 0;
   if (settings.top_k) {
     least = settings.top_k <= lesser(SHORT_K, block.row.groups()) ? bound_of_top_k(block) : guess_at_top_k(block);
-  } else if (draws) {
-    return draw_by_trial(block, floor);
   } else if (settings.top_p == 1) {
     return Cut::at(floor);
   } else {
