@@ -13,7 +13,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from muhlab.devices.emulation.compiling import shortcuts
 from muhlab.files import PACKAGE, child_environment
 from muhlab.lab.cases import case_of
 from muhlab.lab.firstrun import selftest
@@ -85,7 +84,7 @@ def sdk(tmp_path_factory):
         (home / folder).mkdir()
     kept = (home.parents[1] if "PYTEST_XDIST_WORKER" in os.environ else home) / "assembly"  # workers share it
     kept.mkdir(exist_ok=True)
-    words = [sys.executable, "-S", MOCK / "compiler.py", EMULATOR / "prelude.h", kept, " ".join(shortcuts("c++"))]
+    words = [sys.executable, "-S", MOCK / "compiler.py", EMULATOR / "prelude.h", kept]
     command = shlex.join(map(str, words))
     version = '[ "$*" = --version ] && printf "mock clang %s %s\\n" "$MOCK_EDIT" "$MOCK_BALLOT" && exit'
     (home / "bin/clang++").write_text(f'#!/bin/sh\n{version}\nexec {command} "$@"\n')

@@ -68,7 +68,7 @@ class Emulator(Device):
         # The prelude goes after the source's opening block of settings, which say what it may offer.
         settings, _, body = source.partition("\n\n")
         prelude = (HERE / "prelude.h").read_text(encoding="utf-8")
-        return ctypes.CDLL(built(f"{settings}\n{prelude}\n{body}", KERNEL_FLAGS, hasty=True))
+        return ctypes.CDLL(built(f"{settings}\n{prelude}\n{body}", KERNEL_FLAGS))
 
     def compile_raw(self, source: RawSource) -> RawModule:
         kernel = EmulatedKernel(source, self.profile, self.blocks_in_flight, partial(self._seeds.getrandbits, 64))
