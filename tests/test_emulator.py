@@ -117,7 +117,7 @@ def test_what_the_reported_card_lacks_fails_the_build(run, body):
     ("right", "planted_fault", "error"),
     [
         ("if (LOAD_PATTERN != Pattern::BLOCKED) __syncthreads();", "", muhlab.DeviceError),
-        ("while (ballot(seen.status == UNPUBLISHED) & needed)", "while (false)", AssertionError),
+        ("if (!(ballot(seen.status == UNPUBLISHED) & needed)) break;", "break;", AssertionError),
         ("if (complete) return prefix;", "return prefix;", AssertionError),
     ],
     ids=["no barrier", "neighbours taken as finished", "one window alone"],

@@ -99,7 +99,7 @@ def test_only_an_algorithm_whose_look_back_fails_keeps_multi_pass(corex, capsys)
 
 
 def test_a_kernel_that_fails_without_waits_withholds_only_its_own_look_back(corex, capsys):
-    corex.setenv("MOCK_EDIT", "args.sorted_keys[to] = key;=>args.sorted_keys[to] = 0;")
+    corex.setenv("MOCK_EDIT", "pass.next_keys()[to] = key;=>pass.next_keys()[to] = 0;")
     corex.setattr(selftest, "NEVER_WAITING", [("radix_sort", "multi_pass")])
     corex.setattr(selftest, "WAITING", [("radix_sort", "lookback"), ("rle_encode", "lookback")])
     corex.setattr(selftest, "CONVINCING_SIZE", 1000)

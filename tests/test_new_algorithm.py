@@ -31,10 +31,8 @@ def python(home, tmp_path):
     """Runs Python on the copy, and returns what it printed."""
 
     def run(*words):
-        environment = os.environ | {
-            "PYTHONPATH": str(home),
-            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-        }  # nbval loads slowly
+        # Plugins stay out, since nbval loads slowly.
+        environment = os.environ | {"PYTHONPATH": str(home), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         done = subprocess.run([sys.executable, *words], cwd=tmp_path, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
