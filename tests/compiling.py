@@ -68,13 +68,13 @@ def nvrtc_cubin(source, arch=90, form="CUBIN", optimised=True):
     options = [b"--std=c++14", f"-arch={'sm' if form == 'CUBIN' else 'compute'}_{arch}".encode(), b"--ptxas-options=-v"]
     options += [] if optimised else [b"--Ofast-compile=max"]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])  # not bytes: Python shares those of length 1
     nvrtc.nvrtcGetProgramLog(program, log)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
-    cubin = b" " * getattr(nvrtc, f"nvrtcGet{form}Size")(program)[1]
+    cubin = bytearray(getattr(nvrtc, f"nvrtcGet{form}Size")(program)[1])
     getattr(nvrtc, f"nvrtcGet{form}")(program, cubin)
     nvrtc.nvrtcDestroyProgram(program)
-    return cubin, log.decode()
+    return bytes(cubin), log.decode()
 
 
 class Target(DryDevice):
