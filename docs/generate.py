@@ -201,13 +201,14 @@ def headline() -> str:
 def beside_the_headline() -> str:
     large_k = [one.value for one in against("torch") if one.ours["algorithm"] == "topk"]
     unseen = [1 / one.value for one in against("wall")]
-    sampling = ratios(sampled("portable"), default, "flashinfer")
+    sampling = [one.value for one in against("flashinfer") if one.ours["build"] == "portable"]
     sentences = (
         f"With a k from 2049 to the whole row, top-k is {span(large_k)} times as fast as `torch.topk` on the H100.",
         f"On the H100, a call with a shape that has not been seen before takes {span(unseen)} times as long as a "
         "repeated one.",
         f"On the H100, the portable sampler is {span(sampling)} times as fast as FlashInfer's, and "
-        f"{geometric_mean(sampling):.2f} times in the mean.",
+        f"{geometric_mean(sampling):.2f} times in the mean. It [can lose](docs/sampling.md#speed) with a k of over "
+        "10,000 on a few rows.",
     )
     return "\n".join(prose(sentence, bullet=True) for sentence in sentences)
 

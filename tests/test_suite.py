@@ -93,10 +93,7 @@ def test_a_seed_still_draws_the_recorded_problems(algorithm):
         for row, rival, _ in found
         if rival != "wall"
     }
-    for by_wall_clock in (False, True):  # each was recorded with a seed of its own
-        some = {one for one in recorded if ("torch_wall" in one.peers) == by_wall_clock}
-        drawn = suite.contests([algorithm], min((one.problem.seed for one in some), default=0))
-        assert some == {one for one in drawn if ("torch_wall" in one.peers) == by_wall_clock}
+    assert recorded == set(suite.contests([algorithm]))
 
 
 def test_stored_rows_of_the_experiment_peers_open_whole():
