@@ -286,9 +286,9 @@ def auto_against_others() -> str:
     lines = []
     for build, part in product(BUILDS, places):
         found = contests(places[part], build, "auto")
-        speeds = (ratios(found, itemgetter("auto"), name) for name in ("cub", "fitted", "multi_pass", "tuned"))
+        speeds = (ratios(found, itemgetter("auto"), name) for name in ("cub", "fitted", "multi_pass"))
         lines.append([f"{build}, {part}", *(f"{geometric_mean(r):.2f} ({len(r)})" if r else "" for r in speeds)])
-    return table(["Build on an H100", "vs CUB", "vs muh's policy", "vs no waiting", "vs a tuning"], lines)
+    return table(["Build on an H100", "vs CUB", "vs muh's policy", "vs no waiting"], lines)
 
 
 @passage
@@ -415,16 +415,11 @@ def search() -> str:
 
 @passage
 def shipped_tunings() -> str:
-    lines, timed = (
-        [],
-        [one for where in (CARD, SLICE) for name in ("", "auto") for one in contests(where, experiment=name)],
-    )
+    lines = []
     for one in (one for path in tunings.files_in(tunings.SHIPPED) for one in tunings.read(path)):
         work = f"`{one.algorithm}`, {'/'.join(one.types)}" + ", CUB's kernel" * (one.kernel == "cub")
-        own = [c for c in timed if "tuned" in c and json.loads(c["tuned"]["policy"]) == one.policy.as_dict()]
-        gains = span(one.speedups), mean_and_worst(ratios(own, itemgetter("tuned"), "auto"))
-        lines.append([work, one.card.replace(CARD, "H100"), one.baseline, *gains])
-    return table(["Work", "Device", "Baseline", "vs the baseline", 'vs "auto"'], lines)
+        lines.append([work, one.card.replace(CARD, "H100"), one.baseline, span(one.speedups)])
+    return table(["Work", "Device", "Baseline", "vs the baseline"], lines)
 
 
 def refreshed(page: Path) -> str:
