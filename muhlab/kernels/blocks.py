@@ -54,7 +54,8 @@ def chain_bytes(policy: Policy, hw: Profile, total_bytes: int) -> tuple[int, int
     """Of the scratch "chain": its head, and each tile's share. `total_bytes` is what a tile passes on."""
     if not looks_back(policy):  # a total and a prefix for each tile, or in a scan one total with its flag
         return 0, 2 * total_bytes
-    return state_alignment(policy, hw), state_alignment(policy, hw)
+    alignment = state_alignment(policy, hw)  # the tile counter and each state fit within it
+    return alignment, alignment
 
 
 def input_members(name: str) -> tuple[str, str]:

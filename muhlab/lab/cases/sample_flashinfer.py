@@ -19,7 +19,7 @@ INSTALL = f"pip install --no-deps flashinfer-python=={VERSION} nvidia-curand"
 HEADERS = ("include", "cccl/cub", "cccl/libcudacxx/include", "cccl/thrust", "spdlog/include")
 FLAGS = ("-std=c++17", "-O3", "-DNDEBUG", "-use_fast_math", "--expt-relaxed-constexpr")  # as in its own builds
 WORKSPACE_BYTES = 1 << 20
-MOST_SORTED_K = 2048  # beyond it, its top-k leaves the sort to PyTorch
+MOST_SORTED_K = 2048  # the most that its top-k kernels sort
 INDEX = np.dtype(np.int32)
 
 _load = cache(ctypes.CDLL)
