@@ -1,4 +1,4 @@
-"""muh's tuning policies, and real kernels to run them. docs/api.md describes every public name."""
+"""muh's tuning policies, and real kernels to run them. `muhlab manual api` describes every public name."""
 
 from typing import Any
 

@@ -1,6 +1,6 @@
 """Policies as CUB's benchmarks name them, such as ipt_14.tpb_256.trp_0.ld_1.ns_468.dcid_7.l2w_300.
 
-docs/export.md lists the tokens. Some algorithms count `ipt` in 4-byte items, so they need the size of a key.
+`muhlab manual export` lists the tokens. Some algorithms count `ipt` in 4-byte items, so they need the size of a key.
 """
 
 import re

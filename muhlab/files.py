@@ -18,7 +18,7 @@ import platformdirs
 from muhlab.checks import brief
 
 PACKAGE = Path(__file__).parent
-# A wheel carries data/ and notebooks/ inside the package; a checkout has them beside it.
+# A wheel carries README.md, docs/, data/ and notebooks/ inside the package; a checkout has them beside it.
 ROOT = PACKAGE if (PACKAGE / "data").is_dir() else PACKAGE.parent
 DATA = ROOT / "data"
 NOTEBOOKS = ROOT / "notebooks"

@@ -33,7 +33,9 @@ def _selftest(args: argparse.Namespace) -> int:
         runs = write_report([], args.report, ["mode=recorded"], archives=[out])
         passed = passed and all(run.status == "finished" for run in runs)
     if not passed:
-        raise RuntimeError("not everything passed; the lines above say what failed, and docs/bi-v100.md what it means")
+        raise RuntimeError(
+            "not everything passed; the lines above say what failed, and `muhlab manual bi-v100` what it means"
+        )
     return 0
 
 

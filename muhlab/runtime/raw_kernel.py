@@ -25,7 +25,7 @@ MOST_THREADS_ALONG_Z = 64
 
 
 class RawKernel:
-    """A `__global__` function of a CUDA C++ source, called as `cupy.RawKernel` is. docs/own-kernels.md has the details.
+    """A `__global__` function of a CUDA C++ source, called as `cupy.RawKernel` is. See `muhlab manual own-kernels`.
 
     A template is named with its arguments, as in "sum<float>". `defines` become macros. Without a `device` it runs on
     the GPU if there is one, and else on the emulator of a BI-V100. It is built at its first call on each device.

@@ -1,4 +1,4 @@
-"""Tunings: measured policies and where they hold. docs/tuning.md has the format."""
+"""Tunings: measured policies and where they hold. `muhlab manual tuning` has the format."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field

@@ -1,4 +1,4 @@
-"""Two sets of stored rows, side by side. docs/measuring.md states which rows pair."""
+"""Two sets of stored rows, side by side. `muhlab manual measuring` states which rows pair."""
 
 import math
 from collections.abc import Sequence

@@ -1,1 +1,1 @@
-"""Searching for the fastest policy on a card. docs/tuning.md is the manual."""
+"""Searching for the fastest policy on a card. See `muhlab manual tuning`."""

@@ -65,7 +65,7 @@ def tune(
     progress: Callable[[str], object] = print,
     **problem: Any,
 ) -> Result:
-    """Search for the fastest policy, and store it as a tuning if it beats the one in use. See docs/tuning.md."""
+    """Search for the fastest policy, and store it as a tuning if it beats the one in use (`muhlab manual tuning`)."""
     if not seconds > 0:
         raise ValueError(f"seconds is {seconds}; it must be more than 0")
     most_trials, time_limit = whole_number("most_trials", most_trials), whole_number("time_limit", time_limit)
