@@ -1,6 +1,5 @@
 """Excerpts from the kernels' CUDA source."""
 
-import html
 import re
 import textwrap
 
@@ -19,8 +18,9 @@ DEFINITION = re.compile(
 
 
 class Code(Text):
-    def _repr_html_(self) -> str:
-        return f'<pre class="cuda"><code>{html.escape(self)}</code></pre>'
+    def _repr_markdown_(self) -> str:
+        """The viewer highlights it. nbval compares outputs, and highlighted HTML changes with Pygments' version."""
+        return f"```c++\n{self}\n```"  # JupyterLab knows neither "cuda" nor "cpp"
 
 
 def source(algorithm: str, name: str) -> str:
