@@ -1,5 +1,9 @@
+import html
+import io
 import json
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,10 +12,12 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import nbformat
+import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
 from IPython.core.formatters import DisplayFormatter
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
+from tqdm import tqdm
 
 from muhlab import __version__, files, lab
 from muhlab.cli import main
@@ -229,6 +235,186 @@ def test_a_joint_table_sets_only_like_times_side_by_side(tmp_path):
         ["a", "c"],
         ["<b>"],
     ]
+
+
+def page_of(out, *cells, **how):
+    pages.write_pages(out, [ran(out, "page", *cells, **how)])
+    return read(out / "page.html")
+
+
+def test_a_picture_opens_and_is_embedded_once(tmp_path):
+    linked = new_markdown_cell("[![badge](data:image/png;base64,BBBB)](#page)")
+    cells = showing(object(), picture=True, tags=["finding"]), linked
+    pages.write_index(tmp_path, [ran(tmp_path, "page", *cells)])
+    for page in (page_of(tmp_path, *cells), read(tmp_path / "index.html")):
+        assert [image["src"][-4:] for image in page.select("details.picture:not([open]) > summary > img")] == ["AAAA"]
+        assert str(page).count("base64,AAAA") == 1
+
+
+def test_long_cells_may_wrap_and_figures_may_not(tmp_path):
+    line = {"a": "1234.5 ± 10.0", "b": "packed batch, int32/float32", "c": "word " * 9}
+    cells = page_of(tmp_path, showing(lab.Table([line]))).select(".scroll thead + tbody td")
+    assert [cell.get("class") for cell in cells] == [None, ["phrase"], ["prose"]]
+
+
+LOOK = """
+const view = this.contentWindow, page = view.document, box = name => page.querySelector(name).getBoundingClientRect();
+const frame = page.querySelector('.scroll'), summary = page.querySelector('.picture summary');
+const seen = {page: page.documentElement.scrollWidth, cut: box('table').width > frame.clientWidth + 1};
+frame.scrollIntoView();
+frame.scrollTo(200, 300);
+view.scrollBy(0, frame.scrollTop ? 0 : 300);
+Object.assign(seen, {header: box('th').top, left: box('td').left - box('.scroll').left, first: box('td').width});
+summary.click();
+summary.scrollTo(100, 0);
+Object.assign(seen, {open: box('img').width, panned: summary.scrollLeft});
+summary.click();
+document.body.textContent = JSON.stringify({...seen, closed: box('img').width});
+"""
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+@pytest.mark.parametrize("width", [390, 1280])
+def test_tables_and_pictures_in_a_browser(tmp_path, width):
+    table = lab.Table([{"card": "a long name " * 9} | dict.fromkeys("abcdefgh", "1234.5 ± 10.0")] * 60)
+    drawing = '<svg xmlns="http://www.w3.org/2000/svg" width="1500" height="500"/>'
+    picture = new_code_cell("value", outputs=[new_output("display_data", {"image/svg+xml": drawing})])
+    page = html.escape(str(page_of(tmp_path, showing(table), picture)))
+    # A headless window cannot be as narrow as a phone, but a frame can.
+    frame = f'<meta charset="utf-8"><iframe width="{width}" height="700" srcdoc="{page}" onload="{LOOK}"></iframe>'
+    (file := tmp_path / "look.html").write_text(frame, encoding="utf-8")
+    flags = ["--headless", "--disable-background-networking", "--disable-component-update", "--dump-dom"]
+    flags += [f"--user-data-dir={tmp_path / 'browser'}", *["--no-sandbox"] * (os.geteuid() == 0)]
+    dumped = subprocess.run(["chromium", *flags, file.as_uri()], capture_output=True, check=True, timeout=120).stdout
+    seen = json.loads(BeautifulSoup(dumped, "html.parser").body.text)
+    assert seen["page"] <= width and seen["cut"] == (width == 390)
+    assert abs(seen["header"]) < 1 and abs(seen["left"]) < 1 and seen["first"] < 0.4 * width
+    assert (seen["open"], seen["panned"]) == (1500, 100) and seen["closed"] < width
+
+
+def joint_lines(out, **sets):
+    """The lines of the index's table of times, for sets that each show a table for each list of changes to one row."""
+    row = lab.load().query("algorithm == 'topk' and implementation == 'fitted' and build == 'default'").iloc[:1]
+    row = row.assign(workload="logits", rows=8, size=4096, k=50, key_type="float32", low_us=1, high_us=1)
+    runs = []
+    for name, tables in sets.items():
+        shown = [showing(lab.table(pd.concat([row.assign(**change) for change in table]))) for table in tables]
+        runs.append(ran(out, "topk", *shown, set_name=name))
+    pages.write_index(out, runs)
+    _, table = read(out / "index.html").select("#sets table")
+    lines = [[cell.get_text("|", strip=True) for cell in line.select("td")] for line in table.select("tr:has(td)")]
+    return [[problem, *cells] for problem, _, *cells in lines]
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "expected"),
+    [
+        ({"k": 20}, {"k": 512}, ["topk: 8 x 4096, logits, float32", "1.0 ± 0.0|k=20", "2.0 ± 0.0|k=512"]),
+        ({}, {"key_type": "float16"}, ["topk: 8 x 4096, logits, k=50", "1.0 ± 0.0|float32", "2.0 ± 0.0|float16"]),
+        (
+            {"algorithm": "merge", "k": 0, "rows": 1},
+            {"algorithm": "merge", "k": 0, "rows": 1, "value_type": "int8"},
+            ["merge: 2^12, logits", "1.0 ± 0.0|float32", "2.0 ± 0.0|float32/int8"],
+        ),
+        (
+            {"algorithm": "sample", "k": 0, "top_k": "0"},
+            {"algorithm": "sample", "k": 0, "top_k": "20"},
+            [
+                "sample: 8 x 4096, logits, float32, temperature=0.8, top_p=0.9, min_p=0.0",
+                "1.0 ± 0.0|top_k=0",
+                "2.0 ± 0.0|top_k=20",
+            ],
+        ),
+    ],
+)
+def test_sets_that_differ_in_options_or_types_share_a_line(tmp_path, one, other, expected):
+    assert joint_lines(tmp_path, a=[[one | {"median_us": 1}]], b=[[other | {"median_us": 2}]]) == [expected]
+
+
+def test_every_time_of_a_set_with_several_problems_can_be_told(tmp_path):
+    half, k20 = {"key_type": "float16"}, {"k": 20}
+    a = [[{"median_us": 1}, half | {"median_us": 2}]]
+    b = [[{"median_us": 1}], [k20 | {"median_us": 3}], [k20 | {"median_us": 3}]]
+    assert joint_lines(tmp_path, a=a, b=b) == [
+        ["topk: 8 x 4096, logits, float16, k=50", "2.0 ± 0.0", "-"],
+        ["topk: 8 x 4096, logits, float32", "1.0 ± 0.0|k=50", "1.0 ± 0.0|k=50|3.0 ± 0.0|k=20"],
+    ]
+
+
+def test_the_manual_s_sets_work(tmp_path, forked_kernels):
+    (example,) = re.findall(r"(?s)```yaml\n(.*?)```", (files.ROOT / "docs/reports.md").read_text(encoding="utf-8"))
+    (sets := tmp_path / "sets.yaml").write_text(example)
+    assert {run.source for run in plan([], tmp_path, [], sets)} == set(files.NOTEBOOKS.glob("*.ipynb"))
+    options = ["--parameters", str(sets), "--set", "mode=recorded", "--out", str(tmp_path)]
+    assert main(["report", "scan_by_key", "topk", *options]) == 0
+    lines = read(tmp_path / "index.html").select("#sets tr")
+    assert ["k=50", "k=20", "k=2048"] in [[note.text for note in line.select("small")] for line in lines]
+
+
+def streamed(*pieces):
+    """A cell that printed these. A piece in a list went to stderr."""
+    names = ["stderr" if isinstance(piece, list) else "stdout" for piece in pieces]
+    outputs = [new_output("stream", name=name, text="".join(piece)) for name, piece in zip(names, pieces, strict=True)]
+    return new_code_cell("work()", outputs=outputs)
+
+
+@pytest.mark.parametrize(
+    ("pieces", "expected"),
+    [
+        (["a", " <b>", "\n", "c\r\n"], ["a <b>\nc\n"]),
+        (["12345", "\rab", "\b\b\bX\n"], ["Xb345\n"]),
+        (["\x1b[31mred\x1b[0m\rR\n", "long\r\x1b[Ks\n", "long\x1b[2K\rs"], ["Red\ns\ns"]),
+        (["a\n", ["warning\n"], "b\n"], ["a\n", "warning\n", "b\n"]),
+        (["a\n", ["\r 10%"], "b\n", ["\r 50%"], "c\n", ["\r    \r"]], ["a\nb\nc\n"]),
+        ([["\r 10%"], "a\n", ["\r100%\n"]], ["a\n", "100%\n"]),
+    ],
+)
+def test_printed_text_is_as_a_terminal_shows_it(tmp_path, pieces, expected):
+    cell = streamed(*pieces)
+    assert [block.text for block in page_of(tmp_path, cell).select(".output pre")] == expected
+    assert cell.outputs == streamed(*pieces).outputs
+
+
+def test_nested_progress_bars_leave_nothing(tmp_path):
+    how = {"file": io.StringIO(), "leave": False, "mininterval": 0}
+    for _ in tqdm(range(2), **how):
+        list(tqdm(range(2), **how))
+    drawn = how["file"].getvalue()
+    assert "\x1b[A" in drawn and not page_of(tmp_path, streamed([drawn])).select(".output")
+
+
+def test_cuda_source_is_highlighted(tmp_path):
+    excerpt = lab.source("merge", "warp_inclusive_scan")
+    code = 'a = """void, in prose"""\nb = r"""\n__global__ void f(int x) { x = x <b> 1; }\n"""\nimport os\n'
+    page = page_of(tmp_path, new_code_cell(code), showing(excerpt))
+    python, cuda = page.select_one(".highlight"), page.select_one(".output .highlight")
+    assert python.text.strip() == code.strip() and cuda.text.strip() == excerpt
+    assert [word.text for word in python.select(".kt, .kn")] == ["void", "int", "import"]
+    assert "return" in [word.text for word in cuda.select(".k")]
+    # All that nbval compares, and nothing in it comes from Pygments.
+    assert showing(excerpt).outputs[0].data == {"text/plain": excerpt, "text/markdown": f"```c++\n{excerpt}\n```"}
+
+
+def test_an_answer_is_shown_once(tmp_path):
+    answer = showing(lab.Answer("It is.", "Mostly."))
+    untitled = ran(tmp_path, "untitled", showing(1), answer)
+    del untitled.notebook.cells[0]
+    pages.write_pages(tmp_path, [untitled])
+    for page in (page_of(tmp_path, showing(1), answer), read(untitled.page)):
+        assert page.text.count("It is. Mostly.") == 1 and page.select_one(".output a")["href"] == "#answer"
+        assert page.select_one("#answer .answer") and not page.select_one("#answer").find_previous(class_="cell")
+    failed = page_of(tmp_path, answer, showing(1), error="KeyError")
+    assert failed.select(".answer") == failed.select(".output .answer") != []
+
+
+def test_the_index_shows_a_finding_s_tables_and_its_answer_in_place_of_its_paragraph(tmp_path):
+    table, other = lab.Table([{"a": AWKWARD}], "<b>Mine"), lab.Table([{"a": 1}], "Not tagged")
+    cells = new_markdown_cell("The question."), showing(table, tags=["finding"]), showing(other)
+    pages.write_index(tmp_path, [ran(tmp_path, "a", *cells, showing(lab.Answer("Yes."))), ran(tmp_path, "b", *cells)])
+    answered, unanswered = read(tmp_path / "index.html").select(".finding")
+    assert [caption.text for caption in answered.select("figcaption")] == ["<b>Mine"]
+    assert answered.select_one(".scroll td").text == AWKWARD
+    assert [[p.text for p in one.select("p")] for one in (answered, unanswered)] == [["Yes."], ["The question."]]
 
 
 def test_collapsed_code_is_folded_unless_it_fails(shipped, forked_kernels):

@@ -1,16 +1,18 @@
-"""What a report reads from executed cells: answers, pictures, and the cards and times that they showed.
+"""What a report reads from executed cells: answers, pictures, tables, and the cards and times that they showed.
 
 `lab.Answer`, `lab.plot` and `lab.table` leave notes for it under the key "muhlab" of their output's metadata.
 """
 
 import base64
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from nbformat import NotebookNode
 
-TAG = "finding"  # the index shows the pictures of a cell with this tag
-UNIT = ", µs"
+from muhlab.lab.showing.labels import joined
+
+TAG = "finding"  # the index shows the pictures and captioned tables of a cell with this tag
 
 Cells = Sequence[NotebookNode]
 
@@ -23,30 +25,75 @@ class Picture(NamedTuple):
 
 class Finding(NamedTuple):
     answers: tuple[tuple[str, str], ...]  # each with the cards that it names
-    pictures: tuple[Picture, ...]
+    exhibits: tuple[Picture | str, ...]  # a table is its HTML
+
+
+class Time(NamedTuple):
+    set_name: str
+    table: int  # which of the set's tables showed it
+    details: Mapping[str, str]  # the words for its problem's types and options
+    text: str
+
+
+class Line(NamedTuple):
+    problem: str
+    timed: str
+    cells: dict[str, list[tuple[str, str]]]  # each set's times, with the details that `problem` leaves open
 
 
 def finding(cells: Cells) -> Finding:
     answers = [(note["answer"], " and ".join(note["cards"])) for note in _notes(cells) if "answer" in note]
     tagged = [cell for cell in cells if TAG in cell.metadata.get("tags", [])]
-    pictures = [picture(output, cell) for cell in tagged for output in cell.get("outputs", [])]
-    return Finding(tuple(answers), tuple(filter(None, pictures)))
+    exhibits = [_table(output) or picture(output, cell) for cell in tagged for output in cell.get("outputs", [])]
+    return Finding(tuple(answers), tuple(filter(None, exhibits)))
+
+
+def _table(output: NotebookNode) -> str:
+    html = output.get("data", {}).get("text/html", "")
+    return html if html.startswith("<table><caption>") else ""
 
 
 def cards(cells: Cells) -> list[str]:
     return list(dict.fromkeys(card for note in _notes(cells) for card in note.get("cards", [])))
 
 
-def times(sets: Mapping[str, Cells]) -> dict[str, dict[tuple[str, ...], dict[str, list[str]]]]:
-    """The times of muhlab's and the user's policies in each set's tables: by card, problem and policy, and set."""
-    found: dict = {}
+def times(sets: Mapping[str, Cells]) -> dict[str, list[Line]]:
+    """The times of muhlab's and the user's policies in each set's tables, by card."""
+    alike = defaultdict(list)
     for set_name, cells in sets.items():
-        for line in (line for note in _notes(cells) for line in note.get("lines", [])):
-            for heading in (heading for heading in line if heading.endswith(UNIT)):
-                problem = (line["algorithm"], line["input"], line["size"], heading.removesuffix(UNIT))
-                known = found.setdefault(line["card"], {}).setdefault(problem, {}).setdefault(set_name, [])
-                known += [line[heading]] * (line[heading] not in known)
+        for table, note in enumerate(_notes(cells)):
+            for line in note.get("lines", []):
+                for timed, text in line["times"].items():
+                    alike[line["card"], line["problem"], timed].append(Time(set_name, table, line["details"], text))
+    found = defaultdict(list)
+    for (card, problem, timed), group in alike.items():
+        # Details that one table tells apart keep their own lines. Those that only the sets change share a line.
+        tables = _grouped(group, lambda time: (time.set_name, time.table))
+        apart = {name for table in tables for name in _varying(table)}
+        for members in _grouped(group, lambda time, apart=apart: _words(time, apart)):
+            found[card].append(_line(problem, timed, members))
     return found
+
+
+def _line(problem: str, timed: str, members: Sequence[Time]) -> Line:
+    varying = _varying(members)
+    cells: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    for time in members:
+        if (entry := (time.text, _words(time, varying))) not in cells[time.set_name]:
+            cells[time.set_name].append(entry)
+    return Line(joined(problem, _words(members[0], members[0].details.keys() - varying)), timed, cells)
+
+
+def _grouped(group: Sequence[Time], key: Callable[..., object]) -> list[list[Time]]:
+    return [[time for time in group if key(time) == value] for value in dict.fromkeys(map(key, group))]
+
+
+def _varying(group: Sequence[Time]) -> set[str]:
+    return {name for one in group for name in one.details if len({time.details.get(name) for time in group}) > 1}
+
+
+def _words(time: Time, names: set[str]) -> str:
+    return joined(*(words for name, words in time.details.items() if name in names))
 
 
 def _notes(cells: Cells) -> list[Mapping[str, Any]]:

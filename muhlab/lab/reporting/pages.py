@@ -6,15 +6,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
 import jinja2
 from bs4 import BeautifulSoup
-from nbconvert.filters import Highlight2HTML, strip_ansi
+from nbconvert.filters import strip_ansi
 from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
 from nbformat import NotebookNode
+from nbformat.v4 import new_output
+from pygments import highlight, lexer, token
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import CudaLexer, PythonLexer
 
 from muhlab import __version__, files
 from muhlab.hardware import AS_ASSUMED, ASSUMED
@@ -22,7 +27,8 @@ from muhlab.lab.reporting import findings
 
 INDEX = "index.html"
 GENERATOR = "muhlab report"
-LONGEST_UNBROKEN = 36  # characters of a table's cell that stay on one line
+LONGEST_FIGURE = 20  # characters of a table's cell that always stay on one line
+LONGEST_PHRASE = 36  # and those that wrap only where that makes the table fit
 # Every page holds this comment until a later run swaps it for the notice. `home` tells reports apart
 # when one lies inside another's folder.
 _CURRENT = "<!-- current in {home} -->"
@@ -132,9 +138,7 @@ def write_index(out: Path, runs: Sequence[Run]) -> None:
 def _joint_tables(sets: Sequence[Sequence[Run]]) -> str:
     changed = {runs[0].set_name: dict(ChainMap(*(run.changed for run in runs))) for runs in sets}
     cells = {runs[0].set_name: [cell for run in runs for cell in run.cells] for runs in sets}
-    soup = BeautifulSoup(_render("joint.html", changed=changed, times=findings.times(cells)), "html.parser")
-    _frame_tables(soup)
-    return str(soup)
+    return _render("joint.html", changed=changed, times=findings.times(cells))
 
 
 def _stored_pages(out: Path) -> dict[Path, str]:
@@ -163,12 +167,13 @@ def _relink(html: str, runs: Sequence[Run]) -> str:
             link.unwrap()
     for heading in soup.select("h1, h2, h3, h4, h5, h6"):
         heading.attrs.setdefault("id", heading.get_text().replace(" ", "-"))  # as Jupyter names them
-    _frame_tables(soup)
-    return str(soup)
+    return _framed(soup)
 
 
-def _frame_tables(soup: BeautifulSoup) -> None:
-    """A wide table scrolls in a frame. Its caption stays outside, where it wraps to the page's width."""
+def _framed(soup: BeautifulSoup) -> str:
+    """The HTML, with frames in which a picture opens and a table scrolls. A caption stays outside, and wraps."""
+    for image in soup.select("img:not(a img)"):
+        image.wrap(soup.new_tag("summary")).wrap(soup.new_tag("details", attrs={"class": "picture"}))
     for table in soup.select("table"):
         figure = table.wrap(soup.new_tag("figure"))
         table.wrap(soup.new_tag("div", attrs={"class": "scroll", "tabindex": "0"}))
@@ -176,8 +181,68 @@ def _frame_tables(soup: BeautifulSoup) -> None:
             caption.name = "figcaption"
             figure.insert(0, caption)
         for cell in table.select("td"):
-            if len(cell.get_text()) > LONGEST_UNBROKEN:
-                cell["class"] = " ".join(filter(None, [*cell.get_attribute_list("class"), "prose"]))
+            if (length := len(cell.get_text())) > LONGEST_FIGURE:
+                kind = "prose" if length > LONGEST_PHRASE else "phrase"
+                cell["class"] = " ".join(filter(None, [*cell.get_attribute_list("class"), kind]))
+    return str(soup)
+
+
+def _outputs(cell: NotebookNode) -> list[NotebookNode]:
+    """A cell's outputs, with the pieces of each stream joined and drawn as in a terminal."""
+    blocks = _joined(cell.outputs)
+    latest: dict[str, NotebookNode] = {}
+    streams = [block for block in blocks if block.output_type == "stream"]
+    for block in streams:
+        # A progress bar that other output interrupts is still one line, which its next piece redraws.
+        if earlier := latest.get(block.name):
+            done, newline, unfinished = earlier.text.rpartition("\n")
+            if "\r" in unfinished:
+                earlier.text, block.text = done + newline, unfinished + block.text
+        latest[block.name] = block
+    for block in streams:
+        block.text = _drawn(block.text)
+    return _joined([block for block in blocks if block.output_type != "stream" or block.text.strip()])
+
+
+def _joined(outputs: Sequence[NotebookNode]) -> list[NotebookNode]:
+    blocks: list[NotebookNode] = []
+    for name, group in groupby(outputs, lambda output: output.get("name")):
+        pieces = list(group)
+        blocks += [new_output("stream", name=name, text="".join(one.text for one in pieces))] if name else pieces
+    return blocks
+
+
+def _drawn(text: str) -> str:
+    """What a terminal is left showing. Nested progress bars also move up a line, and some erase theirs."""
+    lines, row, column = [""], 0, 0
+    for piece in re.split(r"([\r\n\b]|\x1b\[(?:1?A|[02]?K))", text):
+        if piece == "\n":
+            row, column = row + 1, 0
+            lines += [""] * (row == len(lines))
+        elif piece in ("\r", "\b"):
+            column = max(column - 1, 0) if piece == "\b" else 0
+        elif piece in ("\x1b[A", "\x1b[1A"):
+            row = max(row - 1, 0)
+        elif piece in ("\x1b[K", "\x1b[0K", "\x1b[2K"):
+            lines[row] = "" if "2" in piece else lines[row][:column]
+        elif piece := strip_ansi(piece):
+            lines[row] = lines[row][:column].ljust(column) + piece + lines[row][column + len(piece) :]
+            column += len(piece)
+    return re.sub(r"\n\n+\Z", "\n", "\n".join(line.rstrip() for line in lines))
+
+
+class _PythonWithCuda(PythonLexer):
+    """A triple-quoted string with `__global__` in it is CUDA source."""
+
+    tokens = {
+        "root": [
+            (
+                r"""([rRfF]{0,2})("{3}|'{3})((?:(?!\2)[\s\S])*?__global__[\s\S]*?)(\2)""",
+                lexer.bygroups(token.String, token.String, lexer.using(CudaLexer), token.String),
+            ),
+            lexer.inherit,
+        ]
+    }
 
 
 def _markdown(source: str, run: Run, attachments: Mapping[str, Mapping[str, str]] | None = None) -> str:
@@ -203,7 +268,9 @@ def _templates() -> jinja2.Environment:
     environment.filters.update(
         markdown=_markdown,
         picture=findings.picture,
-        python=Highlight2HTML(pygments_lexer="python"),
+        framed=lambda html: _framed(BeautifulSoup(html, "html.parser")),
+        outputs=_outputs,
+        python=lambda source: highlight(source, _PythonWithCuda(), HtmlFormatter()),
         strip_ansi=strip_ansi,
         literal=lambda value: repr(value).replace(repr(ASSUMED), f"{ASSUMED!r} ({AS_ASSUMED})"),
     )

@@ -78,17 +78,28 @@ def table(rows: pd.DataFrame) -> pd.DataFrame:
 
     >>> lab.table(lab.benchmark("topk", rows=64, k=[20, 512]))
     """
-    numbers, lines, found = [], [], labels.benchmarks(rows)
+    numbers, lines, notes, found = [], [], [], labels.benchmarks(rows)
     for benchmark in found:
         for figures, cells in _lines(benchmark):
             numbers.append({name: benchmark[0][name] for name in (*results.CARD, *labels.setting())} | figures)
             lines.append(cells)
+            notes.append(_for_report(benchmark[0], cells))
     wall_clock = any(row["clock"] != "device" for one in found for row in one)
     caption = "Wall-clock times, ± half the interquartile range." if wall_clock else EXPLANATION
     shown = Shown.of(numbers, lines, caption if lines else "There are no measurements.", results.PROBLEM)
     cards = sorted({labels.source(one[0]["device"], one[0]["origin"]) for one in found})
-    shown.for_report = {"cards": cards, "lines": lines[:MOST_LINES]}
+    shown.for_report = {"cards": cards, "lines": notes[:MOST_LINES]}
     return shown
+
+
+def _for_report(row: results.Row, cells: dict[str, str]) -> dict[str, Any]:
+    """A line with its types and options set apart, so that a report can join lines that differ only in them."""
+    details = {"dtype": labels.joined(row["key_type"], row["value_type"], by="/")}
+    details |= {name: f"{name}={row[name]}" for name in ("k", *results.OPTIONAL) if row[name]}
+    words = f"{cells['size']}, {cells['input']}".split(", ")
+    problem = f"{row['algorithm']}: " + ", ".join(word for word in words if word not in details.values())
+    times = {heading.removesuffix(", µs"): cell for heading, cell in cells.items() if heading.endswith(", µs")}
+    return {"card": row["card"], "problem": problem, "details": details, "times": times}
 
 
 def _lines(lineup: labels.Lineup) -> Iterator[tuple[dict, dict]]:
