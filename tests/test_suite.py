@@ -20,7 +20,7 @@ from muhlab.lab.cases import case_of
 from muhlab.lab.cases.checking import assert_same, stable_order
 from muhlab.lab.cases.counterparts import Way
 from muhlab.lab.cases.sample_flashinfer import FlashInfer
-from muhlab.lab.measuring import contenders, cub, peers, results, suite, wall_clock
+from muhlab.lab.measuring import contenders, cub, peers, preparing, results, suite, wall_clock
 from muhlab.lab.measuring.suite import Contest
 from muhlab.lab.showing.ratios import ratios, summary
 
@@ -66,7 +66,7 @@ def test_what_cannot_be_timed_is_left_out_and_the_rest_is_stored(clock, tmp_path
         return device
 
     monkeypatch.setattr(suite, "variant", variant)
-    monkeypatch.setattr(suite, "BATCH_ITEMS", 6000)
+    monkeypatch.setattr(preparing, "BATCH_ITEMS", 6000)
     monkeypatch.setattr(cub, "build_from_wheel", lambda *_: None)
     chosen = [Contest(ONE, ("cub",)), Contest(TWO, ("cub",)), Contest(ONE, ("cub",), sliced=True)]
     suite.run(chosen, clock, tmp_path / "rows.csv")

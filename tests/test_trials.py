@@ -59,7 +59,7 @@ def test_at_8_bits_the_trial_runs_muh_s_own_policy():
 @pytest.mark.gpu
 def test_a_live_timeline_is_consistent(tmp_path):
     card = muhlab.gpu()
-    chosen = [trial for trial in trials.delay([4096], [100], [100]) if trial.experiment == "timeline"]
+    chosen = trials.timeline()
     if obstacle := trials.obstacle(chosen, card) or (card.portable and "the portable build has no clock"):
         pytest.skip(obstacle)
     rows = trials.run(chosen, card, tmp_path / "rows.csv")

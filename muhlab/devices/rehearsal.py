@@ -1,4 +1,4 @@
-"""A call without its work: for compiling ahead of time, and for seeing what it would launch."""
+"""A call without its work, for seeing what it would compile and launch."""
 
 from typing import Any
 
@@ -9,19 +9,20 @@ from muhlab.devices.base import Device, Fault, Size, Words
 
 
 class Rehearsal(Device):
-    """Stands in for a device, and allocates and runs nothing. If it `builds`, kernels go into the disk cache."""
+    """Stands in for a device, and builds, allocates and runs nothing."""
 
     fault_address = 0
 
-    def __init__(self, real: Device, builds: bool = True) -> None:
+    def __init__(self, real: Device) -> None:
         super().__init__()
-        self.real, self.name, self.profile, self.trace = real, real.name, real.profile, real.trace
-        self.portable, self._fault, self._builds = real.portable, Fault(), builds
+        self.name, self.profile, self.trace = real.name, real.profile, real.trace
+        self.portable, self._fault = real.portable, Fault()
+        self.sources: list[str] = []
         self.launches: list[tuple[Any, ...]] = []  # the kernel, its blocks, threads and shared bytes
 
     def compile(self, source: str) -> Any:
-        with self.real.current():
-            return self.real.compile(source) if self._builds else source
+        self.sources.append(source)
+        return source
 
     def launcher(self, module: Any, name: str, blocks: Size, threads: Size, shared_bytes: Size, words: Words) -> tuple:
         return lambda *sizes: self.launches.append((name, *sizes)), blocks, threads, shared_bytes

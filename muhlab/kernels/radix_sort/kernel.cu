@@ -121,8 +121,9 @@ DEVICE void sort_tile(const Pass& pass, int tile, u32 (&places)[OWNED], Shared& 
     const u32 place = taker.take(of_warp, digit_at(i));
     shared.keys.as<Bits>()[place] = keys[i];
     taken[i / 2] += place << i % 2 * 16;
-    // This adds 0. Without it, the compiler takes all of a tile's votes first in this form, and spills their results.
-    if (!LooksBack && i % 2) number += place >> 31;
+    // This adds 0. Without it, the compiler takes all of a tile's votes first in these forms, and spills their results.
+    constexpr bool IS_PLAIN_PAIR = !HAS_PTX && sizeof(Bits) >= 4 && VALUE_BYTES && !STAGGERED;
+    if (LooksBack ? IS_PLAIN_PAIR && i % 4 == 3 : i % 2) number += place >> 31;
   }
   // They arrive in the registers that the keys have left: during the look-back, or if STAGGERED while the keys are written.
   ValueBits values[ITEMS];

@@ -27,7 +27,7 @@ class Rule(NamedTuple):
 
 # The first rule that applies wins. The numbers were adjusted between runs of `muhlab bench --suite auto` on an H100
 # and on 16 of its SMs, and the times of the tiles that lost were not kept. The rules' own times, on problems that they
-# were not adjusted on, are in data/measurements/h100-auto.csv, and docs/results.md gives each rule's score from those.
+# were not adjusted on, are in data/measurements/suite.csv.
 # Nothing has been timed with 16-byte keys, whose threads take about as many bytes as those of 8-byte keys.
 # fmt: off
 RULES = (

@@ -1,6 +1,7 @@
 """The device that a notebook works on."""
 
 import os
+import warnings
 
 import muhlab
 from muhlab.checks import brief, one_of
@@ -9,6 +10,9 @@ from muhlab.devices.base import Device
 from muhlab.hardware import REPORTED, Profile
 
 MODES = ("auto", "live", "recorded")
+
+# In a notebook, importing PyTorch makes tqdm ask for widgets, though it draws nothing.
+warnings.filterwarnings("ignore", "IProgress not found", module="tqdm")
 
 
 def device(mode: str = "auto", profile: str | os.PathLike[str] | Profile = REPORTED, seed: int = 0) -> Device:

@@ -157,6 +157,11 @@ class Problem(ABC):
         size = f"{self.size} items" if self.axis.field == "size" else f"{getattr(self, self.axis.field)} x {self.size}"
         return ", ".join([size, *(f"{name}={getattr(self, name)}" for name in self.option_fields())])
 
+    @property
+    def work(self) -> str:
+        """Its algorithm in a summary. Options that make it another job altogether set it apart."""
+        return self.algorithm
+
     def input_layouts(self) -> list[ShapeAndType]:
         return [((self.size,), dtype) for dtype in self.dtypes]
 
@@ -256,9 +261,11 @@ class Problem(ABC):
         """What policy="auto" gives on a card that does, or does not, trust look-back."""
         return automatic(hw, self.record, self.record.regime(hw, *self.sizes, self.shape), *self.sizes, waits)
 
-    def build(self, device: Device, policy: Policy) -> None:
-        """Compile the kernels that `run` will need. Several threads may do so at once."""
-        self.rehearse(Rehearsal(device), policy)
+    def sources(self, device: Device, policy: Policy) -> list[str]:
+        """What `run` would compile."""
+        return self.rehearsal(device, policy).sources
 
-    def rehearse(self, rehearsal: Rehearsal, policy: Policy) -> None:
-        self.run(rehearsal, tuple(rehearsal.empty(*layout) for layout in self.input_layouts()), policy)
+    def rehearsal(self, device: Device, policy: Policy) -> Rehearsal:
+        card = Rehearsal(device)
+        self.run(card, tuple(card.empty(*layout) for layout in self.input_layouts()), policy)
+        return card

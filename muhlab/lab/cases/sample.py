@@ -135,6 +135,10 @@ class Sample(RowsProblem):
         return self.temperature == 0 or self.top_k == 1
 
     @property
+    def work(self) -> str:
+        return self.algorithm + ", greedy" * self.is_greedy
+
+    @property
     def options(self) -> dict[str, Any]:  # type: ignore[override]
         return {name: getattr(self, name) for name in (*self.option_fields(), "seed")}
 

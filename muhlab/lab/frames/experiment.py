@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from muhlab.algorithm import ALGORITHMS, named
-from muhlab.checks import one_of
+from muhlab.checks import one_of, whole_number
 from muhlab.devices.base import Device
 from muhlab.devices.cuda import CudaDevice
 from muhlab.lab import trials
@@ -19,16 +19,17 @@ from muhlab.lab.measuring import results, suite
 from muhlab.lab.showing import labels
 
 
-def _algorithms(algorithms: Sequence[str] = tuple(ALGORITHMS)) -> list[str]:
-    return [named(name).name for name in algorithms]
+def _contests(algorithms: Sequence[str] = tuple(ALGORITHMS), one_in: int = 1) -> list[suite.Contest]:
+    return suite.contests([named(name).name for name in algorithms], one_in=whole_number("one_in", one_in))
 
 
 TRIALS: dict[str, Callable[..., list]] = {
     "delay": trials.delay,
+    "timeline": trials.timeline,
     "bits": trials.bits,
     "sort_bits": trials.sort_bits,
     "cap": trials.cap,
-    suite.EXPERIMENT: _algorithms,
+    suite.EXPERIMENT: _contests,
 }
 
 
@@ -36,13 +37,15 @@ def experiment(name: str, *, device: Device | None = None, out: results.Out = No
     """The rows of one of muhlab's experiments: measured now on a GPU, and otherwise the recorded ones.
 
     "delay" times the ways to wait in a look-back. Its options are `sizes`, `delays` and `latencies`.
-    "bits" times top-k's digit widths. Its options are `widths` and `shapes`, a list of (rows, length, k).
+    "timeline" logs when each tile of a run-length encode starts, publishes its total and ends its look-back.
+    "bits" times top-k's digit widths beside "auto". Its options are `widths` and `shapes`, a list of (rows, length, k).
     "sort_bits" does so for radix sort. Its options are `widths` and `size`.
     "cap" times scan-by-key with and without muh's shared-memory cap. Its option is `sizes`.
-    These four also take a `seed`, and run twice on different inputs.
-    "auto" times policy="auto" once on problems drawn at random. Its option is `algorithms`, by default all.
+    These five also take a `seed`, and run twice on different inputs.
+    "auto" times policy="auto" once on problems drawn at random. Its options are `algorithms`, by default all, and
+    `one_in`, with which a live run takes only one problem in so many.
 
-    The first four come whole if they are recorded. `out` is a CSV file to append live rows to.
+    Recorded rows come whole. `out` is a CSV file to append live rows to.
 
     Beside the stored columns, there is one for each field of the policy and of an instrumented build's trace. `card`
     names the card and says whether the rows are recorded, `part` is "whole card" or "16-SM slice", and `kernel` is
@@ -60,7 +63,7 @@ def experiment(name: str, *, device: Device | None = None, out: results.Out = No
     chosen, gpu = make(**options), device if isinstance(device, CudaDevice) else None
     is_suite = name == suite.EXPERIMENT
     if gpu and not (obstacle := suite.obstacle(gpu) if is_suite else trials.obstacle(chosen, gpu)):
-        rows = suite.run(suite.contests(chosen), gpu, out, lambda _: None) if is_suite else trials.run(chosen, gpu, out)
+        rows = suite.run(chosen, gpu, out, lambda _: None) if is_suite else trials.run(chosen, gpu, out)
         return _widened(results.frame(rows, "measured live"))
     if gpu:
         print(f"The recorded rows stand in for {gpu.name}: {obstacle}.")
@@ -71,8 +74,8 @@ def experiment(name: str, *, device: Device | None = None, out: results.Out = No
     return _widened(results.frame(rows))
 
 
-def _recorded_suite(algorithms: Sequence[str]) -> list[results.Row]:
-    recorded = results.recorded([suite.EXPERIMENT])
+def _recorded_suite(chosen: Sequence[suite.Contest]) -> list[results.Row]:
+    recorded, algorithms = results.recorded([suite.EXPERIMENT]), sorted({one.problem.algorithm for one in chosen})
     if not (rows := [row for row in recorded if row["algorithm"] in algorithms]):
         present = sorted({row["algorithm"] for row in recorded})
         raise ValueError(f"'auto' has no rows for {', '.join(algorithms)}; it has them for algorithms={present}")

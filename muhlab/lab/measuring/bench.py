@@ -4,14 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 
+from tqdm import tqdm
+
 import muhlab
 from muhlab.devices.cuda import CudaDevice
 from muhlab.lab.cases import own_data
 from muhlab.lab.cases.problem import Problem
-from muhlab.lab.measuring import contenders, own_policies, peers, results
+from muhlab.lab.measuring import contenders, own_policies, peers, preparing, results
 from muhlab.lab.measuring import cub as cub_peer
 from muhlab.lab.measuring.own_policies import Policies
-from muhlab.lab.measuring.timing import Benchmark, Stopwatch
+from muhlab.lab.measuring.timing import Benchmark, Prepared, Stopwatch
 from muhlab.policy import Policy
 
 
@@ -19,7 +21,7 @@ def bench(
     chosen: Sequence[Problem],
     device: CudaDevice,
     out: results.Out,
-    progress: Callable[[str], object] = print,
+    progress: Callable[[str], object] = tqdm.write,
     cub: Path | bool = True,
     selector: Path | None = None,
     policies: Policies | None = None,
@@ -31,32 +33,39 @@ def bench(
     store = results.appender(out)
     progress(f"Median times on {device}, in microseconds:")
     rows, say_once = [], cache(print)
+    ours = {problem: _policies(problem, device) | own[problem] for problem in chosen}
+    builds = [cub_peer.builds(problem, device) for problem in chosen if cub is True]
+    builds += [preparing.builds(problem, device, ours[problem].values()) for problem in chosen]
     with device.current():
         stopwatch = Stopwatch(device)
-        for problem in chosen:
-            measured = _measure(problem, stopwatch, cub, selector, own[problem], say_once)
-            store(measured)
-            progress(f"{problem}: " + ", ".join(f"{row['implementation']} {row['median_us']:.1f}" for row in measured))
+        for case in preparing.prepared(chosen, builds):
+            store(measured := _measure(case, stopwatch, cub, selector, ours[case.problem], say_once))
+            times = ", ".join(f"{row['implementation']} {row['median_us']:.1f}" for row in measured)
+            progress(f"{case.problem}: {times}")
             rows += measured
-    progress(f"Added {len(rows)} rows to {out}")
+    if out:
+        progress(f"Added {len(rows)} rows to {out}")
     return rows
 
 
+def _policies(problem: Problem, device: CudaDevice) -> dict[str, Policy]:
+    """The tuned policy if there is one, "auto", muh's (or fitted, where the card needs that) and multi-pass."""
+    muh = problem.record.selectors and problem.policy("muh", muhlab.profile("bi-v100"))
+    found = contenders.beside_auto(problem, device)
+    return {"muh" if (name, policy) == ("fitted", muh) else name: policy for name, policy in found.items()}
+
+
 def _measure(
-    problem: Problem,
+    case: Prepared,
     stopwatch: Stopwatch,
     cub: Path | bool,
     selector: Path | None,
-    own: Mapping[str, Policy],
+    ours: Mapping[str, Policy],
     say: Callable[[str], object],
 ) -> list[results.Row]:
-    """The tuned policy if there is one, "auto", muh's (or fitted, where the card needs that), multi-pass and peers."""
-    device = stopwatch.device
-    benchmark = Benchmark(problem, device)
-    muh = problem.record.selectors and problem.policy("muh", muhlab.profile("bi-v100"))
-    for name, policy in contenders.beside_auto(problem, device).items():
-        benchmark.ours("muh" if (name, policy) == ("fitted", muh) else name, policy)
-    for name, policy in own.items():
+    problem, device = case.problem, stopwatch.device
+    benchmark = Benchmark(case, device)
+    for name, policy in ours.items():
         benchmark.ours(name, policy)
     if cub and problem.cub:
         benchmark.peers(

@@ -2,9 +2,7 @@
 
 import ctypes
 import json
-import os
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
@@ -19,6 +17,7 @@ from muhlab.devices.toolchain import Toolchain
 from muhlab.lab.cases.counterparts import Cub, c_type
 from muhlab.lab.cases.problem import Problem
 from muhlab.lab.measuring.peers import Contender, require_safe_types
+from muhlab.lab.measuring.preparing import Builds
 from muhlab.policy import Policy
 
 SOURCE = Path(__file__).with_name("cub_peer.cu")
@@ -80,9 +79,16 @@ def build_from_wheel(
     return cached("cub", ".so", (source, flags, wheel.version), build)
 
 
-def one_for_each_build(problems: Iterable[Problem]) -> list[Problem]:
-    """Problems of the same types mostly share a library, which threads would otherwise all compile at once."""
-    return list({_source(problem): problem for problem in problems if problem.cub}.values())
+def builds(problem: Problem, device: CudaDevice, policies: Sequence[Policy] = ()) -> Builds:
+    """What `default` needs of the wheel, or given `policies`, what `with_policies` needs."""
+    if not problem.cub or device.profile.vendor != "nvidia":
+        return {}
+    build = partial(build_from_wheel, problem, device.profile.arch_version)
+    return {_source(problem, group): partial(build, group) for group in _in_libraries(policies) or [()]}
+
+
+def _in_libraries(policies: Sequence[Policy]) -> list[Sequence[Policy]]:
+    return [policies[i : i + POLICIES_PER_LIBRARY] for i in range(0, len(policies), POLICIES_PER_LIBRARY)]
 
 
 def build_from_folder(problem: Problem, arch: int, include: Path) -> Path:
@@ -112,9 +118,7 @@ def with_policies(
     if device.profile.vendor != "nvidia":
         raise DeviceError("current CUB does not build for this card")
     outputs, size = _outputs(problem, device), POLICIES_PER_LIBRARY
-    groups = [policies[i : i + size] for i in range(0, len(policies), size)]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        libraries = list(pool.map(partial(build_from_wheel, problem, device.profile.arch_version), groups))
+    libraries = [build_from_wheel(problem, device.profile.arch_version, group) for group in _in_libraries(policies)]
     return [
         _contender(problem, device, inputs, outputs, libraries[i // size], i % size, json.dumps(policy.as_dict()))
         for i, policy in enumerate(policies)

@@ -1,6 +1,5 @@
 """What is timed in a benchmark, and PyTorch or a case's own library as a peer."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count
@@ -13,9 +12,6 @@ from muhlab.devices.base import DeviceError
 from muhlab.devices.cuda import CudaDevice
 from muhlab.lab.cases.counterparts import PeerLibrary
 from muhlab.lab.cases.problem import Problem
-
-# In a notebook, importing PyTorch makes tqdm ask for widgets, though nothing here draws a progress bar.
-warnings.filterwarnings("ignore", "IProgress not found", module="tqdm")
 
 
 class Contender(NamedTuple):

@@ -1,4 +1,4 @@
-"""Stored measurements: a CSV with one row for each contender and problem. docs/measuring.md has the columns."""
+"""Stored measurements: a CSV with one row for each contender and problem. `muhlab manual measuring` has the columns."""
 
 import json
 import math
@@ -56,7 +56,7 @@ def options_of(case: type[Problem]) -> dict[str, Option]:
 
 FORMAT = 1
 RECORDED = DATA / "measurements"
-MAIN_CARD = "NVIDIA H100 80GB HBM3"  # of the shipped rows; any other card only checks policy="auto"
+MAIN_CARD = "NVIDIA H100 80GB HBM3"  # of the shipped rows
 # Every file has these columns of a problem. A row whose algorithm lacks one holds the value given here.
 FIXED = {"algorithm": "", "size": 0, "key_type": "", "value_type": "", "workload": "", "seed": 0, "rows": 1, "k": 0}
 # The other fields of the cases have columns too, which a file may lack.

@@ -1,31 +1,27 @@
 """`muhlab bench --suite auto`: policy="auto" beside its peers, on problems that a seed draws."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
 import muhlab
 from muhlab.algorithm import ALGORITHMS
 from muhlab.devices.cuda import CudaDevice
 from muhlab.lab.cases import case_of
-from muhlab.lab.cases.own_data import HOST_BYTES
 from muhlab.lab.cases.problem import Problem
-from muhlab.lab.measuring import contenders, cub, peers, results, wall_clock
-from muhlab.lab.measuring.timing import Benchmark, Prepared, Stopwatch
+from muhlab.lab.measuring import contenders, cub, peers, preparing, results, wall_clock
+from muhlab.lab.measuring.timing import Benchmark, Stopwatch
 from muhlab.policy import Policy
 
 EXPERIMENT = "auto"
-SEED = 7  # the rules were adjusted on the seeds before it, so those would flatter them
+SEED = 8  # the kernels and their rules were adjusted on the seeds before it, so those would flatter them
 CALL_SIZES = [2**power for power in range(10, 27, 2)]  # by the wall clock
 SLICE_SMS = muhlab.profile("bi-v100").sm_count
-# How many input items the host holds at once. With its reference, an item of 8 bytes takes up to 32.
-BATCH_ITEMS = min(2**31, HOST_BYTES // 32)
 
 
 class Contest(NamedTuple):
@@ -42,11 +38,8 @@ class Contest(NamedTuple):
         return {"auto": self.problem.policy("auto", device)}
 
 
-Placed = Mapping[Problem, Sequence[tuple[Contest, CudaDevice]]]
-
-
-def contests(algorithms: Iterable[str] = ALGORITHMS, seed: int = SEED) -> list[Contest]:
-    """An algorithm's problems depend on the seed alone, and not on which others are measured."""
+def contests(algorithms: Iterable[str] = ALGORITHMS, seed: int = SEED, one_in: int = 1) -> list[Contest]:
+    """An algorithm's problems depend on the seed alone. `one_in` keeps every so many of each kind."""
     found = []
     for case in map(case_of, dict.fromkeys(algorithms)):
         entropy = [seed, *case.record.name.encode()]
@@ -63,15 +56,15 @@ def contests(algorithms: Iterable[str] = ALGORITHMS, seed: int = SEED) -> list[C
             (calls, ("torch_wall",), False),
         )
         for portable, (problems, names, sliced) in product((False, True), parts):
-            found += [Contest(replace(problem, seed=seed), names, portable, sliced) for problem in problems]
+            found += [Contest(replace(problem, seed=seed), names, portable, sliced) for problem in problems[::one_in]]
     return found
 
 
 def run(
-    chosen: Iterable[Contest], device: CudaDevice, out: results.Out, progress: Callable[[str], object] = print
+    chosen: Iterable[Contest], device: CudaDevice, out: results.Out, progress: Callable[[str], object] = tqdm.write
 ) -> list[results.Row]:
     store = results.appender(out)
-    say_once, stopwatch, rows = cache(print), cache(Stopwatch), []
+    say_once, stopwatch, rows = cache(print), cache(Stopwatch), list[results.Row]()
     placed: dict[Problem, list[tuple[Contest, CudaDevice]]] = {}
     # PyTorch's turn comes first, since it cannot use the memory that our own pool goes on to hoard.
     for contest in sorted(chosen, key=lambda contest: "cub" in contest.peers):
@@ -82,20 +75,16 @@ def run(
             continue
         placed.setdefault(contest.problem, []).append((contest, place))
 
-    with device.current():
-        for batch in _batches(placed):
-            cases, measured = _prepared(batch, placed, device), []
-            try:
-                while cases:
-                    benchmark = Benchmark(cases.pop(0), device)
-                    for contest, place in placed[benchmark.problem]:
-                        found = _measure(benchmark := benchmark.on(place), contest, stopwatch, say_once)
-                        measured += [row | {"experiment": EXPERIMENT} for row in found]
-                        if found:
-                            progress(_line(benchmark, found))
-            finally:  # an interrupted batch keeps what it has measured
-                store(measured)
-            rows += measured
+    try:
+        with device.current():
+            for case in preparing.prepared(placed, _builds([*chain(*placed.values())])):
+                benchmark = Benchmark(case, device)
+                for contest, place in placed[case.problem]:
+                    if found := _measure(benchmark := benchmark.on(place), contest, stopwatch, say_once):
+                        rows += [row | {"experiment": EXPERIMENT} for row in found]
+                        progress(_line(benchmark, found))
+    finally:  # an interrupted run keeps what it has measured
+        store(rows)
     return rows
 
 
@@ -109,49 +98,12 @@ def variant(device: CudaDevice, portable: bool, sliced: bool) -> CudaDevice:
     return muhlab.gpu(device.gpu_index, backend=device.backend, portable=portable, sms=SLICE_SMS if sliced else None)
 
 
-def _batches(problems: Iterable[Problem]) -> Iterator[list[list[Problem]]]:
-    """Each batch holds groups of problems that share their input."""
-    groups: dict[Hashable, list[Problem]] = {}
-    for problem in problems:
-        groups.setdefault(problem.input_identity, []).append(problem)
-    batch: list[list[Problem]] = []
-    for group in groups.values():
-        if sum(one.items * max(1, sum(one.sizes) / 8) for one, *_ in (*batch, group)) > BATCH_ITEMS:
-            yield batch
-            batch = []
-        batch.append(group)
-    yield batch
-
-
-def _prepared(batch: Sequence[Sequence[Problem]], placed: Placed, device: CudaDevice) -> list[Prepared]:
-    """Never beside a timing: a busy thread would hold up the launches between two events."""
-    problems = [problem for group in batch for problem in group]
-    entries = [entry for problem in problems for entry in placed[problem]]
-    in_cub = cub.one_for_each_build(contest.problem for contest, _ in entries if "cub" in contest.peers)
-    largest_first = sorted(batch, key=lambda group: -group[0].items)  # or one of them would be left to run alone
-    with ThreadPoolExecutor() as pool:
-        inputs = [pool.submit(group[0].inputs) for group in largest_first]
-        # A task waits only for one that was submitted before it, so the pool cannot jam.
-        cases = {
-            problem: pool.submit(lambda problem, host: Prepared.of(problem, host.result()), problem, host)
-            for group, host in zip(largest_first, inputs, strict=True)
-            for problem in group
-        }
-        builds = [pool.submit(_build_cub, problem, device) for problem in in_cub]
-        for build in [*builds, *(pool.submit(_build_ours, *entry) for entry in entries)]:
-            build.result()
-    return [cases[problem].result() for problem in problems]
-
-
-def _build_cub(problem: Problem, device: CudaDevice) -> None:
-    with suppress(muhlab.DeviceError):  # the measurement will say why CUB is left out
-        cub.build_from_wheel(problem, device.profile.arch_version)
-
-
-def _build_ours(contest: Contest, device: CudaDevice) -> None:
-    with device.current():
-        for policy in contest.policies(device).values():
-            contest.problem.build(device, policy)
+def _builds(entries: Sequence[tuple[Contest, CudaDevice]]) -> Iterator[preparing.Builds]:
+    """CUB's come first, since they take longest."""
+    yield from (cub.builds(contest.problem, place) for contest, place in entries if "cub" in contest.peers)
+    yield from (
+        preparing.builds(contest.problem, place, contest.policies(place).values()) for contest, place in entries
+    )
 
 
 def _measure(

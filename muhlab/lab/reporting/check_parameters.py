@@ -16,6 +16,7 @@ from muhlab.lab.calls.device import MODES, device
 from muhlab.lab.cases import case_of, own_data
 from muhlab.lab.cases.listing import several, type_name
 from muhlab.lab.firstrun import archive
+from muhlab.lab.reporting.parameters import convert
 from muhlab.lab.workloads import MASK_WIDTH
 from muhlab.runtime.elements import NUMBERS, WIDE_KEY
 
@@ -38,7 +39,8 @@ def check_parameters(
     `names` lists them, as text with spaces or as a list. Without it they are those parameters of the shipped notebooks
     that the notebook had set at its first call, so that a second run leaves the variables of later cells alone.
 
-    One value stands for a list of one. A wrong value raises a ValueError that names the parameter and its choices.
+    One value stands for a list of one, and text is read as `muhlab report --set` reads it, so that papermill's
+    `-p rows 1,8` works. A wrong value raises a ValueError that names the parameter and its choices.
     `algorithm` decides which types are allowed. If `data` names files, they set the types and the shape.
 
     >>> rows, k = 64, 20
@@ -63,6 +65,9 @@ def check_parameters(
 
 
 def _check(values: Namespace, record: Algorithm | None) -> None:
+    for name, value in values.items():
+        with _blaming(name):
+            values[name] = _from_text(name, value)
     checks = CHECKS | dict.fromkeys(("key_type", "value_type"), partial(_element_type, record))
     for name, check in checks.items():
         if name in values:
@@ -73,6 +78,19 @@ def _check(values: Namespace, record: Algorithm | None) -> None:
             values.update(_told_by_data(record, values))
     if "length" in values:
         _check_rows(values)
+
+
+def _from_text(name: str, value: Any) -> Any:
+    """papermill passes on as text whatever is no plain number, and makes a float of 1e6."""
+    example = next((example for example, names in EXAMPLES if name in names), 1)
+    if isinstance(value, float) and value.is_integer() and example in (1, [1]):
+        return int(value)
+    if not isinstance(value, str) or not value or (example in ("text", ["text"]) and os.path.exists(value)):
+        return value
+    try:
+        return convert(value, example)
+    except ValueError as error:
+        raise ValueError(f"{name} {error}") from None
 
 
 @contextmanager
@@ -172,9 +190,17 @@ CHECKS: dict[str, Check] = {
     **dict.fromkeys(("long_rows", "short_rows"), _batch_shape),
     **dict.fromkeys(("sizes", "rows", "limits"), _list_of(whole_number)),
     **dict.fromkeys(("length", "sort_size", "smaller_limit", "nominal_items", "most_trials"), whole_number),
-    **dict.fromkeys(("requests", "vocabulary"), whole_number),
+    **dict.fromkeys(("requests", "vocabulary", "one_in"), whole_number),
     "chunk_rows": partial(whole_number, most=INT32_MAX // MASK_WIDTH),
 }
+
+# A value of each parameter's type. All others are whole numbers.
+EXAMPLES: list[tuple[Any, Sequence[str]]] = [
+    ("text", ("mode", "profile", "key_type", "value_type")),
+    (["text"], ("others", "archives", "data", "algorithms")),
+    ([1], ("sizes", "rows", "limits", "widths", "delays", "latencies", "long_rows", "short_rows")),
+    (0.5, ("seconds", "temperature", "top_p", "min_p")),
+]
 
 
 def _device(values: Namespace) -> Any:

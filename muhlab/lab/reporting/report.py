@@ -2,6 +2,7 @@
 
 import logging
 import re
+import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -157,6 +158,7 @@ def _execute(run: Run) -> None:
                 draft,
                 run.values,
                 progress_bar={"desc": "  running", "leave": False, "disable": None},  # on a terminal only
+                stderr_file=sys.stderr if sys.stderr.isatty() else None,  # for the bars of a cell's long steps
                 record_timing=False,
                 **kernel_options(run.folder, Path(scratch)),
             )

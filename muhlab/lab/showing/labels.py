@@ -146,6 +146,10 @@ def case(row: Any) -> Any:
     return case_of(row["algorithm"]) if row["algorithm"] in ALGORITHMS else None
 
 
+def work(row: Any) -> str:
+    return results.problem_of(row).work if case(row) else row["algorithm"]
+
+
 def _waits(row: Any) -> bool:
     is_torch = (row["library"], row["clock"]) == ("torch", "device")
     return is_torch and bool((known := case(row)) and known.torch and known.torch.waits)

@@ -7,7 +7,6 @@ import pandas as pd
 
 import muhlab
 from muhlab.devices.base import Device
-from muhlab.devices.rehearsal import Rehearsal
 from muhlab.hardware import REPORTED, Profile
 from muhlab.lab.cases.listing import one_problem
 from muhlab.lab.showing.tables import Shown
@@ -33,7 +32,7 @@ def plan(
     problem = one_problem(algorithm, options)
     device = profile if isinstance(profile, Device) else muhlab.emulator(profile)
     # A rehearsal has no tunings, so the device itself chooses.
-    problem.rehearse(card := Rehearsal(device, builds=False), problem.policy(policy, device))
+    card = problem.rehearsal(device, problem.policy(policy, device))
     launches = [dict(zip(COLUMNS, launch, strict=True)) for launch in card.launches]
     place = {"algorithm": str(problem), "card": device.name if device is profile else device.profile.label}
     return Shown.of(launches, [launch | place for launch in launches], "", COLUMNS)

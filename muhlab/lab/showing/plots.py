@@ -15,7 +15,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 
+import muhlab
 from muhlab.checks import one_of
+from muhlab.hardware import REPORTED
+from muhlab.lab.measuring import results
 from muhlab.lab.measuring.contenders import LIBRARIES
 from muhlab.lab.showing import labels
 from muhlab.notices import ipython
@@ -85,12 +88,15 @@ class Described(Figure):
         return {}, {"muhlab": {"cards": self.cards}}
 
 
-def plot(rows: pd.DataFrame, kind: str = "auto") -> Figure:
+def plot(rows: pd.DataFrame, kind: str = "auto", *, bound: bool = False) -> Figure:
     """A picture of any rows, as a matplotlib figure. Its titles name the card, and say whether the rows are recorded.
 
     With `kind="speed"` each input has a panel, with throughput against size. With `kind="ratios"` each problem is a
     point, at CUB's or PyTorch's time over muhlab's. By default it is the first, unless that takes over 12 panels.
     A notebook shows the picture when the cell ends.
+
+    With `bound`, curves of throughput gain the most that a BI-V100 could reach, by its reported bandwidth and cost of
+    a launch, with the launches that `plan` lists.
 
     >>> lab.plot(lab.benchmark("merge")).savefig("merge.png")
     """
@@ -107,7 +113,7 @@ def plot(rows: pd.DataFrame, kind: str = "auto") -> Figure:
     elif kind == "ratios" or (kind == "auto" and len(panels) > MOST_PANELS):
         _draw_ratios(figure, found)
     else:
-        _draw_panels(figure, panels)
+        _draw_panels(figure, panels, bound)
     return figure
 
 
@@ -125,7 +131,7 @@ def _is_wall_clock(rows: pd.DataFrame) -> bool:
     return rows["clock"].iloc[0] != "device"
 
 
-def _draw_panels(figure: Described, panels: list[tuple[pd.DataFrame, str]]) -> None:
+def _draw_panels(figure: Described, panels: list[tuple[pd.DataFrame, str]], bound: bool) -> None:
     across = 2 if len(panels) == 4 else min(len(panels), 3)
     down = -(-len(panels) // across)
     figure.set_size_inches(7 if across == 1 else 10, 1.1 + 3.1 * down)
@@ -134,11 +140,13 @@ def _draw_panels(figure: Described, panels: list[tuple[pd.DataFrame, str]]) -> N
     for number, (panel, along) in enumerate(panels):
         axes, first = figure.add_subplot(down, across, number + 1), panel.iloc[0]
         curves = panel[along].nunique() > 1
-        if curves and (known := labels.case(first)) and not known.near_the_roof:
+        if (known := labels.case(first)) and curves and not known.near_the_roof:
             panel = panel[(panel["library"] != "copy") | (panel["library"].nunique() == 1)]
         for label, line in panel.sort_values(["rank", along]).groupby("label", sort=False):
             style = _style(line.iloc[0], str(label), entries)
             entries[str(label)] = style, (_curve if curves else _bar)(axes, line, along, str(label), style)
+        if bound and curves and known:
+            entries |= _bound(axes, panel.drop_duplicates(along).sort_values(along), along)
         _name_axes(axes, panel, along, curves)
         own = [first[name] for name in ("card", "algorithm") if name not in alike]
         lines = [*own, labels.joined(labels.series(first), first["note"])]
@@ -168,6 +176,21 @@ def _curve(axes: Axes, line: pd.DataFrame, along: str, label: str, style: dict) 
     slow, fast = (line["bytes"] / line[column] / 1000 for column in ("high_us", "low_us"))
     spread = [(line["gb_s"] - slow).clip(lower=0), (fast - line["gb_s"]).clip(lower=0)]
     return axes.errorbar(line[along], line["gb_s"], spread, label=label, markersize=4, capsize=2, **style)
+
+
+def _bound(axes: Axes, points: pd.DataFrame, along: str) -> dict[str, Any]:
+    """Its entry in the legend, if that card can run these problems."""
+    card = muhlab.emulator(REPORTED)
+    style: dict = {"color": "black", "linestyle": (0, (1, 1.5)), "linewidth": 1.5}
+    speed, launch_us = card.profile.bandwidth_gb_s, card.profile.launch_us
+    try:
+        problems = map(results.problem_of, points.to_dict("records"))
+        launches = np.array([len(one.rehearsal(card, one.policy("auto", card)).launches) for one in problems])
+    except (TypeError, ValueError):
+        return {}
+    us = launches * launch_us + points["bytes"] / speed / 1000
+    (line,) = axes.plot(points[along], points["bytes"] / us / 1000, **style)
+    return {f"bound for a BI-V100, not measured:\n{speed} GB/s and {launch_us} µs a launch": (style, line)}
 
 
 def _bar(axes: Axes, line: pd.DataFrame, along: str, label: str, style: dict) -> Any:
@@ -202,7 +225,7 @@ def _ratios(found: list[labels.Lineup]) -> pd.DataFrame:
         for ours, other in product(labels.default(benchmark), peers):
             if (fair := labels.against(benchmark, ours, other)) is not None:
                 ratio = other["median_us"] / fair["median_us"]
-                points.append((ours["card"], ours["algorithm"], LIBRARIES[other["library"]], ratio))
+                points.append((ours["card"], labels.work(ours), LIBRARIES[other["library"]], ratio))
     return pd.DataFrame(points, columns=["card", "algorithm", "label", "value"])
 
 

@@ -54,7 +54,7 @@ def summary(rows: Sequence[results.Row]) -> Table:
         by_size = contenders.role(one.rival).clock == "device"
         items = ("from 2^22" if one.is_large else "under 2^22") if by_size else "all"
         place = f"{one.ours['build']} build" + ", 16 SMs" * results.is_slice(one.ours["device"])
-        line = lines.setdefault((one.ours["algorithm"], PAIRS[one.rival][1], items), {})
+        line = lines.setdefault((labels.work(one.ours), PAIRS[one.rival][1], items), {})
         line.setdefault(place, []).append(one.value)
     places = sorted({place for line in lines.values() for place in line})
     cells = (
@@ -65,5 +65,23 @@ def summary(rows: Sequence[results.Row]) -> Table:
     return Table(cells, f"{cards[0]}. {CAPTION}" if lines else "No peer was timed.")
 
 
-def _order(one: Ratio) -> tuple[int, int, bool]:
-    return list(ALGORITHMS).index(one.ours["algorithm"]), list(PAIRS).index(one.rival), not one.is_large
+def in_words(rows: Sequence[results.Row]) -> str:
+    """What the summary comes to against the other libraries, with every loss counted."""
+    sentences = []
+    for build in ("default", "portable"):
+        if found := [one for one in ratios(rows) if one.ours["build"] == build and one.rival != "wall"]:
+            worst, losses = min(found, key=lambda one: one.value), sum(one.value < 1 for one in found)
+            sentences.append(
+                f"The {build} build is slower than a rival in {losses} of {len(found)} comparisons. At worst, "
+                f"its {worst.ours['algorithm']} is {worst.value:.2f} times as fast as {PAIRS[worst.rival][1]}."
+            )
+    return " ".join(sentences) or "No peer was timed."
+
+
+def _order(one: Ratio) -> tuple[int, str, int, bool]:
+    return (
+        list(ALGORITHMS).index(one.ours["algorithm"]),
+        labels.work(one.ours),
+        list(PAIRS).index(one.rival),
+        not one.is_large,
+    )

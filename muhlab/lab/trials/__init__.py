@@ -3,7 +3,6 @@
 import json
 import warnings
 from collections.abc import Iterator, Sequence, Sized
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
 from itertools import product
@@ -20,9 +19,9 @@ from muhlab.lab.cases.reduce_by_key import ReduceByKey
 from muhlab.lab.cases.rle_encode import RleEncode
 from muhlab.lab.cases.scan_by_key import ScanByKey
 from muhlab.lab.cases.topk import Topk
-from muhlab.lab.measuring import cub, results
+from muhlab.lab.measuring import cub, preparing, results
 from muhlab.lab.measuring.suite import SLICE_SMS, variant
-from muhlab.lab.measuring.timing import Benchmark, Prepared, Stopwatch
+from muhlab.lab.measuring.timing import Benchmark, Stopwatch
 from muhlab.lab.trials import instrumented
 from muhlab.policy import LookbackDelayAlgorithm, Policy
 from muhlab.selectors._scaling import delay_v1
@@ -32,7 +31,7 @@ HUGE_NS = 100_000  # a wait this long cannot hide in the noise
 # The recorded rows were taken with the defaults of the functions below.
 SIZES = (2**20, 2**22, 2**24, 2**26)
 WIDTHS = tuple(range(4, 13))
-SHAPES = ((64, 151936, 50), (16384, 256, 8))
+SHAPES = ((64, 151936, 50), (1, 256, 8), (2, 256, 8), (4096, 256, 8))
 
 
 class Trial(NamedTuple):
@@ -40,6 +39,7 @@ class Trial(NamedTuple):
     problem: Problem
     policies: Sequence[Policy]
     with_cub: bool = False
+    with_auto: bool = False
     traced: bool = False
     portable: bool = False
     sliced: bool = True
@@ -74,11 +74,15 @@ def delay(
         for kind in ("no_delay", "fixed_delay", "exponential_backon")
     ]
     trials += [Trial("step", _scan(n * scan.tile_items, seed), huge, with_cub=True) for n in (490, 499, 500, 510)]
-    trials.append(Trial("timeline", _rle(600 * rle.tile_items, seed), [rle], traced=True))
     sleepless = [_waiting(rle, kind, max(delays), max(latencies)) for kind in LookbackDelayAlgorithm]
     trials.append(Trial("sleepless", _rle(max(sizes), seed), sleepless, portable=True))
     reduces = ReduceByKey.listed(sizes, workload="packed_batch", seed=seed)
     return trials + [Trial("rewrite", problem, _reduce_waits(), with_cub=True) for problem in reduces]
+
+
+def timeline(seed: int = 0) -> list[Trial]:
+    policy = selectors.rle_encode(MUH)
+    return [Trial("timeline", _rle(600 * policy.tile_items, seed), [policy], traced=True)]
 
 
 def _reduce_waits() -> list[Policy]:
@@ -102,7 +106,9 @@ def bits(widths: Sequence[int] = WIDTHS, shapes: Sequence[Sequence[int]] = SHAPE
     trials = []
     for (rows, length, k), workload, key_type in product(shapes, Topk.workloads[:4], ("float32", "bfloat16")):
         problem = Topk(length, key_type, workload=workload, seed=seed, rows=rows, k=k)
-        trials.append(Trial("bits", problem, [policy_for_bits(w, problem.sizes[0]) for w in widths], traced=True))
+        policies = [policy_for_bits(width, problem.sizes[0]) for width in widths]
+        is_traced = (workload, key_type) == ("logits", "float32")
+        trials.append(Trial("bits", problem, policies, with_auto=True, traced=is_traced))
     return trials
 
 
@@ -160,23 +166,42 @@ _say_once = cache(print)
 
 
 def run(trials: Sequence[Trial], device: CudaDevice, out: results.Out) -> list[results.Row]:
-    rows, store, stopwatch = [], results.appender(out), cache(Stopwatch)
-    with device.current(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* ignores the policy's")  # which is what the sleepless trial is about
-        for number, trial in product((1, 2), trials):
-            case, measured = Prepared.of(replace(trial.problem, seed=trial.problem.seed + number - 1)), []
-            for place in places(device, trial.sliced, trial.portable):
-                measured += [row | {"run": number} for row in _measure(trial, Benchmark(case, place), stopwatch(place))]
-            store(measured)
-            rows += measured
+    rows, store, stopwatch = list[results.Row](), results.appender(out), cache(Stopwatch)
+    placed = [(trial, place) for trial in trials for place in places(device, trial.sliced, trial.portable)]
+    turns: dict[Problem, list[tuple[int, Trial, CudaDevice]]] = {}
+    for number, (trial, place) in product((1, 2), placed):
+        turns.setdefault(replace(trial.problem, seed=trial.problem.seed + number - 1), []).append(
+            (number, trial, place)
+        )
+    try:
+        with device.current(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* ignores the policy's")  # which is what the sleepless trial is about
+            for case in preparing.prepared(turns, _builds(placed)):
+                benchmark = Benchmark(case, device)
+                for number, trial, place in turns[case.problem]:
+                    found = _measure(trial, benchmark := benchmark.on(place), stopwatch(place))
+                    rows += [row | {"run": number} for row in found]
+    finally:  # an interrupted run keeps what it has measured
+        store(rows)
     return rows
 
 
+def _policies(trial: Trial, device: CudaDevice) -> list[Policy]:
+    """Fitted as if the card could sleep, so that the delays stay as the trial set them."""
+    fitted = [muhlab.fit(p, replace(device.profile, has_sleep=True), *trial.problem.sizes) for p in trial.policies]
+    return fitted + [trial.problem.policy("auto", device)] * trial.with_auto
+
+
+def _builds(placed: Sequence[tuple[Trial, CudaDevice]]) -> Iterator[preparing.Builds]:
+    """CUB's come first, since they take longest."""
+    yield from (cub.builds(trial.problem, place, _policies(trial, place)) for trial, place in placed if trial.with_cub)
+    for trial, place in placed:
+        for device in (place, *[instrumented.twin_of(place)] * trial.traced):
+            yield preparing.builds(trial.problem, device, _policies(trial, place))
+
+
 def _measure(trial: Trial, benchmark: Benchmark, stopwatch: Stopwatch) -> list[results.Row]:
-    device, problem = benchmark.device, benchmark.problem
-    # Fitted as if the card could sleep, so that the delays stay as the trial set them.
-    policies = [muhlab.fit(p, replace(device.profile, has_sleep=True), *problem.sizes) for p in trial.policies]
-    _build_side_by_side(benchmark, policies, trial.traced)
+    device, problem, policies = benchmark.device, benchmark.problem, _policies(trial, benchmark.device)
     for policy in policies:
         benchmark.ours("muhlab", policy)
     if trial.with_cub:
@@ -185,10 +210,3 @@ def _measure(trial: Trial, benchmark: Benchmark, stopwatch: Stopwatch) -> list[r
     for row, policy in zip(rows, policies if trial.traced else (), strict=False):
         row["trace"] = json.dumps(instrumented.trace(benchmark, policy), separators=(",", ":"))
     return rows
-
-
-def _build_side_by_side(benchmark: Benchmark, policies: Sequence[Policy], traced: bool) -> None:
-    """Compilers let other threads run meanwhile."""
-    devices = [benchmark.device, *[instrumented.twin_of(benchmark.device)] * traced]
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda pair: benchmark.problem.build(*pair), product(devices, policies)))

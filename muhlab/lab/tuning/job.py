@@ -8,7 +8,7 @@ import muhlab
 from muhlab.devices.cuda import CudaDevice
 from muhlab.hardware import Profile
 from muhlab.lab.cases.problem import Problem
-from muhlab.lab.measuring import cub
+from muhlab.lab.measuring import cub, preparing
 from muhlab.policy import Policy, derived
 from muhlab.runtime.fitting import looks_back
 
@@ -75,7 +75,8 @@ class Job:
     def build(self, device: CudaDevice, entry: Entrant) -> None:
         for problem, policy in zip(self.problems, entry, strict=True):
             if policy and self.kernel == "muhlab":
-                problem.build(device, policy)
+                for build in preparing.builds(problem, device, [policy]).values():
+                    build()
             else:
                 cub.build_from_wheel(problem, device.profile.arch_version, [policy] if policy else [])
 
