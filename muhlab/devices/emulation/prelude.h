@@ -6,6 +6,7 @@
 #define __device__
 #define __host__
 #define __forceinline__ inline
+#define __noinline__
 
 // The kernel's argument struct is passed by address.
 #define KERNEL(name, Arguments) extern "C" __attribute__((visibility("default"))) void name(const Arguments& args)

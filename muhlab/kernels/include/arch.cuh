@@ -9,6 +9,7 @@ using i64 = long long;
 struct alignas(16) u128 { u64 low, high; };
 
 #define DEVICE __device__ __forceinline__
+#define SELDOM __device__ __noinline__  // for a large function on a rare path, which inlined would slow the usual one
 #define ROLLED _Pragma("unroll 1")  // for a loop that runs a few times, where more code costs more than it saves
 #define CONSTEXPR __host__ __device__ constexpr  // these also size structs, which a compiler's host pass sees
 

@@ -79,11 +79,10 @@ KERNEL(settle_rows, Arguments) {
   const u32 number = blockIdx.x;
   const PendingSettings pending(args.options, number);
   Shared& shared = shared_memory<Shared>();
-  RowBlock block = {shared, u32(args.row_threads), args.row(number), shared.summaries, shared.settings};
+  RowBlock block = {shared, u32(args.row_threads), args.row(number), shared.summaries};
   if (threadIdx.x == 0) shared.ever_listed = 0;
   float top = args.summaries ? fetch_summaries(block, args.summaries_of(number)) : 0;
-  const Settings settings = pending.get(block.row.length);
-  if (threadIdx.x == 0) shared.settings = settings;
+  const Settings& settings = block.settings = pending.get(block.row.length);
   if (!args.summaries) top = summarise_row(block, settings);
   block.scale = {logit_of(block.largest(key_of(top))), settings.shrink, settings.rate};
 

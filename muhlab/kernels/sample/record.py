@@ -32,7 +32,7 @@ class Sample(Algorithm[SamplePolicy]):
 
     def shared_bytes(self, policy: SamplePolicy, hw: Profile, key_size: int, value_size: int) -> int:
         summaries, histogram, listed, warp_totals = 8 * NEAR_GROUPS, 12 * BINS, 2 * NEAR_GROUPS, 16 * hw.warp_size
-        return summaries + histogram + listed + warp_totals + 80
+        return summaries + histogram + listed + warp_totals + 32
 
 
 RECORD = register(Sample())

@@ -52,7 +52,9 @@ struct Darts {
 };
 
 // `total` is the mass of which top-p takes its share, or 0 while top-k's cut is not known.
-DEVICE Cut settle_by_rank(RowBlock& block, float least, u64 total, float floor, bool draws) {
+SELDOM Cut settle_by_rank(RowBlock given, float least, u64 total, float floor, bool draws) {
+  // Named again, so that the compiler knows it for shared memory.
+  RowBlock block = {shared_memory<Shared>(), given.threads, given.row, given.summaries, given.settings, given.scale, given.ever_listed, given.turn};
   enum { KTH, NUCLEUS, DRAW } question = total ? NUCLEUS : draws && block.settings.top_k > SHORT_K ? DRAW : KTH;
   const Settings& settings = block.settings;
   const auto kept_of = [&](u64 mass) { return lesser(settings.nucleus_of(mass), mass); };
@@ -60,7 +62,7 @@ DEVICE Cut settle_by_rank(RowBlock& block, float least, u64 total, float floor, 
   Ranking ranking(block, least);
   Darts darts = {u64(block.row.length) << 40, 0};
   Found drawn = {{}, ~u64(0)};
-  ROLLED for (bool may_be_short = question == KTH && settings.top_k <= SHORT_K;;) {
+  ROLLED for (bool may_be_short = false;;) {
     if (may_be_short) {
       const u32 count = gather(block, ranking.floor, infinity(), [](Token) { return true; });
       if (count <= SHORTLIST && holds_top_k(count, ranking.floor)) return Cut::after(pick_from_gathered(block, count, floor, draws));
@@ -105,6 +107,10 @@ DEVICE Cut settle(RowBlock& block, bool draws) {
   u64 total = 0;
   if (settings.top_k) {
     least = settings.top_k <= lesser(SHORT_K, block.row.groups()) ? bound_of_top_k(block) : guess_at_top_k(block);
+    if (settings.top_k <= SHORT_K) {
+      const u32 count = gather(block, least, infinity(), [](Token) { return true; });
+      if (count <= SHORTLIST && (count >= settings.top_k || least == LEAST_FINITE)) return Cut::after(pick_from_gathered(block, count, floor, draws));
+    }
   } else if (settings.top_p == 1) {
     return Cut::at(floor);
   } else {

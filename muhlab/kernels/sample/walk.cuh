@@ -23,7 +23,6 @@ struct Shared {
   };
   u16 listed[NEAR_GROUPS];
   u64 warp_totals[2][WARP_SIZE];
-  Settings settings;  // in registers, they would spill
   Entry found;
   Token token;
   u32 ever_listed, filled;
@@ -36,7 +35,7 @@ struct RowBlock {
   const u32 threads;
   const Row row;
   Summary* summaries;
-  const Settings& settings;
+  Settings settings;
   Scale scale;
   u32 ever_listed, turn;
 
