@@ -55,11 +55,16 @@ def run_notebooks(folder: Path) -> list[results.Row]:
     """A live report. Its share of the suite is left to that part, and its examples of a user's policy are dropped."""
     if failed := [run.name for run in write_report([], folder, ["mode=live"]) if run.status != "finished"]:
         raise SystemExit(f"Nothing is stored, since these notebooks failed: {', '.join(failed)}.")
-    rows = [row for row in results.read(folder / "measurements.csv") if row["experiment"] != suite.EXPERIMENT]
-    rows = list({tuple(row[name] for name in results.CONTENDER): row for row in rows}.values())
+    return kept_of(results.read(folder / "measurements.csv"))
+
+
+def kept_of(rows: list[results.Row]) -> list[results.Row]:
+    """Stores the rows of the user's kernel apart. Of a problem that several notebooks time, the last rows stay."""
     own = [row for row in rows if row["algorithm"] == contenders.OWN_KERNEL]
     files.write_text(own_kernel.RECORDED / "notebooks.csv", results.as_csv(own))
-    return [row for row in rows if row["algorithm"] in ALGORITHMS and row["implementation"] in contenders.ROLES]
+    ours = [row for row in rows if row["algorithm"] in ALGORITHMS and row["implementation"] in contenders.ROLES]
+    latest = {tuple(row[name] for name in results.CONTENDER): row for row in ours}
+    return [row for row in latest.values() if row["experiment"] != suite.EXPERIMENT]
 
 
 def run_choices(_: Path) -> list[results.Row]:

@@ -259,7 +259,7 @@ def test_source_is_read_from_the_kernel_s_files(algorithm):
         "// Only the first Lanes get their result.\ntemplate <class Op, int"
     ) and excerpt.endswith("return value;\n}")
     assert excerpt in (KERNELS / "include" / "warp.cuh").read_text()
-    assert "&lt;class Op, int Lanes = WARP_SIZE&gt;" in excerpt._repr_html_()
+    assert "<class Op, int Lanes = WARP_SIZE>" in excerpt._repr_markdown_()
     with pytest.raises(ValueError, match="did you mean 'warp_inclusive_scan'"):
         lab.source(algorithm, "warp_inclusive")
 

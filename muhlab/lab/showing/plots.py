@@ -14,6 +14,7 @@ from matplotlib._pylab_helpers import Gcf
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
+from matplotlib.lines import Line2D
 
 import muhlab
 from muhlab.checks import one_of
@@ -34,6 +35,8 @@ BLUE, SKY, GREEN, ORANGE, GREY = "#0059a8", "#6bb1e6", "#4d9221", "#e08214", "#6
 PURPLE = "#762a83"
 SPARE_COLORS = ("#d6202a", "#17a2a2", "#e377c2", "#8c564b", "#bcbd22", "#1b1b6b", "#ffb000", "#00441b")
 MOST_PANELS = 12
+UNSEEN = 0.015  # of a panel's height: two lines this close look like one
+OVER_ANOTHER: dict = {"linestyle": (0, (2, 2)), "zorder": 6, "markersize": 9, "markerfacecolor": "none"}
 STYLES: dict[str, dict] = {
     **{name: {"color": GREEN, "marker": "P"} for name in LIBRARIES},
     "tuned": {"color": PURPLE, "marker": "D", "linewidth": 2.2, "zorder": 4},
@@ -135,7 +138,7 @@ def _draw_panels(figure: Described, panels: list[tuple[pd.DataFrame, str]], boun
     across = 2 if len(panels) == 4 else min(len(panels), 3)
     down = -(-len(panels) // across)
     figure.set_size_inches(7 if across == 1 else 10, 1.1 + 3.1 * down)
-    firsts, entries = pd.DataFrame([panel.iloc[0] for panel, _ in panels]), dict[str, Any]()
+    firsts, entries, bounds = pd.DataFrame([panel.iloc[0] for panel, _ in panels]), dict[str, Any](), dict[str, Any]()
     alike = [name for name in ("algorithm", "card") if firsts[name].nunique() == 1]
     for number, (panel, along) in enumerate(panels):
         axes, first = figure.add_subplot(down, across, number + 1), panel.iloc[0]
@@ -144,13 +147,14 @@ def _draw_panels(figure: Described, panels: list[tuple[pd.DataFrame, str]], boun
             panel = panel[(panel["library"] != "copy") | (panel["library"].nunique() == 1)]
         for label, line in panel.sort_values(["rank", along]).groupby("label", sort=False):
             style = _style(line.iloc[0], str(label), entries)
-            entries[str(label)] = style, (_curve if curves else _bar)(axes, line, along, str(label), style)
+            entries[str(label)] = style, _curve(axes, panel, line, along, style) if curves else _bar(axes, line, style)
         if bound and curves and known:
-            entries |= _bound(axes, panel.drop_duplicates(along).sort_values(along), along)
+            bounds |= _bound(axes, panel.drop_duplicates(along).sort_values(along), along)
         _name_axes(axes, panel, along, curves)
         own = [first[name] for name in ("card", "algorithm") if name not in alike]
         lines = [*own, labels.joined(labels.series(first), first["note"])]
         axes.set_title("\n".join(fill(line, 130 // across) for line in lines), fontsize=9, parse_math=False)
+    entries |= bounds
     artists, columns = [artist for _, artist in entries.values()], min(3, across + 1)
     legend = figure.legend(artists, entries, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
     plt.setp(legend.get_texts(), parse_math=False)
@@ -171,11 +175,17 @@ def _style(row: pd.Series, label: str, earlier: Mapping[str, Any]) -> dict:
     return style
 
 
-def _curve(axes: Axes, line: pd.DataFrame, along: str, label: str, style: dict) -> Any:
-    """Its bars span the middle half of the samples."""
+def _curve(axes: Axes, panel: pd.DataFrame, line: pd.DataFrame, along: str, style: dict) -> Any:
+    """Its bars span the middle half of the samples. It has a gap where it was not timed, and never hides another."""
+    label, line = line["label"].iloc[0], line.set_index(along).reindex(sorted(set(panel[along])))
     slow, fast = (line["bytes"] / line[column] / 1000 for column in ("high_us", "low_us"))
     spread = [(line["gb_s"] - slow).clip(lower=0), (fast - line["gb_s"]).clip(lower=0)]
-    return axes.errorbar(line[along], line["gb_s"], spread, label=label, markersize=4, capsize=2, **style)
+    gaps = [(line["gb_s"] - np.asarray(earlier[0].get_ydata(), float)).abs().max() for earlier in axes.containers]
+    style, hides = style | {"markersize": 4}, any(gap < UNSEEN * panel["gb_s"].max() for gap in gaps)
+    axes.errorbar(
+        line.index, line["gb_s"], spread, label=label, capsize=2, **(style | OVER_ANOTHER if hides else style)
+    )
+    return Line2D([], [], **style)
 
 
 def _bound(axes: Axes, points: pd.DataFrame, along: str) -> dict[str, Any]:
@@ -193,8 +203,8 @@ def _bound(axes: Axes, points: pd.DataFrame, along: str) -> dict[str, Any]:
     return {f"bound for a BI-V100, not measured:\n{speed} GB/s and {launch_us} µs a launch": (style, line)}
 
 
-def _bar(axes: Axes, line: pd.DataFrame, along: str, label: str, style: dict) -> Any:
-    us, place = line["median_us"].iloc[0], len(axes.patches)
+def _bar(axes: Axes, line: pd.DataFrame, style: dict) -> Any:
+    label, us, place = line["label"].iloc[0], line["median_us"].iloc[0], len(axes.patches)
     bar = axes.bar(place, us if _is_wall_clock(line) else line["gb_s"].iloc[0], color=style["color"], label=label)
     axes.bar_label(bar, [f"{us:.0f} µs" if us >= 100 else f"{us:.1f} µs"], fontsize=8)
     return bar
@@ -214,7 +224,11 @@ def _name_axes(axes: Axes, panel: pd.DataFrame, along: str, curves: bool) -> Non
         unit = f"rows of {first['size']} items" if along == "rows" else each
         axes.set_xlabel(f"{unit}, k={first['k']}" if first["k"] else unit)
     axes.set_ylabel("wall clock, µs" if _is_wall_clock(panel) else "throughput, GB/s")
-    axes.set_ylim(0, 1.06 * axes.get_ylim()[1])
+    if curves and panel.groupby("label")["gb_s"].max().min() < 2 * UNSEEN * panel["gb_s"].max():
+        axes.set_yscale("log")  # or the slowest line would lie on the axis
+        axes.yaxis.set_major_formatter("{x:g}")
+    else:
+        axes.set_ylim(0, 1.06 * axes.get_ylim()[1])
     tidy(axes)
 
 
