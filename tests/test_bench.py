@@ -30,7 +30,9 @@ SMALL = chosen_problems(["scan_by_key", *ALGORITHMS], {"sizes": [3000], "rows": 
 
 @pytest.fixture
 def stored(tmp_path):
-    results.append(path := tmp_path / "rows.csv", results.recorded()[:4])
+    results.append(
+        path := tmp_path / "rows.csv", [row for row in results.recorded() if row["algorithm"] == "merge"][:4]
+    )
     return path
 
 
@@ -152,7 +154,7 @@ def test_every_default_problem_is_recorded_beside_cub_on_a_named_card(capsys):
     for problem in chosen_problems([], {}):
         rows = results.frame(recordings.matching(recorded, [problem])).query("build == 'default'")
         rows = rows[~rows["device"].map(results.is_slice)]
-        wanted = {"muh" if problem.muh else "fitted", "copy", *["cub"] * bool(problem.cub)}
+        wanted = {"auto", *["muh"] * bool(problem.muh), "copy", *["cub"] * bool(problem.cub)}
         assert wanted <= set(rows["implementation"])
         assert set(rows["device"]) == {"NVIDIA H100 80GB HBM3"}
     assert lab.benchmark("topk", rows=3, device=muhlab.emulator()).empty

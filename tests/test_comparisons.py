@@ -8,6 +8,7 @@ import sys
 import pandas as pd
 import pytest
 
+import muhlab
 from muhlab import lab
 from muhlab.cli import main
 from muhlab.lab.cases import case_of
@@ -27,6 +28,8 @@ def frame(*rows):
 
 
 def other(column):
+    if column == "build":
+        return {column: "portable"}
     return {column: BASE[column] + (1 if isinstance(BASE[column], int) else "2")}
 
 
@@ -53,8 +56,8 @@ def heights(panels):
 
 @pytest.fixture(scope="module")
 def every_k():
-    rows = results.frame(results.recorded(["peers"]), "recorded").query("algorithm == 'topk'")
-    rows = rows.query("implementation != 'auto'")  # the default is our one contender here
+    rows = results.frame(results.recorded(), "recorded").query("algorithm == 'topk'")
+    rows = rows.query("implementation in ['auto', 'cub', 'copy']").replace({"implementation": {"auto": "muhlab"}})
     return rows.query("size == 151936 and key_type == 'float32' and workload == 'logits' and build == 'default'")
 
 
@@ -147,6 +150,33 @@ def test_every_recorded_implementation_is_known_by_its_clock():
     assert names <= contenders.ROLES.keys()
 
 
+def test_the_bound_counts_the_reported_card_s_bytes_and_launches_and_says_that_it_is_no_measurement():
+    rows = lab.benchmark("radix_sort", sizes=[2**16, 2**24], value_type=None, device=muhlab.emulator())
+    figure = lab.plot(rows.query("build == 'default'"), bound=True)
+    moved = [8 * 2**16, 8 * 2**24]  # in a launch that counts and four that sort
+    assert list(figure.axes[0].lines[-1].get_ydata()) == pytest.approx([b / (5 * 6200 + b / 584) for b in moved])
+    assert figure.legends[0].get_texts()[-1].get_text().startswith("bound for a BI-V100, not measured")
+    assert "BI-V100" not in repr(lab.plot(rows))
+    doubles = rows.assign(algorithm="scan_by_key", workload="packed_batch", value_type="float64")
+    assert "BI-V100" not in repr(lab.plot(doubles, bound=True))  # which that card cannot add
+
+
+def test_every_line_of_a_legend_can_be_seen():
+    def two(name, us):
+        return [row(name, us, rows=count) for count in (1, 2)]
+
+    (axes,) = drawn(frame(*two("auto", 10), *two("muh", 10.01), *two("cub", 20)))
+    assert [curve[0].get_markerfacecolor() == "none" for curve in axes.containers] == [False, True, False]
+    assert (axes.get_yscale(), drawn(frame(*two("auto", 10), *two("torch", 900)))[0].get_yscale()) == ("linear", "log")
+
+
+def test_a_curve_has_a_gap_where_it_was_not_timed():
+    rows = [row("auto", 10, rows=count) for count in (1, 2, 4)] + [
+        row("multi_pass", 20, rows=count) for count in (1, 4)
+    ]
+    assert pd.isna(curves(*drawn(frame(*rows)))["muhlab, multi-pass"]).tolist() == [False, True, False]
+
+
 def test_one_problem_is_drawn_as_bars_of_throughput():
     (axes,) = drawn(frame(row("muh", 10), row("cub", 20)))
     assert (heights([axes]), axes.get_ylabel()) == ([12, 6], "throughput, GB/s")
@@ -188,7 +218,7 @@ def test_all_shipped_rows_make_one_readable_picture_and_table():
 
 
 def test_rows_from_pandas_and_no_rows_work_and_a_missing_column_is_named():
-    path = results.RECORDED / "h100-slice.csv"
+    path = results.RECORDED / "portable.csv"
     assert lines(pd.read_csv(path)) == lines(lab.load(path)) != []
     nothing = pd.read_csv(path).query("size < 0")
     assert "no measurements" in repr(lab.table(nothing)) and "no measurements" in repr(lab.plot(nothing))

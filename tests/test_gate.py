@@ -8,7 +8,7 @@ from muhlab.cli import main
 from muhlab.lab.measuring import contenders, results
 
 BASE = results.recorded()[0] | {"build": "default", "backend": "cupy", "policy": '{"items": 1}'}
-SAMPLER = next(row for row in results.recorded(["peers"]) if row["algorithm"] == "sample")
+SAMPLER = next(row for row in results.recorded() if row["algorithm"] == "sample")
 CHANGES = [
     {},
     {"policy": '{"items": 2}'},

@@ -140,8 +140,8 @@ def test_every_shipped_benchmark_is_found_without_a_gpu(capsys):
 @pytest.mark.parametrize(
     ("algorithm", "options", "experiment"),
     [
-        ("sample", {"rows": 64, "temperature": 1, "top_k": 100, "top_p": 0.99}, "decode"),
-        ("topk", {"rows": 16384, "length": 256, "k": 8, "workload": "uniform", "key_type": "bfloat16"}, "bits"),
+        ("sample", {"rows": 64, "temperature": 1, "top_k": 50, "top_p": 0.9}, "decode"),
+        ("topk", {"rows": 4096, "length": 256, "k": 8, "workload": "uniform", "key_type": "bfloat16"}, "bits"),
         ("scan_by_key", {"sizes": 500 * 224 * 13}, "step"),
         ("reduce_by_key", {"sizes": 102_319, "workload": "packed_batch"}, "decode"),
     ],
@@ -166,13 +166,17 @@ def test_a_benchmark_has_no_times_of_whole_calls():
 @pytest.mark.parametrize(
     ("algorithm", "options", "kept"),
     [
-        ("topk", {"rows": [1, 64], "length": 151936, "k": 100, "key_type": "float32"}, {"rows": [1, 64], "k": 50}),
+        (
+            "topk",
+            {"rows": [1, 64], "length": 151936, "k": 100, "key_type": "float32"},
+            {"rows": [1, 64], "length": 151936},
+        ),
         ("topk", {"rows": 3, "length": 9000, "k": 21, "key_type": "int8"}, {}),
         ("topk", {"rows": 64, "k": 21, "key_type": "bfloat16"}, {"key_type": "bfloat16"}),
         ("sample", {"rows": 8, "length": 999, "temperature": 0.5, "top_k": 7, "top_p": 0.3}, {"rows": [8]}),
         ("scan_by_key", {"sizes": 2**24, "key_type": "int8", "value_type": "float64"}, {}),
         ("merge", {"sizes": 1000, "value_type": "int16"}, {}),
-        ("rle_encode", {"sizes": 2**20, "key_type": "int16"}, {"sizes": [2**20]}),
+        ("rle_encode", {"sizes": 2**20, "key_type": "uint16"}, {"sizes": [2**20]}),
         ("reduce_by_key", {"sizes": 102_319}, {}),
         ("radix_sort", {"sizes": 5, "key_type": "uint32", "value_type": None, "data": "x.npy"}, {"data": []}),
     ],

@@ -11,6 +11,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import nbformat
 import pytest
 from PIL import Image
 from test_released import DOCUMENTED
@@ -172,10 +173,10 @@ def test_the_figures_are_fresh(generator):
         assert picture.info["Rows"] == generator.fingerprint(), "run python docs/generate.py"
 
 
-def test_the_manual_counts_the_wait_against_pytorch_as_the_notebooks_do(generator):
-    rows = lab.load().query("algorithm == 'rle_encode' and experiment == '' and build == 'default' and size == 2**24")
-    contests = [one for one in generator.contests() if one["copy"]["algorithm"] == "rle_encode"]
-    found = generator.ratios(
-        [one for one in contests if one["copy"]["size"] == 2**24], generator.against_torch, "torch"
-    )
-    assert found and sorted(found) == pytest.approx(sorted(lab.table(rows)["vs_torch"]))
+def test_the_readme_s_table_is_a_part_of_the_results_page_s_which_is_the_notebook_s(generator):
+    whole = generator.whole_table().splitlines()
+    assert set(generator.headline().splitlines()) < set(whole)
+    cells = nbformat.read(ROOT / "notebooks/16_auto.ipynb", 4).cells
+    (output,) = next(cell for cell in cells if "finding" in cell.metadata.get("tags", [])).outputs
+    shown = output.data["text/plain"].splitlines()[2:]
+    assert [line.split() for line in shown] == [line.replace("|", "").split() for line in whole[2:]]

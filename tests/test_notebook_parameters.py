@@ -16,6 +16,7 @@ from muhlab import lab, selectors
 from muhlab.algorithm import named
 from muhlab.files import NOTEBOOKS
 from muhlab.lab.reporting.parameters import declared
+from muhlab.lab.trials import instrumented
 
 each_notebook = pytest.mark.parametrize("path", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda path: path.stem)
 
@@ -111,6 +112,31 @@ def test_float64_sums_do_not_stop_a_notebook_on_the_default_card(run_until, name
 
 def test_the_mended_kernel_is_set_against_the_original(run_until):
     assert len(run_until("own_kernel", "lab.compare(", sizes=2**21)[1]) == 1
+
+
+def test_text_is_read_as_set_reads_it():
+    """These are the values that papermill's -p makes of its arguments."""
+    given = {"rows": "1,2", "length": "2^17", "k": 1e2, "algorithms": "merge, topk", "value_type": "none"}
+    read = {"rows": [1, 2], "length": 2**17, "k": 100, "algorithms": ["merge", "topk"], "value_type": None}
+    assert checked(**given) == read and type(checked(**given)["k"]) is int
+    assert checked(sizes=1e6, seconds="2**3", long_rows="[2, 4096, 8]") == {
+        "sizes": [10**6],
+        "seconds": 8,
+        "long_rows": [2, 4096, 8],
+    }
+    with pytest.raises(ValueError, match=r"^rows could be one number or several"):
+        checked(rows="128,256")
+
+
+def test_the_model_of_the_sampled_bound_gathers_what_the_kernel_does(run_until):
+    model, _ = run_until("topk", "def chance_of_a_second_read")
+    card, row = instrumented.twin_of(muhlab.emulator("h100")), model["batch"][0]
+    for k in (8, 50, 512, 2048):
+        card.trace = card.upload(np.zeros(len(instrumented.TOPK_COUNTERS), np.uint32))
+        muhlab.topk(row, k, policy="auto", device=card)
+        gathered = card.download(card.trace)[-1] / 2  # by the blocks of the split row, and again by the one that sorts
+        each, expected = model["guess"](len(row), k)
+        assert k <= gathered == model["candidates"](row, each, model["with_margin"](expected))
 
 
 def test_one_value_stands_for_a_list():

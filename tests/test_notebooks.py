@@ -1,7 +1,11 @@
 """Strict nbval on the second run of each committed notebook in one kernel, always in recorded mode."""
 
 import html
+import os
 import re
+import subprocess
+import sys
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -74,6 +78,29 @@ def test_a_plot_shows_its_rows_and_names_their_card():
     cub = rows.query("implementation == 'cub'").sort_values("rows")
     assert list(drawn["CUB 3.6.0"].get_xdata()) == list(ROWS)
     assert list(drawn["CUB 3.6.0"].get_ydata()) == pytest.approx(list(cub["rows"] * 151936 * 4e-3 / cub["median_us"]))
+
+
+def test_plain_papermill_takes_a_list_as_set_does(tmp_path, monkeypatch):
+    monkeypatch.setenv("MUHLAB_DEVICE", "emulator")
+    words = ["-m", "papermill", NOTEBOOKS / "15_sampling.ipynb", "out.ipynb", "-p", "rows", "1,2", "-p", "top_k", "20"]
+    subprocess.run([sys.executable, *words], cwd=tmp_path, check=True, capture_output=True)
+    cells = nbformat.read(tmp_path / "out.ipynb", 4).cells
+    (table,) = next(cell for cell in cells if cell.source == "lab.table(measured)").outputs
+    assert re.findall(r"\d+ x 151936", table.data["text/plain"]) == ["1 x 151936", "2 x 151936"]
+
+
+def test_plain_nbval_passes_where_a_gpu_would_be_used():
+    """With this setting, a notebook fails without a card, and shows other outputs with one."""
+    words = ["-m", "pytest", "-q", "-pno:cacheprovider", "--nbval", NOTEBOOKS / "05_hardware.ipynb"]
+    done = subprocess.run([sys.executable, *words], env=os.environ | {"MUHLAB_DEVICE": "cupy"}, capture_output=True)
+    assert done.returncode == 0, done.stdout.decode()
+
+
+def test_no_paragraph_or_long_cell_recurs():
+    """Apart from a notebook's set-up, and a sentence that links to where a thing is explained."""
+    cells = [cell for path in ALL for cell in nbformat.read(path, 4).cells[3:]]
+    parts = [part for cell in cells for part in cell.source.split("\n\n") if len(part) > 200]
+    assert [part for part, count in Counter(parts).items() if count > 2] == []
 
 
 def test_a_report_takes_other_parameters(tmp_path):

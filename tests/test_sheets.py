@@ -177,7 +177,7 @@ def test_an_impossible_duration_is_neither_stored_nor_read_nor_shown(tmp_path, n
         results.frame(rows, "")
 
 
-SAMPLER = [row for row in results.recorded(["peers"]) if row["algorithm"] == "sample"][:3]
+SAMPLER = [row for row in results.recorded() if row["algorithm"] == "sample"][:3]
 MIXED = [*CLEAN, *SAMPLER]
 
 

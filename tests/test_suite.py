@@ -22,7 +22,7 @@ from muhlab.lab.cases.counterparts import Way
 from muhlab.lab.cases.sample_flashinfer import FlashInfer
 from muhlab.lab.measuring import contenders, cub, peers, preparing, results, suite, wall_clock
 from muhlab.lab.measuring.suite import Contest
-from muhlab.lab.showing.ratios import ratios, summary
+from muhlab.lab.showing.ratios import in_words, ratios, summary
 
 ONE, TWO = (case_of("merge")(size, "float32") for size in (3000, 5000))
 TORCH_PEER = peers.torch  # which the fixture `clock` takes away
@@ -57,6 +57,31 @@ def test_the_summary_has_each_peer_s_mean_and_worst_case_in_each_place():
         ["sample", "a repeated call, for a new shape", "all", "0.50 (0.50)", "", ""],
     ]
     assert repr(summary(timed(ONE, auto=1))) == repr(summary([])) == "No peer was timed."
+
+
+def test_greedy_rows_have_a_line_of_their_own_and_every_loss_is_counted():
+    sampler = case_of("sample")(2**20, "float32", 4)
+    rows = timed(sampler, auto=2, torch=50) + timed(replace(sampler, temperature=0), auto=2, torch=1)
+    rows += timed(ONE, auto=10, cub=8, wall=10, torch_wall=4, unseen_wall=99) + timed(
+        ONE, build="portable", auto=1, cub=3
+    )
+    assert [(line[0], line[3]) for line in summary(rows).cells[-2:]] == [
+        ("sample", "25.00 (25.00)"),
+        ("sample, greedy", "0.50 (0.50)"),
+    ]
+    assert in_words(rows) == (
+        "The default build is slower than a rival in 3 of 4 comparisons. At worst, its merge is 0.40 times as fast as "
+        "PyTorch, by the wall clock. The portable build is slower than a rival in 0 of 1 comparisons. At worst, its "
+        "merge is 3.00 times as fast as CUB."
+    )
+
+
+def test_a_share_of_the_suite_has_every_algorithm_type_and_place():
+    def kinds(chosen):
+        return {(one.problem.algorithm, one.problem.types, *one[1:]) for one in chosen if "cub" in one.peers}
+
+    share, whole = suite.contests(one_in=3), suite.contests()
+    assert set(share) < set(whole) and len(share) < 0.4 * len(whole) and kinds(share) == kinds(whole)
 
 
 def test_what_cannot_be_timed_is_left_out_and_the_rest_is_stored(clock, tmp_path, monkeypatch, capsys):
@@ -132,11 +157,8 @@ def test_rows_of_two_cards_are_never_summed_up_together(monkeypatch):
 
 @pytest.fixture
 def one_place(clock, monkeypatch):
-    """The suite on the counting clock. Returns the problems that CUB is built for."""
-    built = []
+    """The suite on the counting clock."""
     monkeypatch.setattr(suite, "variant", lambda device, portable, sliced: device)
-    monkeypatch.setattr(cub, "build_from_wheel", lambda problem, *_: built.append(problem))
-    return built
 
 
 @pytest.fixture
@@ -166,7 +188,7 @@ def test_a_policy_with_two_names_is_timed_once(clock, one_place, tmp_path, monke
     tuned, auto, fitted, _ = rows[:4]
     assert tuned["samples_us"] == auto["samples_us"] != fitted["samples_us"]
     assert json.loads(fitted["policy"]) == policies["fitted"].as_dict()
-    assert {row["experiment"] for row in rows} == {"auto"} and len(one_place) == 1
+    assert {row["experiment"] for row in rows} == {"auto"}
 
 
 def test_the_sampler_s_problems_are_seeded_and_have_every_use():

@@ -37,7 +37,7 @@ def experiment(name: str, *, device: Device | None = None, out: results.Out = No
     """The rows of one of muhlab's experiments: measured now on a GPU, and otherwise the recorded ones.
 
     "delay" times the ways to wait in a look-back. Its options are `sizes`, `delays` and `latencies`.
-    "timeline" logs when each tile of a run-length encode starts, publishes its total and ends its look-back.
+    "timeline" is the part of it that logs when each tile starts, publishes its total and ends its look-back.
     "bits" times top-k's digit widths beside "auto". Its options are `widths` and `shapes`, a list of (rows, length, k).
     "sort_bits" does so for radix sort. Its options are `widths` and `size`.
     "cap" times scan-by-key with and without muh's shared-memory cap. Its option is `sizes`.

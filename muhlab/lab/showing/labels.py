@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from operator import itemgetter
 from typing import Any
 
@@ -147,7 +148,9 @@ def case(row: Any) -> Any:
 
 
 def work(row: Any) -> str:
-    return results.problem_of(row).work if case(row) else row["algorithm"]
+    with suppress(TypeError, ValueError):  # a later muhlab may have stored a problem that this one lacks
+        return results.problem_of(row).work
+    return row["algorithm"]
 
 
 def _waits(row: Any) -> bool:

@@ -74,6 +74,7 @@ def delay(
         for kind in ("no_delay", "fixed_delay", "exponential_backon")
     ]
     trials += [Trial("step", _scan(n * scan.tile_items, seed), huge, with_cub=True) for n in (490, 499, 500, 510)]
+    trials += timeline(seed)
     sleepless = [_waiting(rle, kind, max(delays), max(latencies)) for kind in LookbackDelayAlgorithm]
     trials.append(Trial("sleepless", _rle(max(sizes), seed), sleepless, portable=True))
     reduces = ReduceByKey.listed(sizes, workload="packed_batch", seed=seed)

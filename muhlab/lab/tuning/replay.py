@@ -12,6 +12,9 @@ from muhlab.lab.measuring.results import problem_of
 from muhlab.lab.tuning.job import Card, Entrant, Job, Samples
 from muhlab.policy import Policy
 
+# Stands for the kernel's version in a stored search, which thus resumes on any recording of the same grid of policies.
+GRID = "c0bd818f227d"
+
 
 @cache
 def sweep() -> list[results.Row]:
@@ -31,7 +34,7 @@ class Replay:
         if job.kernel != "muhlab" or [replace(p, seed=first["seed"]) for p in job.problems] != [problem_of(first)]:
             raise ValueError(f"the recorded sweep is of our {problem_of(first)}; only that can be replayed")
         name = f"replay of a sweep recorded on {first['device']}"
-        self.card = Card(name, first["build"], first["commit"], first["driver"], muhlab.profile("h100"), True)
+        self.card = Card(name, first["build"], GRID, first["driver"], muhlab.profile("h100"), True)
         self.recorded = {(policy_of(row), row["run"]): row["samples_us"].split() for row in rows}
 
     def samples(self, entries: Sequence[Entrant], draw: int, count: int) -> list[Samples]:
