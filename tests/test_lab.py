@@ -159,6 +159,10 @@ def test_the_manual_lists_every_contender_as_the_table_has_it():
     assert listed == {name: role[:3] for name, role in contenders.ROLES.items()}
 
 
+def test_a_class_s_source_has_its_constructor_once():
+    assert lab.source("radix_sort", "PlaceTaker").count("explicit PlaceTaker(") == 1
+
+
 def test_a_benchmark_has_no_times_of_whole_calls():
     assert set(lab.benchmark("topk", rows=64, k=20, **EMULATOR)["clock"]) == {"device"}
 

@@ -33,6 +33,8 @@ def source(algorithm: str, name: str) -> str:
     found: dict[str, dict[str, None]] = {}
     for file in sorted((KERNELS / named(algorithm).name).glob("*.cu")):
         for match in DEFINITION.finditer(_flattened(file)):
-            text = textwrap.dedent(match[0] + match["rest"])
-            found.setdefault(match["kernel"] or match["function"] or match["type"], {})[text] = None
+            texts = found.setdefault(match["kernel"] or match["function"] or match["type"], {})
+            text = match[0] + match["rest"]
+            if not any(text in earlier for earlier in texts):  # as a constructor is in its class
+                texts[textwrap.dedent(text)] = None
     return Code("\n\n".join(found[one_of(f"name in {algorithm}'s source", name, sorted(found))]))
