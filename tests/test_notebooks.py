@@ -70,7 +70,7 @@ def test_a_changed_derived_value_fails_nbval(nbval, tmp_path):
 
 def test_a_plot_shows_its_rows_and_names_their_card():
     """nbval does not look at pictures."""
-    wanted = {"algorithm": "topk", "key_type": "float32", "build": "default"}
+    wanted = {"algorithm": "topk", "key_type": "float32", "k": 50, "build": "default"}
     rows = results.frame([row for row in results.recorded() if wanted.items() <= row.items()], "recorded")
     figure = lab.plot(rows)
     assert figure.get_suptitle() == "topk on NVIDIA H100 80GB HBM3 (recorded)"

@@ -182,7 +182,7 @@ def ran(out, name, *cells, set_name="", error="", **values):
 
 
 def merge_rows(*sizes):
-    return lab.load().query("algorithm == 'merge' and experiment == 'peers' and build == 'default' and size in @sizes")
+    return lab.benchmark("merge", sizes=sizes, device=lab.device("recorded")).query("build == 'default'")
 
 
 def test_the_index_opens_with_the_cards_and_the_findings(tmp_path):

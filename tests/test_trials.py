@@ -56,11 +56,16 @@ def test_at_8_bits_the_trial_runs_muh_s_own_policy():
     assert [trials.policy_for_bits(bits, 4).max_batches_per_block for bits in (4, 9, 11, 12)] == [32, 20, 5, 2]
 
 
+def test_a_build_without_a_clock_shows_the_recorded_timeline():
+    card = SimpleNamespace(profile=MUH, trusts_lookback=lambda _: True, portable=False)
+    assert "no clock" in trials.obstacle(trials.timeline(), card) and not trials.obstacle(trials.cap(), card)
+
+
 @pytest.mark.gpu
 def test_a_live_timeline_is_consistent(tmp_path):
     card = muhlab.gpu()
     chosen = trials.timeline()
-    if obstacle := trials.obstacle(chosen, card) or (card.portable and "the portable build has no clock"):
+    if obstacle := trials.obstacle(chosen, card):
         pytest.skip(obstacle)
     rows = trials.run(chosen, card, tmp_path / "rows.csv")
     assert {row["run"] for row in rows} == {1, 2}
