@@ -15,7 +15,7 @@ import pandas as pd
 
 from muhlab import lab
 from muhlab.lab.measuring import contenders, results
-from muhlab.lab.showing.ratios import PAIRS, in_words, ratios, summary
+from muhlab.lab.showing.ratios import PAIRS, against_libraries, in_words, summary
 
 ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs/results.md")
@@ -75,14 +75,12 @@ def whole_table() -> str:
 
 @passage
 def worst_cases() -> str:
-    lost = sorted((one for one in ratios(SUITE) if one.value < 1 and one.rival != "wall"), key=lambda one: -one.value)
-    lines = []
-    for ours, rival, value in sorted({one.ours["algorithm"]: one for one in lost}.values(), key=lambda one: one.value):
-        place = f"{ours['build']} build" + ", 16 SMs" * results.is_slice(ours["device"])
-        lines.append(
-            prose(f"{value:.2f} against {PAIRS[rival][1]}: {results.problem_of(ours)} ({place}).", bullet=True)
-        )
-    return "\n".join(lines)
+    lines: dict[str, str] = {}
+    for one in sorted(against_libraries(SUITE), key=lambda one: one.value):
+        if one.value < 1:
+            text = f"{one.value:.2f} against {PAIRS[one.rival][1]}: {results.problem_of(one.ours)} ({one.place})."
+            lines.setdefault(one.ours["algorithm"], prose(text, bullet=True))
+    return "\n".join(lines.values())
 
 
 @passage

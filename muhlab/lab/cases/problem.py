@@ -261,11 +261,8 @@ class Problem(ABC):
         """What policy="auto" gives on a card that does, or does not, trust look-back."""
         return automatic(hw, self.record, self.record.regime(hw, *self.sizes, self.shape), *self.sizes, waits)
 
-    def sources(self, device: Device, policy: Policy) -> list[str]:
-        """What `run` would compile."""
-        return self.rehearsal(device, policy).sources
-
     def rehearsal(self, device: Device, policy: Policy) -> Rehearsal:
+        """It has what `run` would compile and launch."""
         card = Rehearsal(device)
         self.run(card, tuple(card.empty(*layout) for layout in self.input_layouts()), policy)
         return card

@@ -25,7 +25,8 @@ def builds(problem: Problem, device: Device, policies: Iterable[Policy]) -> Buil
         with device.current():
             device.compile(source)
 
-    return {source: partial(build, source) for policy in policies for source in problem.sources(device, policy)}
+    sources = (source for policy in policies for source in problem.rehearsal(device, policy).sources)
+    return {source: partial(build, source) for source in sources}
 
 
 def prepared(problems: Iterable[Problem], wanted: Iterable[Builds]) -> Iterator[Prepared]:

@@ -31,6 +31,10 @@ class Ratio(NamedTuple):
     def is_large(self) -> bool:
         return self.ours["size"] * self.ours["rows"] >= LARGE_FROM
 
+    @property
+    def place(self) -> str:
+        return f"{self.ours['build']} build" + ", 16 SMs" * results.is_slice(self.ours["device"])
+
 
 def ratios(rows: Iterable[results.Row]) -> Iterator[Ratio]:
     """Only times of one problem, on one device and from one commit, are set against each other."""
@@ -39,6 +43,11 @@ def ratios(rows: Iterable[results.Row]) -> Iterator[Ratio]:
         for rival, (ours, _) in PAIRS.items():
             if rival in timed and ours in timed:
                 yield Ratio(timed[ours], rival, timed[rival]["median_us"] / timed[ours]["median_us"])
+
+
+def against_libraries(rows: Iterable[results.Row]) -> list[Ratio]:
+    """Without the ratios of a new shape to a repeated call, in which both sides are ours."""
+    return [one for one in ratios(rows) if one.rival != "wall"]
 
 
 def mean_and_worst(values: Sequence[float]) -> str:
@@ -53,9 +62,8 @@ def summary(rows: Sequence[results.Row]) -> Table:
     for one in sorted(ratios(rows), key=_order):
         by_size = contenders.role(one.rival).clock == "device"
         items = ("from 2^22" if one.is_large else "under 2^22") if by_size else "all"
-        place = f"{one.ours['build']} build" + ", 16 SMs" * results.is_slice(one.ours["device"])
         line = lines.setdefault((labels.work(one.ours), PAIRS[one.rival][1], items), {})
-        line.setdefault(place, []).append(one.value)
+        line.setdefault(one.place, []).append(one.value)
     places = sorted({place for line in lines.values() for place in line})
     cells = (
         {"algorithm": algorithm, "against": rival, "items": items}
@@ -67,9 +75,9 @@ def summary(rows: Sequence[results.Row]) -> Table:
 
 def in_words(rows: Sequence[results.Row]) -> str:
     """What the summary comes to against the other libraries, with every loss counted."""
-    sentences = []
+    sentences, compared = [], against_libraries(rows)
     for build in ("default", "portable"):
-        if found := [one for one in ratios(rows) if one.ours["build"] == build and one.rival != "wall"]:
+        if found := [one for one in compared if one.ours["build"] == build]:
             worst, losses = min(found, key=lambda one: one.value), sum(one.value < 1 for one in found)
             sentences.append(
                 f"The {build} build is slower than a rival in {losses} of {len(found)} comparisons. At worst, "

@@ -41,10 +41,9 @@ def speedups(rows: pd.DataFrame, rivals: pd.DataFrame) -> pd.DataFrame:
 
 def _best(side: pd.DataFrame, key: list[str]) -> dict[tuple, dict[int, results.Row]]:
     """For each case and by run, the rows of the policy that won the first run."""
-    names, cases = list(side), dict[tuple, list[results.Row]]()
-    for values in side.dropna(subset=key).to_numpy(object):
-        row = dict(zip(names, values, strict=True))
-        cases.setdefault(tuple(row[name] for name in key), []).append(row)
+    names = list(side)
+    rows = (dict(zip(names, values, strict=True)) for values in side.dropna(subset=key).to_numpy(object))
+    cases = labels.grouped(rows, key)
     for found in cases.values():
         found.sort(key=lambda row: (row["run"], row["median_us"]))
     return {
