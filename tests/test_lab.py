@@ -170,11 +170,7 @@ def test_a_benchmark_has_no_times_of_whole_calls():
 @pytest.mark.parametrize(
     ("algorithm", "options", "kept"),
     [
-        (
-            "topk",
-            {"rows": [1, 64], "length": 151936, "k": 100, "key_type": "float32"},
-            {"rows": [1, 64], "length": 151936},
-        ),
+        ("topk", {"rows": [1, 64], "length": 151936, "k": 100, "key_type": "float32"}, {"rows": [1, 64], "k": 50}),
         ("topk", {"rows": 3, "length": 9000, "k": 21, "key_type": "int8"}, {}),
         ("topk", {"rows": 64, "k": 21, "key_type": "bfloat16"}, {"key_type": "bfloat16"}),
         ("sample", {"rows": 8, "length": 999, "temperature": 0.5, "top_k": 7, "top_p": 0.3}, {"rows": [8]}),

@@ -157,8 +157,12 @@ def test_rows_of_two_cards_are_never_summed_up_together(monkeypatch):
 
 @pytest.fixture
 def one_place(clock, monkeypatch):
-    """The suite on the counting clock."""
+    """The suite on the counting clock. Returns the problems that CUB is built for."""
+    built, builds = [], cub.builds
     monkeypatch.setattr(suite, "variant", lambda device, portable, sliced: device)
+    monkeypatch.setattr(cub, "builds", lambda problem, _: builds(problem, muhlab.emulator("h100")))
+    monkeypatch.setattr(cub, "build_from_wheel", lambda problem, *_: built.append(problem))
+    return built
 
 
 @pytest.fixture
@@ -188,7 +192,7 @@ def test_a_policy_with_two_names_is_timed_once(clock, one_place, tmp_path, monke
     tuned, auto, fitted, _ = rows[:4]
     assert tuned["samples_us"] == auto["samples_us"] != fitted["samples_us"]
     assert json.loads(fitted["policy"]) == policies["fitted"].as_dict()
-    assert {row["experiment"] for row in rows} == {"auto"}
+    assert {row["experiment"] for row in rows} == {"auto"} and len(one_place) == 1
 
 
 def test_the_sampler_s_problems_are_seeded_and_have_every_use():

@@ -38,7 +38,8 @@ def nearest_choice(wanted: Sequence[Problem], given: Collection[str], rows: Iter
     The other options keep their defaults, since a notebook may have no parameter for them.
     """
     case, axis = type(wanted[0]), wanted[0].axis
-    names = [name for name in inspect.signature(case.listed).parameters if name in {*given} - {axis.option, "seed"}]
+    parameters = inspect.signature(case.listed).parameters
+    names = [name for name in parameters if name in {*given} - {axis.option, "seed"}]
 
     def options_of(problem: Problem) -> tuple:
         return tuple((name, getattr(problem, "size" if name == "length" else name)) for name in names)
@@ -58,8 +59,11 @@ def nearest_choice(wanted: Sequence[Problem], given: Collection[str], rows: Iter
     kept = {option for problem in wanted for option in options_of(problem)}
     points = {getattr(problem, axis.field) for problem in wanted}
 
-    def changes(choice: tuple[tuple, str]) -> tuple[int, int]:
-        return len({*choice[0]} - kept) + choices[choice].isdisjoint(points), results.BENCHMARKS.index(choice[1])
+    def changes(choice: tuple[tuple, str]) -> tuple[int, int, int]:
+        """Of equally near choices, the defaults win, and not whichever file was read first."""
+        changed = len({*choice[0]} - kept) + choices[choice].isdisjoint(points)
+        unusual = sum(value != parameters[name].default for name, value in choice[0])
+        return changed, results.BENCHMARKS.index(choice[1]), unusual
 
     best = min(choices, key=changes)
     found: dict[str, Any] = {axis.option: sorted(choices[best] & points or choices[best]), **dict(best[0])}
