@@ -96,6 +96,18 @@ def test_the_portable_look_back_keeps_its_fences_and_no_other_has_any(name):
     assert "membar.gl" not in portable_ptx(name, methodcaller("replace", "UNFENCED_POLLS 0", "UNFENCED_POLLS 1"))
 
 
+@pytest.mark.parametrize("call", [partial(muhlab.topk, k=50), partial(muhlab.truncate, top_p=0.9)])
+def test_a_launch_overlaps_the_one_before_it_just_where_its_kernel_waits_for_that(call):
+    overlapping, device = set(), DryDevice(HOPPER, lambda source: nvrtc_cubin(source, 90, "PTX")[0].decode())
+    device.overlapping_launcher = lambda *launch: overlapping.add(launch[1]) or device.launcher(*launch)
+    call(device.empty((2, 200_000), np.dtype(np.float32)), device=device)
+    (ptx,) = device.built
+    kernels = {text.partition("(")[0]: text for text in ptx.split(".entry ")[1:]}
+    assert overlapping == {name for name, text in kernels.items() if "griddepcontrol.wait" in text}
+    assert overlapping == {launch.name for launch in device.launches[1:]} != set()
+    assert "ld.global.nc" not in ptx  # the assembler may move such a load above the wait
+
+
 def test_merge_s_bulk_copy_is_no_system_call_on_sm_120():
     def calls_the_system(edit):
         device = DryDevice(replace(HOPPER, arch_version=120), lambda source: nvrtc_cubin(edit(source), 120)[0])

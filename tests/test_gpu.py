@@ -159,6 +159,29 @@ def test_a_cupy_graph_replays_and_keeps_its_scratch_and_dropped_outputs(cupy, gp
         assert all((array.get() == 7).all() for array in bystanders)
 
 
+@pytest.mark.parametrize("rows", [1, 40, 300])
+def test_overlapping_launches_never_see_the_scratch_of_the_call_before(torch, gpu, rows):
+    def calls(x):
+        options = {"top_k": 900, "top_p": 0.9, "device": gpu}
+        return muhlab.topk(x, 900, device=gpu)[1], muhlab.sample(x, **options, seed=1), muhlab.truncate(x, **options)
+
+    inputs = torch.randn(2, rows, 100_000, generator=torch.Generator().manual_seed(0)).cuda()
+    portable = muhlab.gpu(portable=True)  # in which no launch overlaps
+    expected = [muhlab.truncate(x, top_k=900, top_p=0.9, device=portable).isfinite().sum() for x in inputs]
+    first, x = [calls(one) for one in inputs], inputs[0].clone()
+    assert all(abs(got[2].isfinite().sum() - count) <= rows for got, count in zip(first, expected, strict=True))
+    assert all(one.gather(1, got[0]).equal(one.topk(900).values) for one, got in zip(inputs, first, strict=True))
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        replayed = calls(x)
+    wrong = torch.zeros((), dtype=torch.bool, device="cuda")
+    for turn in [0, 1] * 30:
+        x.copy_(inputs[turn])
+        graph.replay()
+        for got, right in zip((*replayed, *calls(x)), 2 * first[turn], strict=True):
+            wrong |= (got != right).any()
+    assert not wrong
+
+
 @pytest.mark.full_size
 def test_many_tiles_beside_a_busy_stream(torch, gpu):
     policy = several_policies("scan_by_key", gpu, 4, 4)[1]

@@ -126,6 +126,10 @@ class Device(ABC):
         An operand that is text names a value of the call: a size, "stream", or if it checks memory, "regions".
         """
 
+    def overlapping_launcher(self, *launch: Any) -> tuple:
+        """Like `launcher`, but where the card can, the kernel starts before the one ahead of it has ended."""
+        return self.launcher(*launch)
+
     @abstractmethod
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array: ...
 

@@ -12,6 +12,7 @@ from muhlab.devices.arrays import BYTE, dense
 from muhlab.devices.base import DeviceError, Size, Words
 from muhlab.devices.build import CompileError, cached
 from muhlab.devices.cuda import DEFAULT_SHARED_LIMIT, CudaDevice
+from muhlab.devices.driver import overlapping_launch
 from muhlab.devices.raw import SIGNATURE_BYTES, RawLaunch, RawModule, RawSource, parameters_in
 from muhlab.devices.sources import build_for_card, build_reached
 from muhlab.devices.sources.excerpts import Excerpt
@@ -21,6 +22,7 @@ OPTIONS = ("--std=c++14",)
 FIX = "To build with the SDK's own compiler instead, set MUHLAB_DEVICE=toolchain."
 RAW_LAUNCH_FIX = "Check the block's size and its shared memory, or run the kernel on the emulator."
 MAX_DYNAMIC_SHARED = 8  # the driver's number for this function attribute
+OVERLAP_ARCH, OVERLAP_DRIVER = 90, 12030  # an older driver cannot capture such a launch in a graph
 
 
 class CupyDevice(CudaDevice):
@@ -100,6 +102,14 @@ class CupyDevice(CudaDevice):
             driver.funcSetAttribute(function, MAX_DYNAMIC_SHARED, self.profile.smem_per_block)
         # The driver's call takes any stream, PyTorch's too, and the packed struct as it is.
         return driver.launchKernel, function, blocks, 1, 1, threads, 1, 1, shared_bytes, "stream", words.pointer, 0
+
+    def overlapping_launcher(self, *launch: Any) -> tuple:
+        plain, hw = self.launcher(*launch), self.profile
+        is_able = hw.vendor == "nvidia" and hw.arch_version >= OVERLAP_ARCH and not self.portable
+        if not is_able or runtime.driverGetVersion() < OVERLAP_DRIVER:
+            return plain
+        _, function, *sizes_and_stream, arguments, _ = plain
+        return overlapping_launch(function, arguments), *sizes_and_stream
 
     def allocate(self, nbytes: int) -> tuple[int, Any]:
         memory = cupy.cuda.alloc(nbytes)

@@ -1,15 +1,18 @@
-"""What only NVIDIA's driver can do: lend a card's context to a thread, and cut a slice of the card."""
+"""What only NVIDIA's driver can do: lend a context to a thread, overlap launches, and cut a slice of the card."""
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_uint, c_void_p
 from functools import cache
+from struct import Struct
 from typing import Any
 
 from muhlab.devices.base import DeviceError
 
 SM_RESOURCE = DEFAULT_STREAM = NON_BLOCKING = 1
+MAY_OVERLAP = (c_uint * 18)(6, 0, 1)  # a CUlaunchAttribute: programmatic stream serialization is allowed
+LAUNCH_CONFIG = Struct("7I2PI4x")  # the grid, the block, the shared bytes, the stream, the attributes and their count
 
 
 class _Resource(ctypes.Structure):
@@ -49,6 +52,19 @@ def context_of(index: int) -> Iterator[None]:
         yield
     finally:
         call("cuCtxPopCurrent_v2", byref(c_void_p()))
+
+
+def overlapping_launch(function: int, arguments: int) -> Callable[..., None]:
+    """For one thread. It takes the sizes and the stream in the order of cuLaunchKernel."""
+    launch, config = _library().cuLaunchKernelEx, ctypes.create_string_buffer(LAUNCH_CONFIG.size)
+    operands, attributes = (config, c_void_p(function), c_void_p(arguments), None), ctypes.addressof(MAY_OVERLAP)
+
+    def start(*sizes_and_stream: int) -> None:
+        LAUNCH_CONFIG.pack_into(config, 0, *sizes_and_stream, attributes, 1)
+        if status := launch(*operands):
+            raise DeviceError(f"cuLaunchKernelEx failed with error {status}; check the card with nvidia-smi")
+
+    return start
 
 
 def slice_stream(index: int, sms: int) -> int:

@@ -125,7 +125,8 @@ class Executor:
                 steps.append(step(partial(layout.pack_into, self.words.struct), 8 * changed[0], *words))
             shared_bytes = program.shared_bytes if one.shared_bytes is None else one.shared_bytes
             sizes = one.blocks, one.threads or program.policy.threads_per_block, shared_bytes
-            steps.append(step(*device.launcher(program.module(device), one.kernel, *sizes, self.words)))
+            launcher = device.overlapping_launcher if one.overlaps else device.launcher
+            steps.append(step(*launcher(program.module(device), one.kernel, *sizes, self.words)))
             launches += steps[first:]
         taken = {*fixed, *at, plan.rounds}
         taken |= {name for one in plan.steps if isinstance(one, Launch) for name in one.program.members}

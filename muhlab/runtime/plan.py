@@ -44,6 +44,7 @@ class Launch:
     threads: int | str | None = None
     shared_bytes: int | str | None = None
     instead: Mapping[str, int | str] = field(default_factory=dict)  # for these arguments, a number or another name
+    overlaps: bool = False  # the launch before it; then its kernel must call wait_for_previous_launch
 
 
 class Fill(NamedTuple):

@@ -171,6 +171,17 @@ struct SpinBudget {
   }
 };
 
+// --- A launch that overlaps the one before it (programmatic dependent launch). Its blocks may start once all of that
+// one's have allowed it, and must wait before they touch what it writes. Without the overlap, both do nothing.
+
+#if HAS_PTX && __CUDA_ARCH__ >= 900
+DEVICE void let_next_launch_start() { asm volatile("griddepcontrol.launch_dependents;"); }
+DEVICE void wait_for_previous_launch() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+#else
+DEVICE void let_next_launch_start() {}
+DEVICE void wait_for_previous_launch() {}
+#endif
+
 // --- Bulk copies from global to shared memory. One thread starts them and waits; all sizes are in 16-byte words.
 
 #if HAS_BULK_COPY && HAS_PTX

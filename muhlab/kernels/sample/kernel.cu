@@ -31,6 +31,7 @@ DEVICE bool needs_crew(const Settings& settings, bool draws) {
 }
 
 KERNEL(summarise_groups, Arguments) {
+  let_next_launch_start();
   const u32 number = args.tile_row();
   const Row row = args.row(number);
   Slice slices[ITEMS];
@@ -92,6 +93,8 @@ KERNEL(settle_rows, Arguments) {
   Shared& shared = shared_memory<Shared>();
   RowBlock block = {shared, u32(args.row_threads), args.row(number), shared.summaries};
   if (threadIdx.x == 0) shared.ever_listed = 0;
+  if (args.summaries && args.kept) let_next_launch_start();
+  if (args.summaries) wait_for_previous_launch();
   float top = args.summaries ? fetch_summaries(block, args.summaries_of(number)) : 0;
   const Settings& settings = block.settings = pending.get(block.row.length);
   if (!args.summaries) top = summarise_row(block);
@@ -119,6 +122,7 @@ KERNEL(settle_rows, Arguments) {
 
 KERNEL(write_rows, Arguments) {
   const u32 number = args.tile_row();
+  wait_for_previous_launch();
   const Cut cut = args.cuts()[number];
   ROLLED for (int i = 0; i < ITEMS && args.tile_group(i) < args.row(number).groups(); ++i) {
     write_group(args, number, args.tile_group(i), args.summaries_of(number)[args.tile_group(i)].top >= cut.logit, cut);

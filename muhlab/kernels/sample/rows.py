@@ -1,6 +1,7 @@
 """Sampling from an array's rows: the calls and their plan."""
 
 import secrets
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -73,9 +74,10 @@ def planner(
         fixed = options.encodings(arrays) | {"tile_threads": tile_threads}
         plan = partial(Plan, outputs, fixed=fixed, floats=options.REAL.keys() - arrays.keys())
         settling = Launch(program, "settle_rows", "row_blocks", "row_threads")
-        steps = [Launch(program, "summarise_groups", "tile_blocks", tile_threads, shared_bytes=0), settling]
+        steps = [Launch(program, "summarise_groups", "tile_blocks", tile_threads, shared_bytes=0)]
+        steps.append(replace(settling, overlaps=True))
         if not draws:
-            steps.append(Launch(program, "write_rows", "tile_blocks", tile_threads, shared_bytes=0))
+            steps.append(Launch(program, "write_rows", "tile_blocks", tile_threads, shared_bytes=0, overlaps=True))
         plans = plan([settling]), plan(steps, ["summaries"])
         return *plans, team_lanes(policy), policy.threads_per_block, tile_threads * policy.items_per_thread
 

@@ -142,6 +142,7 @@ struct Gathered {
 };
 
 KERNEL(sift_rows, Arguments) {
+  if (args.parts > 1) let_next_launch_start();
   SampledSearch list(shared_memory<Shared>(), args, blockIdx.x / u32(args.parts));
   const u32 begin = blockIdx.x % u32(args.parts) * args.part;
   const RowPart part(list.row, begin, lesser<u32>(begin + args.part, list.valid));
@@ -160,12 +161,13 @@ KERNEL(sift_rows, Arguments) {
 #define BOUNDS __launch_bounds__(THREADS)
 
 KERNEL(sort_gathered, Arguments) {
-  const u32 parts = args.parts, first = blockIdx.x * parts, mine = threadIdx.x < parts ? args.counts()[first + threadIdx.x] : 0;
   Shared& shared = shared_memory<Shared>();
+  SampledSearch list(shared, args, blockIdx.x);
+  wait_for_previous_launch();
+  const u32 parts = args.parts, first = blockIdx.x * parts, mine = threadIdx.x < parts ? args.counts()[first + threadIdx.x] : 0;
   const Scanned<u32> scanned = block_scan<Count>(mine, shared.sort.scan);
   shared.part_starts[threadIdx.x] = scanned.before;
   if (threadIdx.x == 0) shared.part_starts[THREADS] = scanned.total;
-  SampledSearch list(shared, args, blockIdx.x);
   list.gather(Gathered{args.gathered + first * list.capacity, shared.part_starts, list.capacity, parts, scanned.total, threadIdx.x});
   list.finish();
 }

@@ -39,7 +39,7 @@ def planner(card: Device, policy: TopkPolicy, variant: Variant) -> ForBatch:
     program = _program(card, policy, variant, policy.threads_per_block <= SMALL_BLOCK)
     # One build serves every capacity, launched with the shared memory for this one.
     sifting = Launch(program, "sift_rows", "blocks", shared_bytes="shared_bytes")
-    sorting = Launch(program, "sort_gathered", "rows", shared_bytes="shared_bytes")
+    sorting = Launch(program, "sort_gathered", "rows", shared_bytes="shared_bytes", overlaps=True)
     whole, in_parts = variant.plan([sifting]), variant.plan([sifting, sorting], ["gathered"])
 
     @cache
