@@ -97,7 +97,7 @@ def test_notes_replace_a_fenced_look_back():
         return [looks_back(case_of(name)(size, "int32").policy("auto", hw)) for size in (2**16, 2**20, 2**26)]
 
     assert waits("rle_encode", HOPPER) == waits("reduce_by_key", HOPPER) == [True] * 3
-    assert waits("rle_encode", PORTABLE) == waits("reduce_by_key", PORTABLE) == [True, False, True]
+    assert waits("rle_encode", PORTABLE) == [True, False, True] and waits("reduce_by_key", PORTABLE) == [True] * 3
     for hw in (replace(PORTABLE, sm_count=16), REPORTED, MUH):
         assert waits("rle_encode", hw) == [True] * 3 and waits("reduce_by_key", hw) == [True, False, False]
     narrow = case_of("rle_encode")(2**26, "int16")

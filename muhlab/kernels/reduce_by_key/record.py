@@ -18,8 +18,8 @@ class ReduceByKey(RunAlgorithm[ReduceByKeyPolicy]):
 
     def auto(self, hw: Profile, key_size: int, value_size: int, regime: str, may_wait: bool) -> ReduceByKeyPolicy:
         crowded, fenced = rules.has_long_lookback(hw), rules.is_fenced(hw)
-        # The notes of short runs move as many bytes again, which a large card feels once they outgrow L2.
-        notes_pay = fenced and regime != "small" and not (crowded and regime == "huge")
+        # The notes of short runs move as many bytes again. A large card feels that, since memory is its limit.
+        notes_pay = fenced and regime != "small" and not crowded
         passes = rules.UNTRUSTED if not may_wait else NOTES_BEAT_FENCES if notes_pay else ""
         widest = max(key_size, value_size)
         wide, is_large = widest > 4, regime in ("large", "huge")
@@ -28,7 +28,7 @@ class ReduceByKey(RunAlgorithm[ReduceByKeyPolicy]):
             threads, items = 512 if crowded and has_many_tiles else 256, 48 // max(4, widest)
             steps = [passes, "Each thread keeps up to 48 bytes of keys and as many of values in flight."]
         elif fenced:
-            threads, items = (256, 15) if wide else (512, 12)
+            threads, items = (256, 21 if is_large and widest == 8 else 15) if wide else (512, 12)
             steps = ["Each look-back needs memory fences, so tiles are large."]
         elif crowded and not wide:
             threads, items = 384, 12
@@ -41,7 +41,7 @@ class ReduceByKey(RunAlgorithm[ReduceByKeyPolicy]):
             steps = ["Blocks are small, so that several share an SM and hide each other's look-back."]
         load, why_load = rules.load(hw, "warp_transpose")
         if items * widest > 80 and not passes:
-            items, load = rules.odd_items(items, 128, widest), "warp_transpose"
+            items, load = rules.odd_items(items, max(128, 8 * items), widest), "warp_transpose"
             why_load = "A thread has so many bytes that they pass through shared memory."
         fields: dict = rules.chain(hw, waits=not passes) | {"load_algorithm": load}
         return derived(ReduceByKeyPolicy(threads, items, **fields), [*steps, why_load])
