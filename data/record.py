@@ -52,8 +52,9 @@ def notebook_problems() -> list[Problem]:
 
 
 def run_notebooks(folder: Path) -> list[results.Row]:
-    """A live report. Its share of the suite is left to that part, and its examples of a user's policy are dropped."""
-    if failed := [run.name for run in write_report([], folder, ["mode=live"]) if run.status != "finished"]:
+    """A live report without the suite's notebook, which is another part. Examples of a user's policy are dropped."""
+    names = [path.stem for path in sorted(files.NOTEBOOKS.glob("[0-9]*.ipynb")) if path.stem[3:] != suite.EXPERIMENT]
+    if failed := [run.name for run in write_report(names, folder, ["mode=live"]) if run.status != "finished"]:
         raise SystemExit(f"Nothing is stored, since these notebooks failed: {', '.join(failed)}.")
     return kept_of(results.read(folder / "measurements.csv"))
 
