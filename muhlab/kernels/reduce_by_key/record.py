@@ -39,9 +39,11 @@ class ReduceByKey(RunAlgorithm[ReduceByKeyPolicy]):
         else:
             threads, items = (128, 15) if wide else (256, 12)
             steps = ["Blocks are small, so that several share an SM and hide each other's look-back."]
+        if widest > 8 and not passes:
+            items = rules.odd_items(items, 128, widest)
         load, why_load = rules.load(hw, "warp_transpose")
         if items * widest > 80 and not passes:
-            items, load = rules.odd_items(items, max(128, 8 * items), widest), "warp_transpose"
+            load = "warp_transpose"
             why_load = "A thread has so many bytes that they pass through shared memory."
         fields: dict = rules.chain(hw, waits=not passes) | {"load_algorithm": load}
         return derived(ReduceByKeyPolicy(threads, items, **fields), [*steps, why_load])
