@@ -57,7 +57,7 @@ def test_at_8_bits_the_trial_runs_muh_s_own_policy():
 
 
 def test_a_build_without_a_clock_shows_the_recorded_timeline():
-    card = SimpleNamespace(profile=MUH, trusts_lookback=lambda _: True, portable=False)
+    card = muhlab.emulator(MUH)
     assert "no clock" in trials.obstacle(trials.timeline(), card) and not trials.obstacle(trials.cap(), card)
 
 

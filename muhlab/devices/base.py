@@ -126,6 +126,11 @@ class Device(ABC):
         An operand that is text names a value of the call: a size, "stream", or if it checks memory, "regions".
         """
 
+    @property
+    def has_nvidia_features(self) -> bool:
+        """Whether its builds use what only NVIDIA documents, such as PTX."""
+        return self.profile.vendor == "nvidia" and not self.portable
+
     def overlapping_launcher(self, *launch: Any) -> tuple:
         """Like `launcher`, but where the card can, the kernel starts before the one ahead of it has ended."""
         return self.launcher(*launch)

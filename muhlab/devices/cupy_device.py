@@ -104,9 +104,9 @@ class CupyDevice(CudaDevice):
         return driver.launchKernel, function, blocks, 1, 1, threads, 1, 1, shared_bytes, "stream", words.pointer, 0
 
     def overlapping_launcher(self, *launch: Any) -> tuple:
-        plain, hw = self.launcher(*launch), self.profile
-        is_able = hw.vendor == "nvidia" and hw.arch_version >= OVERLAP_ARCH and not self.portable
-        if not is_able or runtime.driverGetVersion() < OVERLAP_DRIVER:
+        plain = self.launcher(*launch)
+        kernel_waits = self.has_nvidia_features and self.profile.arch_version >= OVERLAP_ARCH  # as in arch.cuh
+        if not kernel_waits or runtime.driverGetVersion() < OVERLAP_DRIVER:
             return plain
         _, function, *sizes_and_stream, arguments, _ = plain
         return overlapping_launch(function, arguments), *sizes_and_stream

@@ -70,16 +70,11 @@ def _literal(value: object) -> object:
     return int(value) if isinstance(value, bool) else value
 
 
-def has_nvidia_features(device: Device) -> bool:
-    """Whether its builds use those of NVIDIA_ONLY."""
-    return device.profile.vendor == "nvidia" and not device.portable
-
-
 def source(program: Program, device: Device) -> str:
     """One self-contained text, so that it alone decides a cache entry. It asserts the struct's members."""
     hw, policy = device.profile, program.policy
     card = {f.name: getattr(hw, f.name) for f in fields(hw) if f.name.startswith("has_") or f.name == "warp_size"}
-    card |= dict.fromkeys(NVIDIA_ONLY, has_nvidia_features(device))
+    card |= dict.fromkeys(NVIDIA_ONLY, device.has_nvidia_features)
     chosen = {f.name: getattr(policy, f.name) for f in fields(policy) if f.init}
     if strategy := chosen.pop("strategy", None):  # as numbers, which #if can test
         chosen |= {f"is_{one}": one is strategy for one in type(strategy)}

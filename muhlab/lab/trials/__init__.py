@@ -24,7 +24,6 @@ from muhlab.lab.measuring.suite import SLICE_SMS, variant
 from muhlab.lab.measuring.timing import Benchmark, Stopwatch
 from muhlab.lab.trials import instrumented
 from muhlab.policy import LookbackDelayAlgorithm, Policy
-from muhlab.runtime.program import has_nvidia_features
 from muhlab.selectors._scaling import delay_v1
 
 MUH = muhlab.profile(ASSUMED)
@@ -150,7 +149,7 @@ def obstacle(trials: Sequence[Trial], device: CudaDevice) -> str:
     """Why this card cannot run these trials, if it cannot."""
     if any(trial.experiment == "delay" for trial in trials) and not device.profile.has_sleep:
         return "it cannot sleep in this build, so the delays would all be alike"
-    if any(trial.experiment == "timeline" for trial in trials) and not has_nvidia_features(device):
+    if any(trial.experiment == "timeline" for trial in trials) and not device.has_nvidia_features:
         return "its kernels have no clock in this build"
     if any(trial.problem.record.may_wait and not device.trusts_lookback(trial.problem.algorithm) for trial in trials):
         return "`muhlab selftest` has not passed look-back on it"
