@@ -15,6 +15,7 @@ import pandas as pd
 
 from muhlab import lab
 from muhlab.lab.measuring import contenders, results
+from muhlab.lab.showing import labels
 from muhlab.lab.showing.ratios import PAIRS, against_libraries, in_words, summary
 
 ROOT = Path(__file__).parents[1]
@@ -77,9 +78,9 @@ def whole_table() -> str:
 def worst_cases() -> str:
     lines: dict[str, str] = {}
     for one in sorted(against_libraries(SUITE), key=lambda one: one.value):
-        if one.value < 1:
+        if round(one.value, 2) < 1:
             text = f"{one.value:.2f} against {PAIRS[one.rival][1]}: {results.problem_of(one.ours)} ({one.place})."
-            lines.setdefault(one.ours["algorithm"], prose(text, bullet=True))
+            lines.setdefault(labels.work(one.ours), prose(text, bullet=True))
     return "\n".join(lines.values())
 
 

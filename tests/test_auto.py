@@ -135,13 +135,15 @@ def test_the_drawn_problems_are_seeded_and_span_their_ranges():
 
     for name in (name for name in ALGORITHMS if case_of(name).drawn_types):
         found = problems(name, 1)
-        assert found == problems(name, 1) != problems(name, 2) and len(found) == 24
+        assert found == problems(name, 1) != problems(name, 2) and len(found) == (48 if name == "topk" else 24)
         assert len({problem.types for problem in found}) >= 4 and any(8 in problem.sizes for problem in found)
         assert all(results.problem_of(results.columns_of(problem)) == problem for problem in found)
         many = [problem for seed in range(9) for problem in problems(name, seed)]
         assert 2**27 < max(problem.items for problem in many) <= 2**28 and min(p.items for p in many) < 2**17
         if name == "topk":
             assert all(p.rows <= 4096 and 256 <= p.size <= 10**6 and p.k <= min(2048, p.size // 2) for p in many)
+            assert [p.sorted for p in found[24:]] == [True] * 12 + [False] * 12
+            assert {p.workload for p in found[36:]} == {"logits", "zipf", "normal"}
         else:
             assert all(problem.size > 2**16 and problem.size.bit_count() > 1 for problem in many)
     runs = [int(p.workload.rpartition("_")[2]) for seed in range(9) for p in problems("rle_encode", seed)]

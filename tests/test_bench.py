@@ -136,7 +136,8 @@ def test_a_later_format_and_a_cut_line_are_named(stored):
 
 def test_cub_may_list_ties_in_any_order():
     got = np.float32([[9, 5, 5, 1]]), np.int32([[7, 6, 2, 0, -1, -1, -1, -1]]).view(np.int64)
-    assert case_of("topk").cub.results(got)[1].tolist() == [[7, 2, 6, 0]]
+    problem = case_of("topk")(8, "float32", 1, 4)
+    assert problem.cub.results(problem, got)[1].tolist() == [[7, 2, 6, 0]]
 
 
 def test_a_difference_within_the_noise_is_marked():

@@ -28,8 +28,8 @@ def frame(*rows):
 
 
 def other(column):
-    if column == "build":
-        return {column: "portable"}
+    if column in ("build", "sorted"):
+        return {column: "portable" if column == "build" else "False"}
     return {column: BASE[column] + (1 if isinstance(BASE[column], int) else "2")}
 
 

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from sampling import assert_truncated
 
 import muhlab
 from muhlab import lab
@@ -18,9 +19,10 @@ from muhlab.devices.arrays import kind_of
 from muhlab.devices.base import DeviceError
 from muhlab.lab import workloads
 from muhlab.lab.cases import case_of
-from muhlab.lab.cases.checking import assert_same, stable_order
+from muhlab.lab.cases.checking import assert_same, assert_within, stable_order
 from muhlab.lab.cases.counterparts import Way
-from muhlab.lab.cases.sample_flashinfer import FlashInfer
+from muhlab.lab.cases.sample_reference import LogitBatch
+from muhlab.lab.cases.topk_sample_flashinfer import FlashInfer
 from muhlab.lab.measuring import contenders, cub, peers, preparing, results, suite, wall_clock
 from muhlab.lab.measuring.suite import Contest
 from muhlab.lab.showing.ratios import in_words, ratios, summary
@@ -111,15 +113,19 @@ def test_the_command_draws_with_its_seed_and_prints_the_summary(clock, monkeypat
     assert "1.50 (1.50)" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("algorithm", [name for name in ALGORITHMS if case_of(name).cub])
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_a_seed_still_draws_the_recorded_problems(algorithm):
+    def solves(peer, problem):
+        return peer != "flashinfer" or (problem.key_type == "float32" and problem.libraries[0].chains(problem)[1])
+
     found = [one for one in ratios(results.recorded(["auto"])) if one.ours["algorithm"] == algorithm]
     recorded = {
         Contest(results.problem_of(row), (rival,), row["build"] == "portable", results.is_slice(row["device"]))
         for row, rival, _ in found
         if rival != "wall"
     }
-    assert recorded == set(suite.contests([algorithm]))
+    contests = suite.contests([algorithm])
+    assert recorded == {one._replace(peers=(p,)) for one in contests for p in one.peers if solves(p, one.problem)}
 
 
 def test_stored_rows_of_the_experiment_peers_open_whole():
@@ -138,6 +144,9 @@ def test_the_hard_rows_are_what_their_names_say():
         workloads.synthetic_rows(k, 3, 50_000) for k in ("ascending", "all_equal", "mostly_masked")
     )
     assert (np.diff(rising) >= 0).all() and (np.diff(rising) > 0).mean() > 0.99
+    zipf = workloads.synthetic_rows("zipf", 3, 50_000)
+    assert (zipf[:, :100].mean(1) > zipf[:, -100:].mean(1) + 6).all()
+    assert np.array_equal(np.unique(workloads.random_ids(9000, 256)), np.arange(256))
     assert len(np.unique(equal)) == 1 and 0.998 < np.isneginf(masked).mean() < 1
 
 
@@ -198,13 +207,18 @@ def test_a_policy_with_two_names_is_timed_once(clock, one_place, tmp_path, monke
 
 def test_the_sampler_s_problems_are_seeded_and_have_every_use():
     found = drawn("sample", 1, "torch", "flashinfer")
-    assert found == drawn("sample", 1, "torch", "flashinfer") and len(set(found)) == 30
+    assert found == drawn("sample", 1, "torch", "flashinfer") and len(set(found)) == 66
     assert not {p.size for p in found} & {p.size for p in drawn("sample", 2, "torch", "flashinfer")}
+    assert all(results.problem_of(results.columns_of(problem)) == problem for problem in found)
+    found, with_any_k = found[:30], found[30:]
+    uses = Counter((p.work, p.top_k > 0, p.top_p < 1) for p in with_any_k)
+    assert uses == {("sample", 1, 1): 18, ("truncate", 1, 1): 6, ("truncate", 0, 1): 6, ("truncate", 1, 0): 6}
+    assert {p.workload for p in with_any_k} == {"logits", "zipf", "normal"}
+    assert 4096 <= min(p.size for p in with_any_k) < 8192 and max(p.top_k for p in with_any_k) > 10_000
     uses = Counter((p.is_greedy, p.top_k > 0, p.top_p < 1) for p in found if p.key_type == "float32")
     assert list(uses.values()) == [8, 4, 4, 4] and len({(p.key_type, p.workload) for p in found}) == 4
     assert sum(p.top_k > 50 for p in found) == 6 and max(p.top_k for p in found) > 4096
     assert all(32000 <= p.size <= 2**18 and p.rows <= 1024 and p.items <= 2**26 and p.seed == 1 for p in found)
-    assert all(results.problem_of(results.columns_of(problem)) == problem for problem in found)
     assert {one.peers for one in suite.contests(["sample"]) if one.sliced} == {("torch",)}
 
 
@@ -219,10 +233,39 @@ def test_the_sampler_is_timed_beside_flashinfer_and_pytorch(clock, one_place, to
     assert Counter(one.rival for one in ratios(rows)) == {"flashinfer": 3, "torch": 4} and not one_place
 
 
+@pytest.mark.parametrize("key_type", ["float32", "bfloat16"])
+def test_truncate_and_unsorted_top_k_are_timed_under_their_own_names(clock, one_place, torch_peer, key_type, tmp_path):
+    masks = [{"top_k": 40, "top_p": 0.9}, {"top_k": 0, "top_p": 0.9}, {"top_k": 700, "top_p": 1}]
+    shape = 3000, key_type, 2
+    chosen = [case_of("sample")(*shape, temperature=1, **mask, workload="zipf", truncates=True) for mask in masks]
+    chosen += [case_of("topk")(*shape, 600, workload="zipf", sorted=sorts) for sorts in (True, False)]
+    suite.run([Contest(problem, ("torch",)) for problem in chosen], clock, tmp_path / "rows.csv")
+    rows = results.read(tmp_path / "rows.csv")
+    assert {results.problem_of(one.ours) for one in ratios(rows)} == set(chosen)
+    assert [line[0] for line in summary(rows).cells] == ["topk", "topk, unsorted", "truncate"]
+    assert [str(problem).rpartition(", ")[2] for problem in chosen[2:]] == ["truncates=True", "k=600", "sorted=False"]
+
+
+@pytest.mark.parametrize("workload", ["logits", "many_ties", "all_equal", "mostly_masked"])
+@pytest.mark.parametrize("options", [{"top_k": 40, "top_p": 0.9}, {"top_p": 0.5}, {"top_k": 700}])
+def test_the_bounds_of_truncate_are_those_that_it_promises(workload, options):
+    (logits,) = case_of("sample")(3000, "float32", 2, workload=workload).generate()
+    batch = LogitBatch(logits, **options, seed=0)
+    bounds, for_peers = batch.truncated(), batch.truncated(by_a_peer=True)
+    for edge in bounds:
+        assert_within((edge,), [for_peers])
+        for got, row in zip(edge, logits, strict=True):
+            assert_truncated(got, row, **options)
+    without_the_best = np.where(logits == logits.max(-1, keepdims=True), -np.inf, bounds[1])
+    with pytest.raises(AssertionError, match="wrong items"):
+        assert_within((without_the_best,), [bounds])
+
+
 def test_flashinfer_is_not_run_on_a_slice_where_it_could_wait_for_ever():
     device = SimpleNamespace(profile=muhlab.profile("h100"), sms=16)
-    with pytest.raises(DeviceError, match="slice cannot start"):
-        FlashInfer().ways(case_of("sample")(5000, "float32"), device, ())
+    for problem in (case_of(name)(5000, "float32") for name in ("topk", "sample")):
+        with pytest.raises(DeviceError, match="slice cannot start"):
+            problem.libraries[0].ways(problem, device, ())
 
 
 def test_the_large_ks_are_seeded_and_span_their_range():
@@ -267,16 +310,22 @@ def test_whole_calls_have_auto_and_each_unseen_sample_has_a_new_shape(
     monkeypatch.setattr(wall_clock, "time", seconds)
     monkeypatch.setattr(case, "call", spy)
     monkeypatch.setattr(muhlab, algorithm, spy)
-    wanted = whole_calls(algorithm, items)
+    calls = len(wanted := whole_calls(algorithm, items))
     for _ in range(2):
         rows = suite.run(wanted, clock, tmp_path / "rows.csv")
-    assert [row["implementation"] for row in rows] == ["host", "wall", "unseen_wall", "torch_host", "torch_wall"] * 2
+    assert [row["implementation"] for row in rows] == [
+        "host",
+        "wall",
+        "unseen_wall",
+        "torch_host",
+        "torch_wall",
+    ] * calls
     for name, us in {"wall": 1, "unseen_wall": 101}.items():
         samples = [float(one) for row in rows if row["implementation"] == name for one in row["samples_us"].split()]
-        assert samples == [us] * 6
-    assert len(shapes) == 26
+        assert samples == [us] * 3 * calls
+    assert len(shapes) == 12 * calls + len({one.problem.input_layouts()[0] for one in wanted})
     assert all(0.9 < math.prod(shape) / items < 1.1 for _, *shape in shapes)
-    assert [one.rival for one in ratios(results.read(tmp_path / "rows.csv"))] == ["torch_wall", "wall"] * 2
+    assert [one.rival for one in ratios(results.read(tmp_path / "rows.csv"))] == ["torch_wall", "wall"] * calls
     if algorithm == "topk":  # many rows vary in their number, and few in their length
         assert {rows == 4 or length == 256 for _, rows, length in shapes} == {True}
 

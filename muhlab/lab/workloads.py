@@ -23,6 +23,7 @@ SYNTHETIC: dict[str, Callable[[np.random.Generator, int], np.ndarray]] = {
     "narrow_range": lambda rng, n: 1 + rng.random(n, np.float32) / 1000,
     "many_ties": lambda rng, n: (16 * rng.random(n, np.float32) // 1) / 16,
     "normal": lambda rng, n: rng.standard_normal(n, np.float32),
+    "zipf": lambda rng, n: 2.2 * rng.standard_normal(n, np.float32),  # the noise on a slope that falls with the id
     "ascending": lambda rng, n: rng.random(n, np.float32),  # each row is then sorted
     "all_equal": lambda rng, n: np.ones(n, np.float32),
     "mostly_masked": lambda rng, n: np.where((u := rng.random(n, np.float32)) < 0.999, np.float32(-np.inf), u),
@@ -148,6 +149,12 @@ def random_bits(size: int, dtype: DTypeLike = "uint32", seed: int = 0) -> np.nda
     return _generate(size, dtype, seed, draw)
 
 
+def random_ids(size: int, count: int, dtype: DTypeLike = "int64", seed: int = 0) -> np.ndarray:
+    """Uniform ids under `count`, as of experts or tokens, wrapped to the type."""
+    size, dtype = _size(size), _type(dtype, _NUMBERS)
+    return _generate(size, dtype, seed, lambda start, stop, rng: _wrap(rng.integers(count, size=stop - start), dtype))
+
+
 def positions(size: int, dtype: DTypeLike = "uint32") -> np.ndarray:
     """0, 1, 2 and so on, wrapped to the type: the values that show a sort to be stable."""
     return _wrap(np.arange(_size(size), dtype=np.int32), _type(dtype, _NUMBERS))
@@ -158,7 +165,8 @@ def synthetic_rows(kind: str, rows: int, length: int, dtype: DTypeLike = "float3
     size, dtype = _size(_size(rows, "rows") * _size(length, "length"), "rows * length"), _type(dtype, _NUMBERS)
 
     def draw(start: int, stop: int, rng: np.random.Generator) -> np.ndarray:
-        return _cast(SYNTHETIC[kind](rng, stop - start), dtype, 0, 2)
+        slope = 1.1 * np.log(np.arange(start, stop) % length + 30, dtype=np.float32) - 8 if kind == "zipf" else 0
+        return _cast(SYNTHETIC[kind](rng, stop - start) - slope, dtype, 0, 2)
 
     drawn = _generate(size, dtype, seed, draw).reshape(rows, length)
     return np.sort(drawn) if kind == "ascending" else drawn

@@ -45,6 +45,10 @@ def _as_integers(floats: np.ndarray) -> np.ndarray:
     return magnitudes
 
 
+def best_first(rows: np.ndarray) -> np.ndarray:
+    return np.take_along_axis(rows, stable_order(rows, descending=True), -1)
+
+
 def has_one_sign(values: np.ndarray) -> bool:
     """Then the magnitudes need no sum of their own."""
     with np.errstate(invalid="ignore"):

@@ -70,7 +70,7 @@ class Cub(ABC):
         """The header, and whatever the arguments need beyond those macros."""
         return f"#include <cub/device/device_{self.header}.cuh>"
 
-    def results(self, got: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
+    def results(self, problem: Any, got: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
         """Its outputs in the form of ours. It may leave out the last ones, if it promises nothing of them."""
         return got
 

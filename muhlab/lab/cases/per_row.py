@@ -8,7 +8,16 @@ import numpy as np
 from muhlab.checks import whole_number
 from muhlab.lab import workloads
 from muhlab.lab.cases.array_files import Stored
-from muhlab.lab.cases.problem import Axis, Problem, ShapeAndType
+from muhlab.lab.cases.problem import Axis, Problem, ShapeAndType, log_uniform
+
+SERVED_LOGITS = ("logits", "zipf", "normal")  # peaked, with a long tail, and flat
+MOST_DRAWN_ITEMS = 2**26  # since PyTorch's sampler sorts them all, and keeps that memory
+
+
+def served_shape(rng: np.random.Generator, shortest: int = 4096) -> tuple[int, int]:
+    """The length and the number of rows of a batch that a server might have."""
+    length = log_uniform(rng, shortest, 2**18)
+    return length, log_uniform(rng, 1, min(1024, MOST_DRAWN_ITEMS // length))
 
 
 @dataclass(frozen=True)

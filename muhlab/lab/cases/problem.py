@@ -50,7 +50,10 @@ def log_uniform(rng: np.random.Generator, least: int, most: int) -> int:
 
 @dataclass(frozen=True)
 class Problem(ABC):
-    """A subclass adds fields for its other types, its shape and its options. Each becomes a column of stored rows."""
+    """A subclass adds fields for its other types, its shape and its options. Each becomes a column of stored rows.
+
+    A keyword-only field is a switch that only the suite sets.
+    """
 
     record: ClassVar[Algorithm]
     call: ClassVar[Callable[..., Any]]
@@ -148,14 +151,16 @@ class Problem(ABC):
     @classmethod
     def option_fields(cls) -> list[str]:
         """The fields that its arrays do not tell."""
-        others = {field.name for field in fields(Problem)} | {*cls._type_fields(), cls.axis.field}
-        return [field.name for field in fields(cls) if field.name not in others]
+        others = {"size", *cls._type_fields(), "key_type", cls.axis.field}
+        return [field.name for field in fields(cls) if field.name not in others and not field.kw_only]
 
     @property
     def extent(self) -> str:
         """Its shape and options in words."""
         size = f"{self.size} items" if self.axis.field == "size" else f"{getattr(self, self.axis.field)} x {self.size}"
-        return ", ".join([size, *(f"{name}={getattr(self, name)}" for name in self.option_fields())])
+        switches = [one for one in fields(self)[len(fields(Problem)) :] if one.kw_only]
+        names = [*self.option_fields(), *(one.name for one in switches if getattr(self, one.name) != one.default)]
+        return ", ".join([size, *(f"{name}={getattr(self, name)}" for name in names)])
 
     @property
     def work(self) -> str:

@@ -68,6 +68,7 @@ class InCub(Cub):
 class RadixSort(Problem):
     record, call, reference = RECORD, muhlab.radix_sort, reference
     workloads = ("random_bits", "logits")
+    more_workloads = r"ids_under_[1-9][0-9]{0,8}"
     drawn_types = (("uint32",), ("uint32", "uint32"), ("uint64",), ("float16", "int64"))
     muh, cub, torch = InMuh(), InCub(), Torch(_torch_sort)
     near_the_roof = False
@@ -89,7 +90,9 @@ class RadixSort(Problem):
 
     @classmethod
     def by_the_wall_clock(cls, items: int) -> list["RadixSort"]:
-        return [cls(items, "float32", "int64", workload="logits"), cls(items, "int32", "int64")]
+        """The ids are those of experts and of tokens, which PyTorch keeps as int64."""
+        ids = [cls(items, "int64", "int64", workload=f"ids_under_{count}") for count in (256, 151936)]
+        return [cls(items, "float32", "int64", workload="logits"), cls(items, "int32", "int64"), *ids]
 
     def whole_calls(self, tensors: Sequence[Any], **keywords: Any) -> tuple[Work, Work | None]:
         """Generated int64 values are the indices. Both sides make those themselves."""
@@ -101,6 +104,8 @@ class RadixSort(Problem):
     def generate(self) -> tuple[np.ndarray, ...]:
         if self.workload == "logits":
             keys = workloads.logits(1, self.size, self.key_type, self.seed)[0]
+        elif self.workload.startswith("ids_under_"):
+            keys = workloads.random_ids(self.size, int(self.workload.rpartition("_")[2]), self.key_type, self.seed)
         else:
             keys = workloads.random_bits(self.size, self.key_type, self.seed)
         return (keys, workloads.positions(self.size, self.value_type)) if self.value_type else (keys,)

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -14,37 +14,57 @@ from muhlab.kernels.sample.record import RECORD
 from muhlab.kernels.sample.rows import LOGITS, LONGEST_ROW, TOKEN
 from muhlab.lab.cases.checking import Bounds
 from muhlab.lab.cases.counterparts import Torch
-from muhlab.lab.cases.per_row import RowsProblem
+from muhlab.lab.cases.per_row import SERVED_LOGITS, RowsProblem, served_shape
 from muhlab.lab.cases.problem import ShapeAndType, log_uniform
-from muhlab.lab.cases.sample_flashinfer import FlashInfer
 from muhlab.lab.cases.sample_reference import LogitBatch, reference
+from muhlab.lab.cases.topk_sample_flashinfer import MOST_SORTED_K, FlashInfer
 from muhlab.policy import Policy
 from muhlab.runtime.program import per_device
 
 ROWS = (1, 2, 8, 64, 256, 1024)
-MOST_DRAWN_ITEMS = 2**26  # since PyTorch sorts them all, and keeps that memory
 # What the suite draws a shape for: top-k with top-p, top-p alone, temperature alone and greedy, each on these inputs.
 USES: tuple[dict, ...] = ({}, {"top_k": 0}, {"top_k": 0, "top_p": 1}, {"temperature": 0})
 # Most are float32, since FlashInfer takes no other type.
 INPUTS = (*[("float32", "logits")] * 3, ("float32", "normal"), ("float16", "logits"), ("bfloat16", "logits"))
+# On shorter rows too, and with a k of any size: top-k with top-p, and truncate with both or with either alone.
+MASK = {"truncates": True, "temperature": 1}
+WITH_ANY_K: tuple[dict, ...] = ({}, {}, {}, MASK, MASK | {"top_k": 0}, MASK | {"top_p": 1})
+
+
+def _masked(problem: Any, logits: Any, out: Any) -> Any:
+    """The method of vLLM 0.6: sort each row, mask its tail, and undo the sort."""
+    rising, ids = logits.sort()
+    if 0 < problem.top_k < problem.size:
+        rising.masked_fill_(rising < rising[:, -problem.top_k, None], -np.inf)
+    tail = rising.float().softmax(-1).cumsum(-1) <= 1 - problem.top_p
+    tail[:, -1] = False
+    return out.scatter_(-1, ids, rising.masked_fill_(tail, -np.inf))
 
 
 def _by_sorting(problem: Any, logits: Any) -> Any:
-    """The method of vLLM 0.6: sort each row, mask its tail, undo the sort, and race exponential clocks."""
+    """After that mask, vLLM 0.6 draws by a race of exponential clocks."""
+    if problem.truncates:
+        return _masked(problem, logits, logits.new_empty(logits.shape))
     if problem.is_greedy:
         return logits.argmax(-1)
     scaled = logits.float() / problem.temperature
     if problem.top_k or problem.top_p < 1:
-        rising, ids = scaled.sort()
-        if 0 < problem.top_k < problem.size:
-            rising.masked_fill_(rising < rising[:, -problem.top_k, None], -np.inf)
-        tail = rising.softmax(-1).cumsum(-1) <= 1 - problem.top_p
-        tail[:, -1] = False
-        scaled.scatter_(-1, ids, rising.masked_fill_(tail, -np.inf))
+        _masked(problem, scaled, scaled)
     chances = scaled.softmax(-1)
     if problem.min_p:
         chances.masked_fill_(chances < problem.min_p * chances.amax(-1, keepdim=True), 0)
     return chances.div_(chances.new_empty(chances.shape).exponential_()).argmax(-1)
+
+
+def _in_flashinfer(problem: Any) -> tuple[int, list[str]]:
+    has_k, has_p = 0 < (k := problem.top_k) < problem.size, problem.top_p < 1
+    if problem.min_p or problem.is_greedy:
+        return k, []
+    if problem.truncates:  # for top-p it gives only probabilities
+        return k, ["mask"] * (has_k and not has_p)
+    if has_k:
+        return k, ["masked", "joint", *["shortlisted"] * (k <= MOST_SORTED_K)]
+    return k, ["nucleus" if has_p else "plain"]
 
 
 @per_device
@@ -58,13 +78,14 @@ class Sample(RowsProblem):
 
     record, call, reference = RECORD, muhlab.sample, reference
     muh, cub, torch = None, None, Torch(_by_sorting, lambda tokens, *_: (tokens,))
-    libraries, notebook = (FlashInfer(),), "sampling"
+    libraries, notebook = (FlashInfer(_in_flashinfer),), "sampling"
     other_types = (("float16",), ("bfloat16",))
 
     temperature: float = 0.8
     top_k: int = 50
     top_p: float = 0.9
     min_p: float = 0.0
+    truncates: bool = field(default=False, kw_only=True)  # then the call is `truncate`
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -73,6 +94,8 @@ class Sample(RowsProblem):
         whole_number("top_k", self.top_k, least=0)
         for name in REAL:
             object.__setattr__(self, name, real_number(name, getattr(self, name)))
+        if self.truncates and (self.temperature != 1 or self.min_p or self.is_greedy):
+            raise ValueError("truncate is timed as vLLM's mask; use temperature=1, min_p=0 and a top_k other than 1")
 
     @classmethod
     def listed(
@@ -97,11 +120,15 @@ class Sample(RowsProblem):
     def drawn(cls, rng: np.random.Generator) -> list["Sample"]:
         problems = []
         for options, (key_type, workload) in product(USES, INPUTS):
-            length = log_uniform(rng, 32000, 2**18)
-            rows = log_uniform(rng, 1, min(1024, MOST_DRAWN_ITEMS // length))
+            length, rows = served_shape(rng, shortest=32000)
             problems.append(cls(length, key_type, rows, workload=workload, **options))
         # The first use again, with a k of any size.
-        return problems + [replace(one, top_k=log_uniform(rng, 100, one.size)) for one in problems[: len(INPUTS)]]
+        problems += [replace(one, top_k=log_uniform(rng, 100, one.size)) for one in problems[: len(INPUTS)]]
+        for options, workload in product(WITH_ANY_K, 2 * SERVED_LOGITS):
+            length, rows = served_shape(rng)
+            options = {"top_k": log_uniform(rng, 2, length - 1)} | options
+            problems.append(cls(length, "float32", rows, workload=workload, **options))
+        return problems
 
     @classmethod
     def by_the_wall_clock(cls, items: int) -> list["Sample"]:
@@ -127,8 +154,12 @@ class Sample(RowsProblem):
         batch = LogitBatch(logits, **options)
         return [(tokens := batch.tokens(), partial(batch.could_give, exact=tokens))]
 
+    def bounds(self, inputs: tuple[np.ndarray, ...]) -> Bounds:
+        return [LogitBatch(*inputs, **self.options).truncated()] if self.truncates else super().bounds(inputs)
+
     def peer_bounds(self, inputs: tuple[np.ndarray, ...]) -> Bounds:
-        return [(np.zeros(self.rows, TOKEN), LogitBatch(*inputs, **self.options).suits_a_peer)]
+        batch = LogitBatch(*inputs, **self.options)
+        return [batch.truncated(by_a_peer=True) if self.truncates else (np.zeros(self.rows, TOKEN), batch.suits_a_peer)]
 
     @property
     def is_greedy(self) -> bool:
@@ -136,7 +167,7 @@ class Sample(RowsProblem):
 
     @property
     def work(self) -> str:
-        return self.algorithm + ", greedy" * self.is_greedy
+        return "truncate" if self.truncates else self.algorithm + ", greedy" * self.is_greedy
 
     @property
     def options(self) -> dict[str, Any]:  # type: ignore[override]
@@ -146,18 +177,22 @@ class Sample(RowsProblem):
         types = {name: np.float32 if name in REAL else np.int32 for name in self.option_fields()}
         return self.options | {name: upload(np.full(self.rows, getattr(self, name), types[name])) for name in types}
 
-    def option_arrays(self, device: Device) -> dict[str, Any]:
-        return _options_on(device, self)
-
     def run(self, device: Device, inputs: tuple[Any, ...], policy: Policy | None) -> tuple[Any, ...]:
         return self.run_turn(device, inputs, policy, 0)
 
     def run_turn(self, device: Device, inputs: tuple[Any, ...], policy: Any, turn: int) -> tuple[Any, ...]:
         """Top-p may have to draw again, so the time of one step would be a matter of luck."""
-        return (type(self).call(*inputs, **self.option_arrays(device), step=turn, policy=policy, device=device),)
+        options: dict = _options_on(device, self) | {"policy": policy, "device": device}
+        if self.truncates:
+            del options["seed"]
+            return (muhlab.truncate(*inputs, **options),)
+        return (type(self).call(*inputs, **options, step=turn),)
 
     def output_layouts(self) -> list[ShapeAndType]:
-        return [((self.rows,), TOKEN)]
+        return self.input_layouts() if self.truncates else [((self.rows,), TOKEN)]
+
+    def bytes_moved(self, inputs: tuple[np.ndarray, ...], results: Sequence[np.ndarray]) -> int:
+        return inputs[0].nbytes * (1 + self.truncates)
 
 
 CASE = Sample

@@ -67,16 +67,33 @@ class LogitRow(NamedTuple):
                 top_p = self.top_p + slack if self.top_p < 1 else np.inf
                 yield from self._replace(top_p=top_p, min_p=min(1, self.min_p * (1 - slack)))._drawn(values)
 
+    def _kth(self, values: np.ndarray) -> Any:
+        kth = np.partition(values, -self.top_k)[-self.top_k] if 0 < self.top_k < len(values) else -np.inf
+        return max(kth, np.finfo(np.float32).min)
+
+    def _kept_weights(self, falling: np.ndarray) -> np.ndarray:
+        """Of the logits that top-k has left, those that top-p and min-p keep too."""
+        weights = self.weights(falling)
+        is_kept = (weights.cumsum() - weights < self.top_p * weights.sum()) & (weights >= self.min_p)
+        return weights[: max(1, is_kept.sum())]
+
+    def truncated(self, slack: float, by_a_peer: bool) -> np.ndarray:
+        """For a row that is not greedy, with top-p moved by `slack`. A peer may keep all ties at the cut, or none."""
+        values = self.values()
+        is_kept = values >= self._kth(values)
+        if len(falling := np.sort(values[is_kept])[::-1]):
+            count = len(self._replace(top_p=self.top_p + slack if self.top_p < 1 else np.inf)._kept_weights(falling))
+            ties, is_kept = np.flatnonzero(values == falling[count - 1]), values > falling[count - 1]
+            is_kept[ties[: len(ties) * (slack > 0) if by_a_peer else count - is_kept.sum()]] = True
+        return np.where(is_kept, values, -np.inf).astype(self.logits.dtype)
+
     def _drawn(self, values: np.ndarray) -> Iterator[int]:
         if not 0 < self.top_k < len(values):
             weights = self.weights(values)
             return self._by_trial(values, weights, self.top_p * weights.sum(), 0)
-        kth = np.partition(values, -self.top_k)[-self.top_k]
-        ids = np.flatnonzero(values >= max(kth, np.finfo(np.float32).min))
+        ids = np.flatnonzero(values >= self._kth(values))
         ids = ids[np.argsort(-values[ids], kind="stable")]
-        weights = self.weights(values[ids])
-        is_kept = (weights.cumsum() - weights < self.top_p * weights.sum()) & (weights >= self.min_p)
-        kept = weights[: max(1, is_kept.sum())]
+        kept = self._kept_weights(values[ids])
         is_short = self.top_k <= SHORT_K and len(ids) <= SHORTLIST
         fractions = self.fractions(0)[:1] if is_short else self._darts(len(values) / kept.sum())
         return (int(ids[at]) for fraction in fractions for at in _hits(kept, fraction))
@@ -149,6 +166,16 @@ class LogitBatch:
 
     def tokens(self) -> np.ndarray:
         return self._each(lambda row: next(row.tokens()))
+
+    def truncated(self, by_a_peer: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the most that `truncate` may give, for logits of two axes."""
+
+        def edge(slack: float) -> np.ndarray:
+            with ThreadPoolExecutor() as pool:
+                return np.stack(list(pool.map(lambda row: row.truncated(slack, by_a_peer), self.rows)))
+
+        slack = PEERS_SLACK if by_a_peer else SLACK
+        return edge(-slack), edge(slack)
 
     def could_give(self, tokens: np.ndarray, exact: np.ndarray) -> np.ndarray:
         pairs = zip(self.rows, tokens.ravel().tolist(), exact.ravel().tolist(), strict=True)

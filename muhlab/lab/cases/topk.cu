@@ -7,8 +7,11 @@
 
 inline auto promising(cudaStream_t stream) {
   using namespace cuda::execution;
-  // The same promise as ours.
+#if SORTS  // the same promise as ours
   const auto promise = require(determinism::gpu_to_gpu, tie_break::prefer_smaller_index, output_ordering::sorted);
+#else  // its quickest, which promises less than ours: of equal values it keeps any
+  const auto promise = require(determinism::not_guaranteed, tie_break::unspecified, output_ordering::unsorted);
+#endif
   return cuda::std::execution::env{cuda::stream_ref{stream}, promise};
 }
 

@@ -1,6 +1,6 @@
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import product
+from dataclasses import dataclass, field
+from itertools import cycle, islice, product
 from pathlib import Path
 from typing import Any
 
@@ -8,16 +8,20 @@ import numpy as np
 
 import muhlab
 from muhlab.checks import whole_number
+from muhlab.devices.arrays import Array
+from muhlab.devices.base import Device
 from muhlab.kernels.topk.batch import most_rows
 from muhlab.kernels.topk.record import RECORD
 from muhlab.kernels.topk.rows import INDEX
-from muhlab.lab.cases.checking import Bounds, comparable, stable_order, worst
+from muhlab.lab.cases.checking import Bounds, best_first, comparable, stable_order, worst
 from muhlab.lab.cases.counterparts import Cub, Muh, Torch
-from muhlab.lab.cases.per_row import RowsProblem
+from muhlab.lab.cases.per_row import SERVED_LOGITS, RowsProblem, served_shape
 from muhlab.lab.cases.problem import LARGE, Problem, ShapeAndType, log_uniform
+from muhlab.lab.cases.topk_sample_flashinfer import MOST_SORTED_K, FlashInfer
 
 ROWS = (1, 8, 64, 256, 1024)
 TYPES = ("float32", "bfloat16", "float16", "float64")
+SERVED_TYPES, SERVED_PROBLEMS = ("float32", "float32", "float32", "bfloat16"), 12  # sorted, and as many unsorted
 LARGE_K_ITEMS = 2**25  # at most, since the reference has to sort most of them
 
 
@@ -44,11 +48,15 @@ def _contenders(row: np.ndarray, k: int, largest: bool) -> np.ndarray:
     return np.flatnonzero(~(row < kth if largest else row > kth))
 
 
-def _torch_values(found: Any, _: Problem, x: Any) -> tuple:
+def _torch_values(found: Any, problem: Any, x: Any) -> tuple:
     """PyTorch breaks ties as it likes: its indices need only be distinct and lead to its values."""
     if not (x.gather(1, found.indices).equal(found.values) and (found.indices.sort().values.diff() > 0).all()):
         raise AssertionError("its indices do not lead to its values")
-    return (found.values,)
+    return (found.values if problem.sorted else found.values.sort(descending=True).values,)
+
+
+def _in_flashinfer(problem: Any) -> tuple[int, list[str]]:
+    return problem.k, ["sorted"] * (problem.k <= MOST_SORTED_K) if problem.sorted else ["unsorted"]
 
 
 def _drawn_shape(rng: np.random.Generator, shortest: int, most_items: int) -> tuple[int, int]:
@@ -73,12 +81,14 @@ class InCub(Cub):
         return "DeviceBatchedTopK::MaxPairs", "BATCH_ARGUMENTS"
 
     def code(self, problem: Any) -> str:
-        settings = f"#define ROW_LENGTH {problem.size}\n#define TOP_K {problem.k}\n"
+        settings = f"#define ROW_LENGTH {problem.size}\n#define TOP_K {problem.k}\n#define SORTS {problem.sorted:d}\n"
         return settings + Path(__file__).with_suffix(".cu").read_text(encoding="utf-8")
 
-    def results(self, got: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
+    def results(self, problem: Any, got: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
         """Its indices are int32, in the first half of the room for ours. It lists equal values in any order."""
         values = got[0]
+        if not problem.sorted:
+            return (best_first(values),)
         indices = got[1].ravel().view(np.int32)[: values.size].reshape(values.shape)
         ties = np.cumsum(values != np.roll(values, 1, axis=1), axis=1)
         return values, np.take_along_axis(indices, np.lexsort((indices, ties)), axis=1).astype(INDEX)
@@ -88,9 +98,11 @@ class InCub(Cub):
 class Topk(RowsProblem):
     record, call, reference = RECORD, muhlab.topk, reference
     drawn_types = [(name,) for name in TYPES]
-    muh, cub, torch = InMuh(), InCub(), Torch(lambda problem, x: x.topk(problem.k), _torch_values)
+    muh, cub, torch = InMuh(), InCub(), Torch(lambda problem, x: x.topk(**problem.options), _torch_values)
+    libraries = (FlashInfer(_in_flashinfer),)
 
     k: int = 50
+    sorted: bool = field(default=True, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -113,6 +125,15 @@ class Topk(RowsProblem):
     def draw(cls, rng: np.random.Generator, types: tuple[str, ...]) -> "Topk":
         rows, length = _drawn_shape(rng, 256, LARGE)
         return cls(length, types[0], rows, log_uniform(rng, 1, min(2048, length // 2)))
+
+    @classmethod
+    def drawn(cls, rng: np.random.Generator) -> list[Problem]:
+        problems = list(super().drawn(rng))
+        served = list(islice(zip(cycle(SERVED_TYPES), cycle(SERVED_LOGITS)), SERVED_PROBLEMS))
+        for sorts, (key_type, workload) in product((True, False), served):
+            (length, rows), k = served_shape(rng), log_uniform(rng, 2, 2048)
+            problems.append(cls(length, key_type, rows, k, workload=workload, sorted=sorts))
+        return problems
 
     @classmethod
     def beyond_cub(cls, rng: np.random.Generator) -> list["Topk"]:
@@ -151,6 +172,17 @@ class Topk(RowsProblem):
         empty_last = np.argsort(np.take_along_axis(indices, order, -1) < 0, kind="stable")
         order = np.take_along_axis(order, empty_last, -1)
         return tuple(np.moveaxis(np.take_along_axis(array, order, -1), -1, dim) for array in (values, indices))
+
+    @property
+    def work(self) -> str:
+        return self.algorithm + ", unsorted" * (not self.sorted)
+
+    @property
+    def options(self) -> dict[str, Any]:  # type: ignore[override]
+        return {"k": self.k} if self.sorted else {"k": self.k, "sorted": False}
+
+    def download(self, device: Device, outputs: tuple[Array, ...]) -> tuple[np.ndarray, ...]:
+        return self.in_order(super().download(device, outputs), self.options)
 
     def output_layouts(self) -> list[ShapeAndType]:
         return [((self.rows, self.k), dtype) for dtype in (self.dtypes[0], INDEX)]

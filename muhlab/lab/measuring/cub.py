@@ -165,7 +165,7 @@ def _contender(
         return outputs
 
     def results(outputs: tuple[Array, ...]) -> tuple[np.ndarray, ...]:
-        return _in_cub(problem).results(problem.download(device, outputs))
+        return _in_cub(problem).results(problem, problem.download(device, outputs))
 
     call(None)
     scratch = device.empty((max(1, nbytes.value),), BYTE)

@@ -31,6 +31,7 @@ class Option(NamedTuple):
 
     kind: Any
     default: Any  # also of rows that were stored before the case had this field
+    is_switch: bool  # then its default is empty too
 
     def value(self, cell: str, what: str) -> Any:
         if not cell:
@@ -43,12 +44,19 @@ class Option(NamedTuple):
 
     def text(self, cell: str, what: str) -> str:
         """One spelling for each value, so that the rows of one problem are equal."""
-        return "" if not cell and self.default is None else str(self.value(cell or str(self.default), what))
+        if not cell and self.default is None:
+            return ""
+        value = self.value(cell or str(self.default), what)
+        return "" if self.is_switch and value == self.default else str(value)
 
 
 def options_of(case: type[Problem]) -> dict[str, Option]:
     return {
-        field.name: Option((*get_args(field.type), field.type)[0], None if field.default is MISSING else field.default)
+        field.name: Option(
+            (*get_args(field.type), field.type)[0],
+            None if field.default is MISSING else field.default,
+            field.kw_only is True,
+        )
         for field in fields(case)
         if field.name not in {*FIXED, "source", "alternative"}
     }

@@ -19,7 +19,7 @@ from muhlab.lab.measuring.timing import Benchmark, Stopwatch
 from muhlab.policy import Policy
 
 EXPERIMENT = "auto"
-SEED = 8  # the kernels and their rules were adjusted on the seeds before it, so those would flatter them
+SEED = 9  # the kernels and their rules were adjusted on the seeds before it, so those would flatter them
 CALL_SIZES = [2**power for power in range(10, 27, 2)]  # by the wall clock
 SLICE_SMS = muhlab.profile("bi-v100").sm_count
 

@@ -109,7 +109,7 @@ def _unseen(problem: Problem, tensors: Sequence[Any], device: CudaDevice) -> tup
     import torch
 
     # The furthest come first, so that the warm-ups build every kernel and grow the allocator's pool.
-    near = list(islice(_neighbours(replace(problem, seed=0)), WARM_UPS + timing.SAMPLES + 2))[::-1]
+    near = list(islice(_neighbours(replace(problem, seed=0, workload="")), WARM_UPS + timing.SAMPLES + 2))[::-1]
     extra = max(0, *(one.items - problem.items for one in near))
     longer = [torch.cat([flat, flat.repeat(-(-extra // len(flat)))[:extra]]) for flat in map(torch.ravel, tensors)]
     views = [

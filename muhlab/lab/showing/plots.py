@@ -34,6 +34,7 @@ warnings.filterwarnings("ignore", r"Glyph \d+ .*missing from|Matplotlib currentl
 BLUE, SKY, GREEN, ORANGE, GREY = "#0059a8", "#6bb1e6", "#4d9221", "#e08214", "#666666"
 PURPLE = "#762a83"
 SPARE_COLORS = ("#d6202a", "#17a2a2", "#e377c2", "#8c564b", "#bcbd22", "#1b1b6b", "#ffb000", "#00441b")
+MOST_RATIO_LINES = 12
 MOST_PANELS = 12
 UNSEEN = 0.015  # of a panel's height: two lines this close look like one
 OVER_ANOTHER: dict = {"linestyle": (0, (2, 2)), "zorder": 6, "markersize": 9, "markerfacecolor": "none"}
@@ -243,18 +244,28 @@ def _ratios(found: list[labels.Lineup]) -> pd.DataFrame:
     return pd.DataFrame(points, columns=["card", "algorithm", "label", "value"])
 
 
+def _line_count(points: pd.DataFrame) -> int:
+    return len(points.drop_duplicates(["algorithm", "label"]))
+
+
+def _parts(points: pd.DataFrame) -> list[pd.DataFrame]:
+    """Where one card has too many lines to take in, those against PyTorch get their own panel."""
+    is_apart = (points["label"] == LIBRARIES["torch"]) & (_line_count(points) > MOST_RATIO_LINES)
+    return [part for _, part in points.groupby(is_apart)]
+
+
 def _draw_ratios(figure: Described, found: list[labels.Lineup]) -> None:
     """A line for each algorithm and peer. Where there are no peers, it shows each contender's time."""
     points, unit, mark = _ratios(found), "the peer's time over muhlab's: right of 1x, muhlab is faster", "x"
     if points.empty:
         points, mark = pd.DataFrame(chain(*found)).rename(columns={"median_us": "value"}), " µs"
         unit = "wall clock" if _is_wall_clock(points) else "device time"
-    cards = dict(list(points.groupby("card", sort=False)))
-    counts = [len(on_card.drop_duplicates(["algorithm", "label"])) for on_card in cards.values()]
-    figure.set_size_inches(9, 0.7 + 0.55 * len(cards) + 0.36 * sum(counts))
-    grid = figure.subplots(len(cards), sharex=True, squeeze=False, height_ratios=[count + 0.5 for count in counts])
+    panels = [(card, part) for card, on_card in points.groupby("card", sort=False) for part in _parts(on_card)]
+    counts = [_line_count(part) for _, part in panels]
+    figure.set_size_inches(9, 0.7 + 0.55 * len(panels) + 0.36 * sum(counts))
+    grid = figure.subplots(len(panels), sharex=True, squeeze=False, height_ratios=[count + 0.5 for count in counts])
     said = []
-    for axes, (card, on_card) in zip(grid.flat, cards.items(), strict=True):
+    for axes, (card, on_card) in zip(grid.flat, panels, strict=True):
         lines = list(on_card.groupby(["algorithm", "label"], sort=False)["value"])
         for y, ((_, label), values) in enumerate(lines):
             jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(values)) * (len(values) > 8)

@@ -79,9 +79,10 @@ def in_words(rows: Sequence[results.Row]) -> str:
     for build in ("default", "portable"):
         if found := [one for one in compared if one.ours["build"] == build]:
             worst, losses = min(found, key=lambda one: one.value), sum(one.value < 1 for one in found)
+            work = labels.work(worst.ours).partition(",")[0]
             sentences.append(
                 f"The {build} build is slower than a rival in {losses} of {len(found)} comparisons. At worst, "
-                f"its {worst.ours['algorithm']} is {worst.value:.2f} times as fast as {PAIRS[worst.rival][1]}."
+                f"its {work} is {worst.value:.2f} times as fast as {PAIRS[worst.rival][1]}."
             )
     return " ".join(sentences) or "No peer was timed."
 

@@ -1,6 +1,7 @@
-"""FlashInfer as the sampler's peer, built from the headers in its wheel."""
+"""FlashInfer as a peer of top-k and the sampler, built from the headers in its wheel."""
 
 import ctypes
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 from muhlab.devices.arrays import BYTE, Array
 from muhlab.devices.base import Device, DeviceError
 from muhlab.devices.build import cached, run_compiler
+from muhlab.lab.cases.checking import best_first
 from muhlab.lab.cases.counterparts import PeerLibrary, Way
 
 SOURCE = Path(__file__).with_suffix(".cu")
@@ -47,36 +49,46 @@ def built(arch: int) -> Path:
 
 
 class FlashInfer(PeerLibrary):
+    """`chains` gives a problem's k, and the functions in SOURCE that solve it."""
+
     name, label, version = "flashinfer", "FlashInfer", VERSION
 
+    def __init__(self, chains: Callable[[Any], tuple[int, Sequence[str]]]) -> None:
+        self.chains = chains
+
     def ways(self, problem: Any, device: Device, inputs: tuple[Array, ...]) -> dict[str, Way]:
-        if problem.key_type != "float32" or problem.min_p or problem.is_greedy:
+        k, chains = self.chains(problem)
+        if problem.key_type != "float32" or not chains:
             return {}
         if device.profile.vendor != "nvidia":
             raise DeviceError("it does not build for this card")
         if getattr(device, "sms", None):
             raise DeviceError("it counts on the whole card's SMs, and may wait for blocks that a slice cannot start")
-        library, (logits,) = _load(str(built(device.profile.arch_version))), inputs
-        rows, k, options = problem.rows, problem.top_k, problem.option_arrays(device)
+        library, (logits,), rows = _load(str(built(device.profile.arch_version))), inputs, problem.rows
         narrowed, probabilities = (device.empty(logits.shape, logits.dtype) for _ in range(2))
         ids, tokens = device.empty((rows, max(1, k)), INDEX), device.empty((rows,), INDEX)
         valid, workspace = (device.empty((size,), BYTE) for size in (rows, WORKSPACE_BYTES))
-        arrays = [logits, *map(options.get, ("temperature", "top_p", "top_k")), narrowed, probabilities, ids, tokens]
+        options = map(problem.arguments(device.upload).get, ("temperature", "top_p", "top_k"))
+        arrays = [logits, *options, narrowed, probabilities, ids, tokens, valid]
 
         def run(chain: str, states: Array, turn: int) -> tuple[Array, ...]:
-            addresses = [array.address for array in (*arrays, valid, states, workspace)]
+            addresses = [array.address if array else 0 for array in (*arrays, states, workspace)]
             job = rows, problem.size, k, *addresses, WORKSPACE_BYTES, problem.seed + turn, device.stream()
             if code := library[chain]((ctypes.c_uint64 * len(job))(*job)):
                 raise DeviceError(f"its chain {chain!r} returned CUDA error {code}")
-            return (tokens,)
+            return narrowed, tokens
 
-        def results(chain: str, _: object) -> tuple[np.ndarray, ...]:
+        def result(chain: str) -> np.ndarray:
+            if chain == "mask":
+                return device.download(narrowed)
+            if chain in ("sorted", "unsorted"):  # of equal values it keeps any, so its indices need not be ours
+                values = device.download(narrowed._replace(shape=(rows, k), strides=(k, 1)))
+                return values if chain == "sorted" else best_first(values)
             drawn = device.download(tokens)
-            return ((device.download(ids)[range(rows), drawn] if chain == "shortlisted" else drawn).astype(np.int64),)
+            return (device.download(ids)[range(rows), drawn] if chain == "shortlisted" else drawn).astype(np.int64)
 
         def way(chain: str) -> Way:
             states = device.upload(np.zeros(WORKSPACE_BYTES, BYTE))
-            return Way(partial(run, chain, states), partial(results, chain))
+            return Way(partial(run, chain, states), lambda _: (result(chain),))
 
-        with_k = ("masked", "joint", *["shortlisted"] * (k <= MOST_SORTED_K)) if 0 < k < problem.size else ()
-        return {chain: way(chain) for chain in with_k or ["nucleus" if problem.top_p < 1 else "plain"]}
+        return {chain: way(chain) for chain in chains}

@@ -1,11 +1,11 @@
-// FlashInfer's chains of kernels from float32 logits to tokens, for ctypes. Its Python package would compile far more.
+// FlashInfer's top-k and its chains of kernels from float32 logits to tokens, for ctypes. Its package would compile far more.
 #include <cstdint>
 #include <flashinfer/sampling.cuh>
 #include <flashinfer/topk.cuh>
 
 using namespace flashinfer::sampling;
 
-// sample_flashinfer.py fills in these 8-byte fields. The options have one value a row.
+// Python fills in these 8-byte fields. The options have one value a row.
 struct Job {
   int64_t rows, length, k;
   float *logits, *temperature, *top_p;
@@ -21,7 +21,7 @@ struct Job {
 
 constexpr bool REPEATABLE = true;  // its Python functions' default
 
-#define TRY(call) if (const cudaError_t error = call) return error
+#define TRY(call) if (const auto error = call) return error
 
 static cudaError_t softmax(const Job& job, float* logits, int64_t length) {
   return OnlineSoftmax<float>(logits, job.probabilities, job.rows, length, job.temperature, 1, job.workspace,
@@ -42,9 +42,13 @@ extern "C" int plain(const Job& job) {
 
 extern "C" int nucleus(const Job& job) { return softmax_and_top_p(job, job.logits, job.length); }
 
+extern "C" int mask(const Job& job) {
+  return RadixTopKMaskLogitsMultiCTA<float, int>(job.logits, job.narrowed, job.top_k, job.rows, 0, job.length, job.states,
+                                                 job.stream);
+}
+
 extern "C" int masked(const Job& job) {
-  TRY((RadixTopKMaskLogitsMultiCTA<float, int>(job.logits, job.narrowed, job.top_k, job.rows, 0, job.length, job.states,
-                                               job.stream)));
+  TRY(mask(job));
   return softmax_and_top_p(job, job.narrowed, job.length);
 }
 
@@ -56,9 +60,17 @@ extern "C" int joint(const Job& job) {
                                               job.stream);
 }
 
+static cudaError_t top_k(const Job& job, bool sorts, bool is_repeatable) {
+  return TopKDispatch<float, int>(job.logits, job.ids, job.narrowed, job.rows, job.k, job.length, job.states, sorts,
+                                  is_repeatable, TopKTieBreak::None, job.stream);
+}
+
+extern "C" int sorted(const Job& job) { return top_k(job, true, false); }
+
+extern "C" int unsorted(const Job& job) { return top_k(job, false, false); }
+
 // One k serves all rows. Its tokens are places in `ids`, and looking them up is left out of its time.
 extern "C" int shortlisted(const Job& job) {
-  TRY((TopKDispatch<float, int>(job.logits, job.ids, job.narrowed, job.rows, job.k, job.length, job.states, true, true,
-                                TopKTieBreak::None, job.stream)));
+  TRY(top_k(job, true, REPEATABLE));
   return softmax_and_top_p(job, job.narrowed, job.k);
 }
