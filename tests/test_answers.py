@@ -72,7 +72,11 @@ def test_a_notebook_opens_with_what_the_recorded_rows_show_and_ends_with_its_ans
 @pytest.mark.parametrize(
     ("name", "change", "phrases"),
     [
-        ("06_delay", scaled(3, delay_kind="no_delay", l2_write_latency=280), ["Search for a delay", "at most 67%"]),
+        (
+            "06_delay",
+            lambda row: scaled(3, delay_kind="no_delay", l2_write_latency=280)(all_alike(row)),
+            ["Search for a delay", "at most 67% on 16 SMs and 67% on the whole card"],
+        ),
         ("06_delay", scaled(0.5, l2_write_latency=280), ["Keep delay v2", "0% on 16 SMs", "reason for it is wrong"]),
         ("06_delay", all_alike, ["Keep delay v2", "0% on the whole card", "very long fixed delay cost little"]),
         ("07_bits", scaled(0.01, bits_per_pass=8), ["Keep 8 bits", "0% there, and 0%", "8 bits do as well"]),
