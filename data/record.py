@@ -64,8 +64,7 @@ def kept_of(rows: list[results.Row]) -> list[results.Row]:
     own = [row for row in rows if row["algorithm"] == contenders.OWN_KERNEL]
     files.write_text(own_kernel.RECORDED / "notebooks.csv", results.as_csv(own))
     ours = [row for row in rows if row["algorithm"] in ALGORITHMS and row["implementation"] in contenders.ROLES]
-    latest = {tuple(row[name] for name in results.CONTENDER): row for row in ours}
-    return [row for row in latest.values() if row["experiment"] != suite.EXPERIMENT]
+    return list({tuple(row[name] for name in results.CONTENDER): row for row in ours}.values())
 
 
 def run_choices(_: Path) -> list[results.Row]:

@@ -270,3 +270,12 @@ def test_the_compare_command_fails_on_a_slowdown_of_ours_alone(tmp_path, capsys)
     assert "0.96x" in capsys.readouterr().out
     assert (status(104, 100, "--fail-if-slower"), status(104, 100, "--fail-if-slower", "5")) == (1, 0)
     assert "1 of muhlab's times got slower" in capsys.readouterr().err
+
+
+def test_flashinfer_looks_the_same_in_every_plot_and_unlike_our_line():
+    def looks(algorithm, label):
+        lines = lab.plot(lab.benchmark(algorithm, device=muhlab.emulator())).axes[0].containers
+        return next((one[0].get_color(), one[0].get_marker()) for one in lines if one.get_label().startswith(label))
+
+    assert (theirs := looks("topk", "FlashInfer")) == looks("sample", "FlashInfer")
+    assert not set(theirs) & set(looks("topk", "muhlab, auto"))

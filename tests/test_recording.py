@@ -39,7 +39,7 @@ def test_every_value_that_a_notebook_suggests_has_times_for_all_its_problems(alg
 def test_the_notebooks_part_keeps_the_last_of_each_time_and_every_row_of_a_user_s_kernel(tmp_path, monkeypatch):
     own, first = results.read(own_kernel.RECORDED / "notebooks.csv"), results.recorded()[0]
     monkeypatch.setattr(own_kernel, "RECORDED", tmp_path)
-    others = [first | {"implementation": "mine"}, first | {"experiment": "auto"}, later := first | {"median_us": 1.0}]
+    others = [first | {"implementation": "mine"}, later := first | {"median_us": 1.0}]
     assert record.kept_of([first, *own, *others]) == [later]
     assert results.read(tmp_path / "notebooks.csv") == own
 

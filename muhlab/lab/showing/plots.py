@@ -32,14 +32,14 @@ plt.rcParams["font.family"] = [*plt.rcParams["font.family"], *(name for name in 
 warnings.filterwarnings("ignore", r"Glyph \d+ .*missing from|Matplotlib currently does not support \w+ natively")
 
 BLUE, SKY, GREEN, ORANGE, GREY = "#0059a8", "#6bb1e6", "#4d9221", "#e08214", "#666666"
-PURPLE = "#762a83"
-SPARE_COLORS = ("#d6202a", "#17a2a2", "#e377c2", "#8c564b", "#bcbd22", "#1b1b6b", "#ffb000", "#00441b")
+PURPLE, BROWN = "#762a83", "#8c564b"
+SPARE_COLORS = ("#d6202a", "#17a2a2", "#e377c2", BROWN, "#bcbd22", "#1b1b6b", "#ffb000", "#00441b")
 MOST_RATIO_LINES = 12
 MOST_PANELS = 12
 UNSEEN = 0.015  # of a panel's height: two lines this close look like one
 OVER_ANOTHER: dict = {"linestyle": (0, (2, 2)), "zorder": 6, "markersize": 9, "markerfacecolor": "none"}
 STYLES: dict[str, dict] = {
-    **{name: {"color": GREEN, "marker": "P"} for name in LIBRARIES},
+    **{name: {"color": BROWN, "marker": "X"} for name in LIBRARIES},
     "tuned": {"color": PURPLE, "marker": "D", "linewidth": 2.2, "zorder": 4},
     "muhlab": {"color": "#3f007d", "marker": "o", "linewidth": 2.2, "zorder": 3},
     "auto": {"color": "#c51b7d", "marker": "P", "linewidth": 2.2, "zorder": 3},
