@@ -207,10 +207,11 @@ def test_a_policy_with_two_names_is_timed_once(clock, one_place, tmp_path, monke
 
 def test_the_sampler_s_problems_are_seeded_and_have_every_use():
     found = drawn("sample", 1, "torch", "flashinfer")
-    assert found == drawn("sample", 1, "torch", "flashinfer") and len(set(found)) == 66
+    assert found == drawn("sample", 1, "torch", "flashinfer") and len(set(found)) == 72
     assert not {p.size for p in found} & {p.size for p in drawn("sample", 2, "torch", "flashinfer")}
     assert all(results.problem_of(results.columns_of(problem)) == problem for problem in found)
-    found, with_any_k = found[:30], found[30:]
+    found, with_any_k, mixed = found[:30], found[30:66], found[66:]
+    assert all(p.rows > 1 and p.top_k >= 500 and p.others_k == 50 for p in mixed)
     uses = Counter((p.work, p.top_k > 0, p.top_p < 1) for p in with_any_k)
     assert uses == {("sample", 1, 1): 18, ("truncate", 1, 1): 6, ("truncate", 0, 1): 6, ("truncate", 1, 0): 6}
     assert {p.workload for p in with_any_k} == {"logits", "zipf", "normal"}
@@ -244,6 +245,22 @@ def test_truncate_and_unsorted_top_k_are_timed_under_their_own_names(clock, one_
     assert {results.problem_of(one.ours) for one in ratios(rows)} == set(chosen)
     assert [line[0] for line in summary(rows).cells] == ["topk", "topk, unsorted", "truncate"]
     assert [str(problem).rpartition(", ")[2] for problem in chosen[2:]] == ["truncates=True", "k=600", "sorted=False"]
+
+
+def test_one_large_k_and_expert_ids_are_timed_against_pytorch(clock, one_place, torch_peer, tmp_path):
+    mixed = case_of("sample")(3000, "float32", 3, top_k=900, others_k=2, workload="normal")
+    ids = [problem for problem in drawn("radix_sort", 1, "torch") if problem.size < 5000][:2]
+    suite.run([Contest(problem, ("torch",)) for problem in (mixed, *ids)], clock, tmp_path / "rows.csv")
+    assert {results.problem_of(one.ours) for one in ratios(results.read(tmp_path / "rows.csv"))} == {mixed, *ids}
+    assert mixed.arguments(np.asarray)["top_k"].tolist() == [900, 2, 2]
+    assert mixed.libraries[0].chains(mixed) == (900, ["masked", "joint"])  # its shortlist has one k for all rows
+    assert len(ids) == 2 and [dtype for _, dtype in ids[0].output_layouts()] == [np.int64, np.int64]
+
+
+@pytest.mark.parametrize("size", [100, 2**20, 2**26])
+def test_a_sort_with_indices_is_timed_under_the_policy_that_a_call_gets(size):
+    problem, card = case_of("radix_sort")(size, "int32", indices=True), muhlab.emulator("h100")
+    assert problem.rehearsal(card, problem.policy("auto", card)).sources == problem.rehearsal(card, "auto").sources
 
 
 @pytest.mark.parametrize("workload", ["logits", "many_ties", "all_equal", "mostly_masked"])
@@ -347,7 +364,7 @@ def test_a_host_that_slows_down_does_so_for_every_contender(clock, torch, monkey
 
 def test_our_sort_makes_its_indices_within_the_timed_call(torch):
     problem, keys = case_of("radix_sort").by_the_wall_clock(4)[1], torch.tensor([3, 1, 3, 0], dtype=torch.int32)
-    ours, theirs = problem.whole_calls([keys, None], device=muhlab.emulator())
+    ours, theirs = problem.whole_calls([keys], **problem.options, device=muhlab.emulator())
     assert ours()[1].tolist() == theirs()[1].tolist() == [3, 1, 0, 2] and ours()[1].dtype == torch.int64
 
 

@@ -1,15 +1,21 @@
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 import muhlab
+from muhlab.devices.base import Device
+from muhlab.hardware import Profile
+from muhlab.kernels.radix_sort import INDEX, NARROW_INDEX
 from muhlab.kernels.radix_sort.record import RECORD
 from muhlab.lab import workloads
 from muhlab.lab.cases.checking import stable_order
 from muhlab.lab.cases.counterparts import Cub, KernelForm, Muh, Torch, braces, cub_words
-from muhlab.lab.cases.problem import SIZES, Problem, Work
+from muhlab.lab.cases.problem import SIZES, Problem, ShapeAndType, log_uniform
+from muhlab.policy import Policy
+
+EXPERT_PROBLEMS = 12
 
 
 def reference(keys: np.ndarray, values: Any = None, *, descending: bool = False, indices: bool = False) -> Any:
@@ -20,10 +26,12 @@ def reference(keys: np.ndarray, values: Any = None, *, descending: bool = False,
     return keys[order] if values is None else (keys[order], values[order])
 
 
-def _torch_sort(_: Problem, keys: Any, *values: Any) -> tuple:
+def _torch_sort(problem: Any, keys: Any, *values: Any) -> tuple:
     import torch
 
     keys, order = keys.sort(stable=True)
+    if problem.indices:
+        return keys, order
     # As signed integers, since PyTorch cannot index its wider unsigned types.
     return keys, *(v.view(getattr(torch, f"int{8 * v.element_size()}"))[order].view(v.dtype) for v in values)
 
@@ -74,6 +82,7 @@ class RadixSort(Problem):
     near_the_roof = False
 
     value_type: str | None = None
+    indices: bool = field(default=False, kw_only=True)
 
     @classmethod
     def listed(
@@ -89,17 +98,27 @@ class RadixSort(Problem):
         return [cls(size, key_type, values, workload=workload or "", seed=seed) for values in carried for size in sizes]
 
     @classmethod
+    def beyond_cub(cls, rng: np.random.Generator) -> list["RadixSort"]:
+        """The experts to which a step's tokens are routed."""
+        sizes = (log_uniform(rng, 8, 2**15) for _ in range(EXPERT_PROBLEMS))
+        return [cls(size, "int64", workload="ids_under_256", indices=True) for size in sizes]
+
+    @classmethod
     def by_the_wall_clock(cls, items: int) -> list["RadixSort"]:
         """The ids are those of experts and of tokens, which PyTorch keeps as int64."""
-        ids = [cls(items, "int64", "int64", workload=f"ids_under_{count}") for count in (256, 151936)]
-        return [cls(items, "float32", "int64", workload="logits"), cls(items, "int32", "int64"), *ids]
+        inputs = [("float32", "logits"), ("int32", ""), ("int64", "ids_under_256"), ("int64", "ids_under_151936")]
+        return [cls(items, key_type, workload=workload, indices=True) for key_type, workload in inputs]
 
-    def whole_calls(self, tensors: Sequence[Any], **keywords: Any) -> tuple[Work, Work | None]:
-        """Generated int64 values are the indices. Both sides make those themselves."""
-        if self.value_type != "int64" or self.is_own:
-            return super().whole_calls(tensors, **keywords)
-        keys = tensors[0]
-        return lambda: muhlab.radix_sort(keys, indices=True, **keywords), lambda: keys.sort(stable=True)
+    @property
+    def options(self) -> dict[str, Any]:  # type: ignore[override]
+        return {"indices": True} if self.indices else {}
+
+    def policy(self, source: Policy | str | None, card: Profile | Device) -> Any:
+        carrying = replace(self, value_type=str(NARROW_INDEX)) if self.indices else self
+        return Problem.policy(carrying, source, card)
+
+    def output_layouts(self) -> list[ShapeAndType]:
+        return super().output_layouts() + [((self.size,), INDEX)] * self.indices
 
     def generate(self) -> tuple[np.ndarray, ...]:
         if self.workload == "logits":

@@ -35,7 +35,11 @@ def _masked(problem: Any, logits: Any, out: Any) -> Any:
     """The method of vLLM 0.6: sort each row, mask its tail, and undo the sort."""
     rising, ids = logits.sort()
     if 0 < problem.top_k < problem.size:
-        rising.masked_fill_(rising < rising[:, -problem.top_k, None], -np.inf)
+        kth = rising[:, -problem.top_k, None]
+        if problem.others_k:
+            kth = kth.clone()
+            kth[1:] = rising[1:, -problem.others_k, None]
+        rising.masked_fill_(rising < kth, -np.inf)
     tail = rising.float().softmax(-1).cumsum(-1) <= 1 - problem.top_p
     tail[:, -1] = False
     return out.scatter_(-1, ids, rising.masked_fill_(tail, -np.inf))
@@ -63,7 +67,7 @@ def _in_flashinfer(problem: Any) -> tuple[int, list[str]]:
     if problem.truncates:  # for top-p it gives only probabilities
         return k, ["mask"] * (has_k and not has_p)
     if has_k:
-        return k, ["masked", "joint", *["shortlisted"] * (k <= MOST_SORTED_K)]
+        return k, ["masked", "joint", *["shortlisted"] * (k <= MOST_SORTED_K and not problem.others_k)]
     return k, ["nucleus" if has_p else "plain"]
 
 
@@ -86,6 +90,7 @@ class Sample(RowsProblem):
     top_p: float = 0.9
     min_p: float = 0.0
     truncates: bool = field(default=False, kw_only=True)  # then the call is `truncate`
+    others_k: int = field(default=0, kw_only=True)  # if not 0, the top_k of every row but the first
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -128,6 +133,10 @@ class Sample(RowsProblem):
             length, rows = served_shape(rng)
             options = {"top_k": log_uniform(rng, 2, length - 1)} | options
             problems.append(cls(length, "float32", rows, workload=workload, **options))
+        for workload in 2 * SERVED_LOGITS:  # one request with a large k holds up the usual ones
+            length, rows = served_shape(rng)
+            top_k = log_uniform(rng, 500, length - 1)
+            problems.append(cls(length, "float32", max(2, rows), workload=workload, top_k=top_k, others_k=50))
         return problems
 
     @classmethod
@@ -171,11 +180,12 @@ class Sample(RowsProblem):
 
     @property
     def options(self) -> dict[str, Any]:  # type: ignore[override]
-        return {name: getattr(self, name) for name in (*self.option_fields(), "seed")}
+        found = {name: getattr(self, name) for name in (*self.option_fields(), "seed")}
+        return found | ({"top_k": [self.top_k, *[self.others_k] * (self.rows - 1)]} if self.others_k else {})
 
     def arguments(self, upload: Callable[[np.ndarray], Any]) -> dict[str, Any]:
         types = {name: np.float32 if name in REAL else np.int32 for name in self.option_fields()}
-        return self.options | {name: upload(np.full(self.rows, getattr(self, name), types[name])) for name in types}
+        return self.options | {name: upload(np.full(self.rows, self.options[name], types[name])) for name in types}
 
     def run(self, device: Device, inputs: tuple[Any, ...], policy: Policy | None) -> tuple[Any, ...]:
         return self.run_turn(device, inputs, policy, 0)

@@ -223,7 +223,7 @@ def shipped() -> list[Row]:
     """These files are muhlab's own, so they need none of the care that `read` takes."""
     text = dict.fromkeys(set(COLUMNS) - NUMBERS.keys(), str)
     tables = [pd.read_csv(path, dtype=text, keep_default_na=False) for path in sorted(RECORDED.glob("*.csv"))]
-    rows = pd.concat(tables).reindex(columns=COLUMNS).fillna("").to_dict("records")
+    rows = pd.concat(tables).fillna("").reindex(columns=COLUMNS, fill_value="").to_dict("records")
     return [_with_plain_options(row, "a shipped row") for row in rows]
 
 
