@@ -364,7 +364,7 @@ def test_a_host_that_slows_down_does_so_for_every_contender(clock, torch, monkey
 
 def test_our_sort_makes_its_indices_within_the_timed_call(torch):
     problem, keys = case_of("radix_sort").by_the_wall_clock(4)[1], torch.tensor([3, 1, 3, 0], dtype=torch.int32)
-    ours, theirs = problem.whole_calls([keys], **problem.options, device=muhlab.emulator())
+    ours, theirs = wall_clock.whole_calls(problem, [keys], muhlab.emulator())
     assert ours()[1].tolist() == theirs()[1].tolist() == [3, 1, 0, 2] and ours()[1].dtype == torch.int64
 
 

@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import cycle, islice
 from typing import Any, ClassVar, NamedTuple
 
@@ -29,7 +29,6 @@ OWN = "file "  # begins the workload of a problem whose input is the user's
 DRAWN_PROBLEMS = 24  # of each algorithm, in the suite
 
 ShapeAndType = tuple[tuple[int, ...], np.dtype]
-Work = Callable[[], Any]
 
 
 class Axis(NamedTuple):
@@ -151,7 +150,7 @@ class Problem(ABC):
     @classmethod
     def option_fields(cls) -> list[str]:
         """The fields that its arrays do not tell."""
-        others = {"size", *cls._type_fields(), "key_type", cls.axis.field}
+        others = {field.name for field in fields(Problem)} | {*cls._type_fields(), cls.axis.field}
         return [field.name for field in fields(cls) if field.name not in others and not field.kw_only]
 
     @property
@@ -194,11 +193,6 @@ class Problem(ABC):
     def arguments(self, upload: Callable[[np.ndarray], Any]) -> dict[str, Any]:
         """The keywords of a timed call. Any array among them goes through `upload`."""
         return self.options
-
-    def whole_calls(self, tensors: Sequence[Any], **keywords: Any) -> tuple[Work, Work | None]:
-        """What a user of PyTorch would write with muhlab, and without it. `keywords` are for our call."""
-        theirs = partial(self.torch.run, self, *tensors) if self.torch else None
-        return partial(type(self).call, *tensors, **keywords), theirs
 
     def alternatives(self) -> Sequence["Problem"]:
         """Other calls on its input that a benchmark times too, with no peer. Their rows are named by `alternative`."""

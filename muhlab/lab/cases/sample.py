@@ -185,7 +185,8 @@ class Sample(RowsProblem):
 
     def arguments(self, upload: Callable[[np.ndarray], Any]) -> dict[str, Any]:
         types = {name: np.float32 if name in REAL else np.int32 for name in self.option_fields()}
-        return self.options | {name: upload(np.full(self.rows, self.options[name], types[name])) for name in types}
+        options = self.options
+        return options | {name: upload(np.full(self.rows, options[name], types[name])) for name in types}
 
     def run(self, device: Device, inputs: tuple[Any, ...], policy: Policy | None) -> tuple[Any, ...]:
         return self.run_turn(device, inputs, policy, 0)
@@ -202,7 +203,7 @@ class Sample(RowsProblem):
         return self.input_layouts() if self.truncates else [((self.rows,), TOKEN)]
 
     def bytes_moved(self, inputs: tuple[np.ndarray, ...], results: Sequence[np.ndarray]) -> int:
-        return inputs[0].nbytes * (1 + self.truncates)
+        return super().bytes_moved(inputs, results) * (1 + self.truncates)
 
 
 CASE = Sample

@@ -17,13 +17,15 @@ from muhlab.devices.cuda import CudaDevice
 from muhlab.lab.calls.device import given_or_default
 from muhlab.lab.cases.checking import as_tuple, assert_within
 from muhlab.lab.cases.listing import problems
-from muhlab.lab.cases.problem import Problem, Work
+from muhlab.lab.cases.problem import Problem
 from muhlab.lab.measuring import contenders, peers, results, timing
 
 EXPERIMENT = "decode"
 WARM_UPS = 20  # Python specialises code only after several runs
 REWARMS = 5  # before each sample, or it would find the host's caches full of another contender
 MANY_ROWS = 128  # with fewer, there are not enough batch sizes nearby
+
+Work = Callable[[], Any]
 
 
 class Series(NamedTuple):
@@ -67,7 +69,7 @@ def rows(benchmark: timing.Benchmark) -> list[results.Row]:
 
     problem, device = benchmark.problem, benchmark.device
     tensors = peers.tensors(device, benchmark.host)
-    ours, theirs = _whole_calls(problem, tensors, device)
+    ours, theirs = whole_calls(problem, tensors, device)
     fresh, check_fresh = _unseen(problem, tensors, device)
     trivial = partial(torch.neg, tensors[0][..., :1])
     works: dict = {"wall": ours, "unseen_wall": fresh, "torch_host": trivial, "torch_wall": theirs}
@@ -84,9 +86,11 @@ def _row(problem: Problem, device: CudaDevice, nbytes: int, name: str, samples: 
     return results.row(problem, device, nbytes, name, version, "", samples)
 
 
-def _whole_calls(problem: Problem, tensors: Sequence[Any], device: CudaDevice) -> tuple[Work, Work | None]:
+def whole_calls(problem: Problem, tensors: Sequence[Any], device: CudaDevice) -> tuple[Work, Work | None]:
+    """What a user of PyTorch would write with muhlab, and without it."""
     keywords = problem.arguments(lambda host: peers.tensors(device, (host,))[0])
-    return problem.whole_calls(tensors, **keywords, device=device, policy="auto")
+    theirs = partial(problem.torch.run, problem, *tensors) if problem.torch else None
+    return partial(type(problem).call, *tensors, **keywords, device=device, policy="auto"), theirs
 
 
 def _on_host(tensors: Sequence[Any]) -> tuple:
@@ -116,7 +120,7 @@ def _unseen(problem: Problem, tensors: Sequence[Any], device: CudaDevice) -> tup
         [flat[: prod(shape)].view(shape) for flat, (shape, _) in zip(longer, one.input_layouts(), strict=True)]
         for one in near
     ]
-    calls = [_whole_calls(one, given, device) for one, given in zip(near, views, strict=True)]
+    calls = [whole_calls(one, given, device) for one, given in zip(near, views, strict=True)]
     turns = (calls[new - REWARMS : new + 1] for new in range(WARM_UPS, WARM_UPS + timing.SAMPLES))
     waiting = iter([*calls[:WARM_UPS], *chain.from_iterable(turns)])
 
